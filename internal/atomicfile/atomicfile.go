@@ -1,0 +1,57 @@
+// Package atomicfile replaces files so that a reader sees the old content or
+// the new, never a part.
+package atomicfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Write makes path hold data, durably, and reports whether it had to change.
+func Write(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return false, nil
+	}
+	return true, Replace(path, bytes.NewReader(data), mode)
+}
+
+// Replace durably puts the content at path, creating its folder if needed.
+// The temporary file lies in the same folder: containerd notices no other.
+func Replace(path string, content io.Reader, mode fs.FileMode) error {
+	if err := replace(path, content, mode); err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return nil
+}
+
+func replace(path string, content io.Reader, mode fs.FileMode) error {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// A fixed name, so that a writer that was killed leaves one file at most.
+	temp := filepath.Join(dir, "."+filepath.Base(path)+".new")
+	_ = os.Remove(temp)
+	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, content)
+	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp)
+		return err
+	}
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}

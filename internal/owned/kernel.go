@@ -1,0 +1,42 @@
+// Package owned names everything that Podway creates on a node, so that the
+// plugin, the daemon and the uninstaller agree on it. It touches nothing.
+package owned
+
+// Protocol marks Podway's routes and routing rules.
+const Protocol = 112
+
+// Link names. All of them start with LinkPrefix.
+const (
+	LinkPrefix    = "pw"
+	PodLinkPrefix = "pwv" // the host end of a pod's veth
+	ShaperPrefix  = "pwi" // the ifb device that limits what a pod sends
+	Tunnel        = "pw-vxlan"
+	WireGuard     = "pw-wg"
+)
+
+// The nftables tables, all of family inet.
+const (
+	NodeTable   = "podway"        // masquerade and tunnel guards; the daemon's
+	PodsTable   = "podway-pods"   // source checks and hostPorts; rendered from the attachments
+	PolicyTable = "podway-policy" // NetworkPolicy; the daemon's, and only while a policy exists
+)
+
+// Packet mark bits. kube-proxy has 0x4000 and 0x8000.
+const (
+	// MarkUnderlay keeps a packet out of PeerTable, so that it is answered on the underlay.
+	MarkUnderlay = 0x0400
+	// MarkMasquerade asks the pods table to masquerade a hostPort connection.
+	MarkMasquerade = 0x0800
+)
+
+// ConnMarkFast is the connection mark bit by which netfilter hands a flow to the fast path.
+const ConnMarkFast = 0x0400
+
+// Routing tables.
+const (
+	PeerTable  = 11200 // peers' node addresses, as pods reach them
+	ProbeTable = 11201 // peers' probe addresses, always on the underlay
+)
+
+// VNI is the network identifier of the tunnel.
+const VNI = 112
