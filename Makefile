@@ -1,6 +1,7 @@
 # Each file in make/ holds the targets of one concern. "make help" lists them.
 SHELL := bash
 export CGO_ENABLED := 0
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X github.com/podway/podway/internal/version.release=$(VERSION)
