@@ -1,0 +1,25 @@
+# Tests and static checks. Both install the programs that they need.
+
+# The programs that "go test ./..." runs. Tests have no network, so these are installed first.
+TEST_TOOLS += etcd kube-apiserver kube-proxy kubectl helm nft iptables conntrack ip tc
+# Build tags keep the slow suites out of "go test ./...". Static checks cover them all.
+ALL_TAGS := e2e,bench
+
+.PHONY: test test-tools lint lint-go lint-scripts
+
+test-tools:
+	@scripts/tool $(TEST_TOOLS) >/dev/null
+	go mod download
+
+test: test-tools ## Run the unit, property and namespace tests
+	go test -timeout 20m $(TESTFLAGS) ./...
+
+lint: lint-go lint-scripts ## Run every static check
+
+lint-go:
+	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go vet -tags $(ALL_TAGS) ./...
+	@tool=$$(scripts/tool golangci-lint) && set -x && $$tool run --build-tags $(ALL_TAGS) ./...
+
+lint-scripts:
+	@tool=$$(scripts/tool shellcheck) && git grep -lzE '^#!.*\b(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs -0 -t $$tool
