@@ -1,0 +1,126 @@
+{{/* Names are fixed, because a cluster has one pod network. */}}
+{{- define "podway.metadata" -}}
+name: {{ . }}
+labels:
+  app.kubernetes.io/name: {{ . }}
+  app.kubernetes.io/part-of: podway
+{{- end }}
+
+{{- define "podway.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What all of Podway's pods share. They start before any pod network or cluster DNS exists. */}}
+{{- define "podway.pod" -}}
+hostNetwork: true
+dnsPolicy: Default
+enableServiceLinks: false
+{{- with .Values.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+{{- range . }}
+  - name: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The flags that the daemon and the range allocator share. */}}
+{{- define "podway.clusterArgs" -}}
+- --log-level={{ .Values.logLevel }}
+{{- with .Values.apiServer }}
+- {{ print "--api-server=" . | quote }}
+{{- end }}
+{{- range .Values.serviceCIDRs }}
+- --service-cidr={{ . }}
+{{- end }}
+{{- range .Values.clusterCIDRs }}
+- --cluster-cidr={{ . }}
+{{- end }}
+{{- end }}
+
+{{/* YAML reads a bare "off" as false, so the schema admits both. */}}
+{{- define "podway.encryption" -}}
+{{ .Values.encryption.type | default "off" }}
+{{- end }}
+
+{{/* What a container needs in order to change its node's network. */}}
+{{- define "podway.nodeAccess" -}}
+{{ include "podway.image" . }}
+env:
+  - name: NODE_NAME
+    valueFrom:
+      fieldRef:
+        fieldPath: spec.nodeName
+  {{- if .Values.metrics.enabled }}
+  - name: NODE_IP
+    valueFrom:
+      fieldRef:
+        fieldPath: status.hostIP
+  {{- end }}
+  - name: PODWAY_CNI_CONF_DIR
+    value: {{ quote .Values.cni.confDir }}
+  - name: PODWAY_CNI_BIN_DIR
+    value: {{ quote .Values.cni.binDir }}
+  - name: PODWAY_DATA_DIR
+    value: {{ quote .Values.dataDir }}
+  - name: PODWAY_SYSCTL_DIR
+    value: /host/proc/sys/net
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+    add:
+      - NET_ADMIN # links, routes, nftables and sysctls
+      - NET_RAW # path probes
+      - DAC_OVERRIDE # some installers leave the CNI folders to another user
+      {{- if .Values.fastPath.enabled }}
+      {{- range .Values.fastPath.capabilities }}
+      - {{ . }} # the fast path
+      {{- end }}
+      {{- end }}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - name: cni-conf
+    mountPath: {{ quote .Values.cni.confDir }}
+  - name: cni-bin
+    mountPath: {{ quote .Values.cni.binDir }}
+  - name: data
+    mountPath: {{ quote .Values.dataDir }}
+  - name: run
+    mountPath: /run/podway
+  - name: sysctl
+    mountPath: /host/proc/sys/net
+  {{- if include "podway.needsTun" . }}
+  - name: tun
+    mountPath: /dev/net/tun
+  {{- end }}
+{{- end }}
+
+{{- define "podway.needsTun" -}}
+{{ if and (eq (include "podway.encryption" .) "wireguard") .Values.encryption.userspace }}true{{ end }}
+{{- end }}
+
+{{/* Binds a role to the service account of the same name. Takes the kind, the name and the account's namespace. */}}
+{{- define "podway.binding" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 0 }}
+  name: {{ index . 1 }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ index . 1 }}
+    namespace: {{ index . 2 }}
+{{- end }}
+
+{{/* CEL: the maps variables.new<Part> and variables.old<Part> differ in no key but the listed ones. */}}
+{{- define "podway.sameExcept" -}}
+{{- $new := print "variables.new" (index . 0) }}{{ $old := print "variables.old" (index . 0) }}{{ $keys := index . 1 -}}
+{{ $new }}.all(k, k in {{ $keys }} || k in {{ $old }}) &&
+{{ $old }}.all(k, k in {{ $keys }} ||
+  k in {{ $new }} && {{ $new }}[k] == {{ $old }}[k])
+{{- end }}

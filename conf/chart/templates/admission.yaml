@@ -1,0 +1,49 @@
+{{- if .Values.admissionPolicy.enabled }}
+# RBAC cannot say "only your own Node" or "only these fields". This does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "podway.metadata" "podway" | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes/status]
+  matchConditions:
+    - name: is-podwayd
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:podway'
+  variables:
+    - {name: newMetadata, expression: dyn(object.metadata)}
+    - {name: oldMetadata, expression: dyn(oldObject.metadata)}
+    - {name: newAnnotations, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: newStatus, expression: dyn(object.status)}
+    - {name: oldStatus, expression: dyn(oldObject.status)}
+  validations:
+    - expression: >-
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: podwayd may change only the Node that its pod runs on
+      reason: Forbidden
+    - expression: |-
+        {{- include "podway.sameExcept" (list "Metadata" "['annotations', 'managedFields']") | nindent 8 }} &&
+        {{- include "podway.sameExcept" (list "Annotations" "['podway.github.io/node']") | nindent 8 }}
+      message: podwayd may change no metadata but the annotation podway.github.io/node
+      reason: Forbidden
+    - expression: |-
+        {{- include "podway.sameExcept" (list "Status" "['conditions']") | nindent 8 }} &&
+        object.status.?conditions.orValue([]).filter(c, c.type != 'NetworkUnavailable') ==
+          oldObject.status.?conditions.orValue([]).filter(c, c.type != 'NetworkUnavailable')
+      message: podwayd may change no status but the condition NetworkUnavailable
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "podway.metadata" "podway" | nindent 2 }}
+spec:
+  policyName: podway
+  validationActions: [Deny]
+{{- end }}

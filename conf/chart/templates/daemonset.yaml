@@ -1,0 +1,108 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "podway.metadata" "podway" | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podway
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ ternary "100%" .Values.maxUnavailable .Values.uninstall }}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podway
+        app.kubernetes.io/part-of: podway
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "podway.pod" . | nindent 6 }}
+      serviceAccountName: podway
+      priorityClassName: system-node-critical
+      # A node without its daemon has no pod network, whatever its taints.
+      tolerations:
+        - operator: Exists
+      terminationGracePeriodSeconds: 10
+      securityContext:
+        seccompProfile:
+          type: RuntimeDefault
+        seLinuxOptions:
+          type: spc_t # may write to the node's folders
+      {{- if .Values.uninstall }}
+      # The pod turns ready only after the first container has succeeded.
+      initContainers:
+        - name: uninstall
+          command: [podwayctl, uninstall]
+          {{- include "podway.nodeAccess" . | nindent 10 }}
+      containers:
+        - name: done
+          command: [podwayctl, uninstall, --stay]
+          {{- include "podway.nodeAccess" . | nindent 10 }}
+      {{- else }}
+      containers:
+        - name: podwayd
+          args:
+            - --mode={{ .Values.mode }}
+            - --vxlan-port={{ int .Values.vxlanPort }}
+            - --encryption={{ include "podway.encryption" . }}
+            - --wireguard-port={{ int .Values.encryption.port }}
+            - --masquerade={{ .Values.masquerade.enabled }}
+            - --masquerade-random-ports={{ .Values.masquerade.randomPorts }}
+            {{- range .Values.masquerade.exceptCIDRs }}
+            - --no-masquerade-cidr={{ . }}
+            {{- end }}
+            - --network-policy={{ .Values.networkPolicy.enabled }}
+            - --fast-path={{ .Values.fastPath.enabled }}
+            - --health-address=127.0.0.1:{{ int .Values.healthPort }}
+            {{- if .Values.metrics.enabled }}
+            - --metrics-address=[$(NODE_IP)]:{{ int .Values.metrics.port }}
+            {{- end }}
+            {{- with .Values.cni.version }}
+            - --cni-version={{ . }}
+            {{- end }}
+            {{- with .Values.iface }}
+            - {{ print "--iface=" . | quote }}
+            {{- end }}
+            {{- with .Values.mtu }}
+            - --mtu={{ int . }}
+            {{- end }}
+            {{- include "podway.clusterArgs" . | nindent 12 }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "podway.nodeAccess" . | nindent 10 }}
+          {{- if .Values.metrics.enabled }}
+          ports:
+            - name: metrics
+              containerPort: {{ int .Values.metrics.port }}
+          {{- end }}
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: {{ int .Values.healthPort }}, path: /readyz}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: {{ int .Values.healthPort }}, path: /healthz}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+      {{- end }}
+      volumes:
+        - name: cni-conf
+          hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}
+        - name: cni-bin
+          hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}
+        - name: data
+          hostPath: {path: {{ quote .Values.dataDir }}, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/podway, type: DirectoryOrCreate}
+        # The container's own /proc/sys is read-only.
+        - name: sysctl
+          hostPath: {path: /proc/sys/net, type: Directory}
+        {{- if include "podway.needsTun" . }}
+        - name: tun
+          hostPath: {path: /dev/net/tun, type: CharDevice}
+        {{- end }}

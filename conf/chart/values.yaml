@@ -1,0 +1,102 @@
+# The defaults need no edit on a cluster that gives each Node a pod range.
+
+image:
+  repository: podway
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# The API server's real URL, such as https://192.168.0.10:6443. Set it where the
+# ClusterIP of the "kubernetes" Service does not work before the pod network does.
+apiServer: ""
+
+cni:
+  # The node's folders, as the container runtime is configured.
+  confDir: /etc/cni/net.d
+  binDir: /opt/cni/bin
+  # The config's cniVersion. Empty suits containerd 1.6 and later.
+  version: ""
+
+# The node's folder for leases and attachment records.
+dataDir: /var/lib/podway
+
+# auto, direct or vxlan.
+mode: auto
+vxlanPort: 4789
+# The interface between nodes, the pods' MTU and the cluster's ranges. Empty or 0 means discovered.
+iface: ""
+mtu: 0
+serviceCIDRs: []
+clusterCIDRs: []
+
+masquerade:
+  enabled: true
+  # Destinations outside the cluster that see the pod's own address.
+  exceptCIDRs: []
+  randomPorts: true
+
+networkPolicy:
+  enabled: true
+
+fastPath:
+  enabled: true
+  # Granted only while the fast path is enabled.
+  capabilities: [BPF, PERFMON]
+
+encryption:
+  # "off" or wireguard.
+  type: "off"
+  port: 51871
+  # Mounts /dev/net/tun, for kernels without WireGuard. The node must have that device.
+  userspace: true
+
+# debug, info, warn or error.
+logLevel: info
+# Serves the probes, on the node's loopback address.
+healthPort: 9762
+
+metrics:
+  # Serves /metrics on the node's address, without authentication.
+  enabled: false
+  port: 9763
+  # These two need the Prometheus operator. The labels are those that your Prometheus selects.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    # The share of a node's addresses at which its range counts as nearly full.
+    rangeFullRatio: 0.9
+
+# Limits what Podway's service accounts can change on a Node. Needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+
+# Gives each Node that has no pod range one from clusterCIDRs. Leave it off where
+# kube-controller-manager or a cloud provider assigns ranges.
+rangeAllocator:
+  enabled: false
+  prefixLengthIPv4: 24
+  prefixLengthIPv6: 64
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+
+# Replaces the daemon with a pod that removes Podway from its node.
+uninstall: false
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+# How many nodes are upgraded at once: a number or a percentage.
+maxUnavailable: 10%
+nodeSelector:
+  kubernetes.io/os: linux
+podAnnotations: {}
+extraArgs: []
