@@ -1,0 +1,165 @@
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/nftables"
+)
+
+// Writer keeps one table, in the network namespace of the calling thread. It
+// is not safe for concurrent use.
+type Writer struct {
+	table *nftables.Table
+	conn  *connection
+	known *state // what the kernel holds; nil when it has to be read
+}
+
+// NewWriter returns the writer of the inet table with this name.
+func NewWriter(name string) *Writer {
+	return &Writer{table: &nftables.Table{Name: name, Family: nftables.TableFamilyINet}}
+}
+
+// Forget makes the next Apply read the kernel instead of trusting what was
+// last written. Call it when another program may have changed the table.
+func (w *Writer) Forget() { w.known = nil }
+
+// Close releases the writer's socket and leaves the table in place.
+func (w *Writer) Close() {
+	if w.conn != nil {
+		w.conn.close()
+	}
+	w.conn, w.known = nil, nil
+}
+
+// Apply makes the table equal to want and reports whether that took a write.
+func (w *Writer) Apply(want Table) (changed bool, err error) {
+	next, err := stateOf(want)
+	if err != nil {
+		return false, w.fail("encoding", err)
+	}
+	if w.known == nil {
+		if err := w.open(); err != nil {
+			return false, err
+		}
+		if w.known, err = w.conn.read(w.table.Name, next); err != nil {
+			return false, w.fail("reading", err)
+		}
+	}
+	if changed, err = w.write(w.known, next, want); err != nil {
+		// The table is not what it seemed. Replacing it whole is still one transaction.
+		w.Close()
+		if changed, err = w.write(&state{foreign: true}, next, want); err != nil {
+			return false, w.fail("writing", err)
+		}
+	}
+	w.known = next
+	return changed, nil
+}
+
+// Member is an element of a named set.
+type Member struct {
+	Set string
+	Element
+}
+
+// ErrUnknown is Update's error when Apply has to run first.
+var ErrUnknown = errors.New("the table's content is not known")
+
+// Update removes and then adds set elements, at a cost that does not depend on
+// the table's size. It does not serve interval sets with a simple key.
+func (w *Writer) Update(remove, add []Member) error {
+	if w.known == nil {
+		return ErrUnknown
+	}
+	for _, m := range slices.Concat(remove, add) {
+		if set := w.known.sets[m.Set]; set == nil || set.def.paired() {
+			return fmt.Errorf("set %s: %w", m.Set, ErrUnknown)
+		}
+	}
+	gone, fresh := map[*setState][]Element{}, map[*setState][]Element{}
+	for _, m := range remove {
+		if set := w.known.sets[m.Set]; set.elements[m.Element] {
+			delete(set.elements, m.Element)
+			gone[set] = append(gone[set], m.Element)
+		}
+	}
+	for _, m := range add {
+		if set := w.known.sets[m.Set]; !set.elements[m.Element] {
+			set.elements[m.Element] = true
+			fresh[set] = append(fresh[set], m.Element)
+		}
+	}
+	tx := w.begin()
+	for set, elements := range gone {
+		tx.deleteElements(&set.def, elements)
+	}
+	for set, elements := range fresh {
+		tx.addElements(&set.def, elements)
+	}
+	if _, err := tx.commit(); err != nil {
+		return w.fail("updating", err)
+	}
+	return nil
+}
+
+// Exists reports whether the kernel has the table, in one round trip.
+func (w *Writer) Exists() (bool, error) {
+	if err := w.open(); err != nil {
+		return false, err
+	}
+	exists, _, err := w.conn.tableFlags(w.table.Name)
+	if err != nil {
+		return false, w.fail("looking for", err)
+	}
+	return exists, nil
+}
+
+// Delete removes the table and reports whether it was there.
+func (w *Writer) Delete() (existed bool, err error) {
+	if existed, err = w.Exists(); !existed {
+		w.known = nil
+		return false, err
+	}
+	tx := w.begin()
+	tx.dropTable()
+	w.known = nil
+	if _, err := tx.commit(); err != nil {
+		return false, w.fail("deleting", err)
+	}
+	return true, nil
+}
+
+// Counters returns the packets counted by each element of a set, by key.
+func (w *Writer) Counters(set string) (map[string]uint64, error) {
+	if err := w.open(); err != nil {
+		return nil, err
+	}
+	elements, err := w.conn.GetSetElements(&nftables.Set{Table: w.table, Name: set})
+	if err != nil {
+		return nil, w.fail("reading counters of", err)
+	}
+	counts := make(map[string]uint64, len(elements))
+	for _, e := range elements {
+		if e.Counter != nil {
+			counts[string(e.Key)] = e.Counter.Packets
+		}
+	}
+	return counts, nil
+}
+
+func (w *Writer) open() (err error) {
+	if w.conn == nil {
+		if w.conn, err = dial(); err != nil {
+			return fmt.Errorf("opening nftables (is the nf_tables module loaded?): %w", err)
+		}
+	}
+	return nil
+}
+
+// fail drops the connection, which may hold unread answers.
+func (w *Writer) fail(doing string, err error) error {
+	w.Close()
+	return fmt.Errorf("%s nftables table inet %s: %w", doing, w.table.Name, err)
+}
