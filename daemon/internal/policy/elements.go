@@ -1,0 +1,119 @@
+package policy
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// Elements fill a program's sets for one node. A set that no local pod's
+// chain reads stays empty. Addresses are sorted and come once.
+type Elements struct {
+	// Isolated lists, by Direction, the local pods that a policy selects.
+	Isolated [2][]Isolated
+	Peers    map[ID][]netip.Addr
+	Names    map[ID][]netip.AddrPort
+	// Tunnels are the tunnel addresses that stand for a node's own address,
+	// and BlockTunnels those among them whose node lies in a block. So a block
+	// judges a node alike on the direct path and through the tunnel.
+	Tunnels      []netip.Addr
+	BlockTunnels map[ID][]netip.Addr
+}
+
+// Isolated is a pod that passes only what one of its chains accepts.
+type Isolated struct {
+	Link   string
+	Chains []*Chain
+}
+
+// Fill returns the elements for a node's view.
+func (p *Program) Fill(v *View) Elements {
+	e := Elements{Peers: map[ID][]netip.Addr{}, Names: map[ID][]netip.AddrPort{}, BlockTunnels: map[ID][]netip.Addr{}}
+	filled := map[*Chain]bool{}
+	for _, local := range v.locals {
+		for _, d := range Directions {
+			chains, isolated := p.chainsOf(local, d)
+			if isolated {
+				e.Isolated[d] = append(e.Isolated[d], Isolated{local.Link, chains})
+			}
+			for _, chain := range chains {
+				if !filled[chain] {
+					filled[chain] = true
+					p.fillChain(&e, v, chain)
+				}
+			}
+		}
+	}
+	if len(e.BlockTunnels) > 0 {
+		e.Tunnels = slices.SortedFunc(maps.Keys(v.aliases), netip.Addr.Compare)
+	}
+	return e
+}
+
+// chainsOf returns the chains that select a pod. While the API lacks the pod,
+// any policy of its namespace might select it, and none is known to allow anything.
+func (p *Program) chainsOf(local Local, d Direction) (chains []*Chain, isolated bool) {
+	if local.Object == nil {
+		return nil, slices.ContainsFunc(p.byNamespace[local.Pod.Namespace], func(c *Chain) bool { return c.Direction == d })
+	}
+	for _, chain := range p.byNamespace[local.Object.Namespace] {
+		if chain.Direction == d && chain.pods.Matches(local.Object.Labels) {
+			chains = append(chains, chain)
+		}
+	}
+	return chains, len(chains) > 0
+}
+
+func (p *Program) fillChain(e *Elements, v *View, chain *Chain) {
+	for _, step := range chain.Steps {
+		if _, done := e.Peers[step.Peers]; step.Peers != "" && !done {
+			addrs := v.members(p.Peers[step.Peers])
+			slices.SortFunc(addrs, netip.Addr.Compare)
+			e.Peers[step.Peers] = slices.Compact(addrs)
+		}
+		if _, done := e.BlockTunnels[step.Block]; step.Block != "" && chain.Direction == Ingress && !done {
+			e.BlockTunnels[step.Block] = p.tunnelsIn(v, step.Block)
+		}
+		for _, id := range p.Ports[step.Ports].Names {
+			if _, done := e.Names[id]; !done {
+				e.Names[id] = v.resolve(p.Names[id])
+			}
+		}
+	}
+}
+
+func (p *Program) tunnelsIn(v *View, block ID) (tunnels []netip.Addr) {
+	for tunnel, addrs := range v.aliases {
+		if slices.ContainsFunc(addrs, func(a netip.Addr) bool { return inRanges(p.Blocks[block], a) }) {
+			tunnels = append(tunnels, tunnel)
+		}
+	}
+	slices.SortFunc(tunnels, netip.Addr.Compare)
+	return tunnels
+}
+
+// resolve returns every destination that a named port stands for.
+func (v *View) resolve(name Name) (targets []netip.AddrPort) {
+	add := func(addr netip.Addr, pod *Pod) {
+		for _, port := range pod.Ports {
+			if port.PortName == name.PortName {
+				targets = append(targets, netip.AddrPortFrom(addr, port.Port))
+			}
+		}
+	}
+	if name.Direction == Egress {
+		for addr, pod := range v.owners {
+			add(addr, pod)
+		}
+	} else {
+		for _, local := range v.locals {
+			for _, addr := range local.Addrs {
+				if pod := v.owners[addr]; pod != nil {
+					add(addr, pod)
+				}
+			}
+		}
+	}
+	slices.SortFunc(targets, netip.AddrPort.Compare)
+	return slices.Compact(targets)
+}

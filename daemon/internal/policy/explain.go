@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Flow is a new connection, after any Service has chosen its backend.
+type Flow struct {
+	Src, Dst netip.Addr
+	Protocol Protocol
+	// Port is the destination port, where the protocol has one.
+	Port uint16
+}
+
+// Reason says why one end of a flow passes it or not.
+type Reason string
+
+// Only NoRule denies.
+const (
+	NotAPod     Reason = "NotAPod"     // this end is a node or outside the cluster
+	NotIsolated Reason = "NotIsolated" // no policy selects the pod in this direction
+	OwnNode     Reason = "OwnNode"     // the source is the pod's own node
+	Itself      Reason = "Itself"      // the pod talks to itself
+	ByRule      Reason = "ByRule"      // a rule allows it
+	NoRule      Reason = "NoRule"      // policies select the pod, and no rule of theirs allows it
+)
+
+// RuleRef names a rule: Index counts from 0 in spec.ingress or spec.egress.
+type RuleRef struct {
+	Policy Ref `json:"policy"`
+	Index  int `json:"index"`
+}
+
+// Decision is the judgement of one end of a flow.
+type Decision struct {
+	Direction Direction `json:"-"`
+	Reason    Reason    `json:"reason"`
+	// Selecting are the policies that isolate the pod, and Allowing all rules
+	// of theirs that match. Both are sorted by name.
+	Selecting []Ref     `json:"selecting,omitempty"`
+	Allowing  []RuleRef `json:"allowing,omitempty"`
+}
+
+// Allowed reports whether this end passes the flow.
+func (d Decision) Allowed() bool { return d.Reason != NoRule }
+
+func (d Decision) String() string {
+	var names []string
+	switch d.Reason {
+	case NotAPod:
+		return "allowed: not a pod, so no policy applies"
+	case NotIsolated:
+		return fmt.Sprintf("allowed: no %s policy selects the pod", d.Direction)
+	case OwnNode:
+		return "allowed: traffic from a pod's own node always passes"
+	case Itself:
+		return "allowed: a pod always reaches itself"
+	case ByRule:
+		for _, r := range d.Allowing {
+			names = append(names, fmt.Sprintf("%s spec.%s[%d]", r.Policy, d.Direction, r.Index))
+		}
+		return "allowed by " + strings.Join(names, ", ")
+	default:
+		for _, policy := range d.Selecting {
+			names = append(names, policy.String())
+		}
+		return fmt.Sprintf("denied: no %s rule matches in %s", d.Direction, strings.Join(names, ", "))
+	}
+}
+
+// Verdict is the source's and the destination's decision.
+type Verdict struct {
+	Egress  Decision `json:"egress"`
+	Ingress Decision `json:"ingress"`
+}
+
+// Allowed reports whether both ends pass the flow.
+func (v Verdict) Allowed() bool { return v.Egress.Allowed() && v.Ingress.Allowed() }
+
+// Explain says which policies and rules allow or deny a flow.
+func Explain(policies []*Policy, v *View, flow Flow) Verdict {
+	policies = sorted(policies)
+	return Verdict{
+		Egress:  v.decide(policies, Egress, v.owners[flow.Src], flow),
+		Ingress: v.decide(policies, Ingress, v.owners[flow.Dst], flow),
+	}
+}
+
+func (v *View) decide(policies []*Policy, d Direction, pod *Pod, flow Flow) Decision {
+	decision := Decision{Direction: d, Reason: NotAPod}
+	if pod == nil {
+		return decision
+	}
+	for _, policy := range policies {
+		if !policy.Isolates[d] || policy.Namespace != pod.Namespace || !policy.Pods.Matches(pod.Labels) {
+			continue
+		}
+		decision.Selecting = append(decision.Selecting, policy.Ref)
+		for i, rule := range policy.Rules[d] {
+			if v.peerMatches(rule, d, flow) && v.portMatches(rule, flow) {
+				decision.Allowing = append(decision.Allowing, RuleRef{policy.Ref, i})
+			}
+		}
+	}
+	switch {
+	case len(decision.Selecting) == 0:
+		decision.Reason = NotIsolated
+	case len(decision.Allowing) > 0:
+		decision.Reason = ByRule
+	case flow.Src == flow.Dst:
+		decision.Reason = Itself
+	case d == Ingress && v.isNode(pod.Node, flow.Src):
+		decision.Reason = OwnNode
+	default:
+		decision.Reason = NoRule
+	}
+	return decision
+}
+
+func (v *View) isNode(name string, addr netip.Addr) bool {
+	return slices.ContainsFunc(v.cluster.Nodes, func(n Node) bool {
+		return n.Name == name && (slices.Contains(n.Addrs, addr) || slices.Contains(n.TunnelAddrs, addr))
+	})
+}
+
+func (v *View) peerMatches(rule Rule, d Direction, flow Flow) bool {
+	if rule.AnyPeer {
+		return true
+	}
+	addr := [2]netip.Addr{Ingress: flow.Src, Egress: flow.Dst}[d]
+	if pod := v.owners[addr]; pod != nil && slices.ContainsFunc(rule.Peers, func(p Peer) bool { return v.selects(p, pod) }) {
+		return true
+	}
+	addrs := []netip.Addr{addr}
+	if nodeAddrs, ok := v.aliases[addr]; ok && d == Ingress {
+		addrs = nodeAddrs
+	}
+	return slices.ContainsFunc(rule.Blocks, func(b Block) bool { return slices.ContainsFunc(addrs, b.contains) })
+}
+
+func (v *View) portMatches(rule Rule, flow Flow) bool {
+	inRange := func(r PortRange) bool {
+		return r.Protocol == flow.Protocol && r.First <= flow.Port && flow.Port <= r.Last
+	}
+	named := func(name PortName) bool {
+		pod := v.owners[flow.Dst]
+		return pod != nil && name.Protocol == flow.Protocol && slices.Contains(pod.Ports, NamedPort{name, flow.Port})
+	}
+	return rule.AnyPort || slices.ContainsFunc(rule.Ports, inRange) || slices.ContainsFunc(rule.NamedPorts, named)
+}

@@ -1,0 +1,94 @@
+// Package policy gives NetworkPolicies their meaning. It compiles them into a
+// Program of chains, fills the program's sets from a View of the pods, and
+// explains the verdict on one flow. It touches nothing and knows no API type.
+package policy
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Ref names a pod or a policy.
+type Ref struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+func (r Ref) String() string { return r.Namespace + "/" + r.Name }
+
+// Direction is that of a connection, as the selected pod sees it.
+type Direction uint8
+
+// The two directions.
+const (
+	Ingress Direction = iota
+	Egress
+)
+
+// Directions lists both, for loops.
+var Directions = [2]Direction{Ingress, Egress}
+
+func (d Direction) String() string { return [2]string{"ingress", "egress"}[d] }
+
+// Policy is one NetworkPolicy. It must not change once it is handed over.
+type Policy struct {
+	Ref
+	// Pods selects pods of the policy's namespace.
+	Pods Selector
+	// Isolates says, by Direction, whether the policy applies.
+	Isolates [2]bool
+	// Rules are by Direction, in the object's order.
+	Rules [2][]Rule
+}
+
+// Rule allows connections that match one of its peers and one of its ports.
+// The zero Rule allows nothing.
+type Rule struct {
+	AnyPeer bool
+	Peers   []Peer
+	Blocks  []Block
+
+	AnyPort    bool
+	Ports      []PortRange
+	NamedPorts []PortName
+}
+
+// Peer selects pods.
+type Peer struct {
+	// Namespace is the one namespace to look in. If it is empty, Namespaces selects them.
+	Namespace  string
+	Namespaces Selector
+	Pods       Selector
+}
+
+// Block is an ipBlock.
+type Block struct {
+	CIDR   netip.Prefix
+	Except []netip.Prefix
+}
+
+func (b Block) contains(addr netip.Addr) bool {
+	return b.CIDR.Contains(addr) && !slices.ContainsFunc(b.Except, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// Protocol is an IP protocol number.
+type Protocol uint8
+
+// The protocols whose ports a policy can name.
+const (
+	TCP  Protocol = 6
+	UDP  Protocol = 17
+	SCTP Protocol = 132
+)
+
+// PortRange is the ports from First to Last, both included.
+type PortRange struct {
+	Protocol    Protocol
+	First, Last uint16
+}
+
+// PortName stands for whatever port the destination pod gives that name.
+type PortName struct {
+	Protocol Protocol
+	Name     string
+}
