@@ -1,0 +1,70 @@
+package ipam
+
+import (
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+)
+
+// Mend makes the addresses' links agree with the leases, and reports whether
+// it had to. Given a recent result of List, it takes no lock if all is well.
+func (s *Store[T]) Mend(recent []Lease[T]) (changed bool, err error) {
+	stray, lost, err := s.audit(recent, nil)
+	if err != nil || (len(stray)+len(lost) == 0 && (s.marked || len(recent) == 0)) {
+		return false, err
+	}
+	changed = !s.marked
+	if err := s.create(); err != nil {
+		return false, err
+	}
+	unlock, err := s.lock()
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	leases, damaged, err := s.List()
+	if err != nil {
+		return false, err
+	}
+	if stray, lost, err = s.audit(leases, damaged); err != nil {
+		return false, err
+	}
+	for _, addr := range stray {
+		if err := os.RemoveAll(s.claim(addr)); err != nil {
+			return true, err
+		}
+	}
+	for addr, key := range lost {
+		if err := s.link(addr, key); err != nil {
+			return true, err
+		}
+	}
+	return changed || len(stray)+len(lost) > 0, nil
+}
+
+// audit finds the links that no lease explains, and the addresses without one.
+func (s *Store[T]) audit(leases []Lease[T], damaged []Key) (stray []netip.Addr, lost map[netip.Addr]Key, err error) {
+	lost = map[netip.Addr]Key{}
+	held := map[Key][]netip.Addr{}
+	for _, lease := range leases {
+		key := lease.Owner.Key()
+		held[key] = lease.Addrs
+		for _, addr := range lease.Addrs {
+			lost[addr] = key
+		}
+	}
+	claimed, err := s.claimed()
+	for _, addr := range claimed {
+		target, _ := os.Readlink(s.claim(addr))
+		key, ours := strings.CutSuffix(target, s.suffix)
+		switch {
+		case ours && (slices.Contains(held[Key(key)], addr) || slices.Contains(damaged, Key(key))),
+			!ours && target != "" && s.taken(addr):
+			delete(lost, addr)
+		default:
+			stray = append(stray, addr)
+		}
+	}
+	return stray, lost, err
+}

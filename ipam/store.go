@@ -1,0 +1,184 @@
+package ipam
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// ErrDamaged is the cause when a lease's file cannot be understood. Its
+// addresses stay taken until it is released or put again.
+var ErrDamaged = errors.New("the record is damaged")
+
+// Owner names an attachment as CNI does.
+type Owner struct {
+	Network     string `json:"network"`
+	ContainerID string `json:"containerID"`
+	IfName      string `json:"ifName"`
+}
+
+// Key is a 60-bit digest of an Owner, in 12 characters.
+type Key string
+
+// Key returns the name under which the owner's lease is stored.
+func (o Owner) Key() Key {
+	h := fnv.New64a()
+	h.Write([]byte(o.Network + "\x00" + o.ContainerID + "\x00" + o.IfName))
+	sum := h.Sum64()
+	sum ^= sum >> 32
+	sum *= 0x9e3779b97f4a7c15 // FNV alone gives similar owners similar keys
+	var key [12]byte
+	for i := range key {
+		key[i] = "0123456789abcdefghijklmnopqrstuv"[sum>>59]
+		sum <<= 5
+	}
+	return Key(key[:])
+}
+
+// String describes the owner in a message.
+func (o Owner) String() string {
+	return fmt.Sprintf("interface %q of container %q in network %q", o.IfName, o.ContainerID, o.Network)
+}
+
+// Lease is the addresses of one owner, and what the caller keeps with them.
+type Lease[T any] struct {
+	Owner  Owner        `json:"owner"`
+	Addrs  []netip.Addr `json:"addresses"`
+	Detail T            `json:"detail"`
+}
+
+// Store holds the leases of one network. A lease is one file, and each of its
+// addresses a symbolic link to it. The file is written last and removed first,
+// and a link that leads nowhere is a free address, so a process may be killed
+// at any point. Nothing is synced: a power cut ends every owner too.
+//
+// Processes and goroutines may share the folder, each with a Store of its own.
+type Store[T any] struct {
+	root, dir, suffix string
+	marked            bool
+}
+
+// Open writes nothing. Stores of one network but of different kinds share the
+// addresses, and each sees its own leases only.
+func Open[T any](dir, network, kind string) (*Store[T], error) {
+	for _, name := range []string{network, kind} {
+		if name == "" || name[0] == '.' || strings.ContainsRune(name, '/') {
+			return nil, fmt.Errorf("%q cannot be a name in the store", name)
+		}
+	}
+	marked, err := readFormat(dir)
+	if err != nil {
+		return nil, err
+	}
+	return &Store[T]{root: dir, dir: filepath.Join(dir, "networks", network), suffix: "." + kind, marked: marked}, nil
+}
+
+// Exists reports whether the store has been written and is still there.
+func (s *Store[T]) Exists() bool {
+	_, err := os.Stat(s.dir)
+	return s.marked && err == nil
+}
+
+func (s *Store[T]) name(key Key) string          { return string(key) + s.suffix }
+func (s *Store[T]) path(key Key) string          { return filepath.Join(s.dir, s.name(key)) }
+func (s *Store[T]) claim(addr netip.Addr) string { return filepath.Join(s.dir, addr.String()) }
+
+// Get returns a lease, or an error caused by fs.ErrNotExist or ErrDamaged.
+func (s *Store[T]) Get(key Key) (Lease[T], error) {
+	var lease Lease[T]
+	data, err := os.ReadFile(s.path(key))
+	if absent(err) {
+		return lease, os.ErrNotExist
+	}
+	if err != nil {
+		return lease, err
+	}
+	if json.Unmarshal(data, &lease) != nil || lease.Owner.Key() != key || !valid(lease.Addrs) {
+		return Lease[T]{}, fmt.Errorf("%s: %w", s.path(key), ErrDamaged)
+	}
+	return lease, nil
+}
+
+func valid(addrs []netip.Addr) bool {
+	for _, a := range addrs {
+		if !a.IsValid() || a.Zone() != "" {
+			return false
+		}
+	}
+	return len(addrs) > 0
+}
+
+// List returns the leases, and the keys of those that are damaged.
+func (s *Store[T]) List() (leases []Lease[T], damaged []Key, err error) {
+	entries, err := s.entries()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, e := range entries {
+		name, ok := strings.CutSuffix(e.Name(), s.suffix)
+		if !ok {
+			continue
+		}
+		switch lease, err := s.Get(Key(name)); {
+		case err == nil:
+			leases = append(leases, lease)
+		case errors.Is(err, ErrDamaged):
+			damaged = append(damaged, Key(name))
+		case !absent(err):
+			return nil, nil, err
+		}
+	}
+	return leases, damaged, nil
+}
+
+// Release frees a lease. It succeeds if there is none, and on a full disk.
+func (s *Store[T]) Release(key Key) error {
+	unlock, err := s.lock()
+	if absent(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	lease, err := s.Get(key)
+	if err != nil {
+		// The links, which a killed process may have left, must be searched for.
+		if lease.Addrs, err = s.claimed(); err != nil {
+			return err
+		}
+	}
+	if err := remove(s.path(key)); err != nil {
+		return err
+	}
+	return s.unclaim(key, lease.Addrs)
+}
+
+// unclaim removes those links of addrs that lead to key.
+func (s *Store[T]) unclaim(key Key, addrs []netip.Addr) error {
+	for _, addr := range addrs {
+		if target, _ := os.Readlink(s.claim(addr)); target == s.name(key) {
+			if err := remove(s.claim(addr)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// claimed lists the addresses that have a link, wherever it leads.
+func (s *Store[T]) claimed() ([]netip.Addr, error) {
+	entries, err := s.entries()
+	var addrs []netip.Addr
+	for _, e := range entries {
+		if addr, err := netip.ParseAddr(e.Name()); err == nil {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs, err
+}
