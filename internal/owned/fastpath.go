@@ -1,0 +1,23 @@
+package owned
+
+// FastPathTable is the nftables table, of family inet, that hands flows to the fast path.
+const FastPathTable = "podway-fast"
+
+// ConnMarkGrant is the connection mark bits in which FastPathTable records the
+// kind of link by which each direction of a flow enters the node.
+const (
+	ConnMarkGrantShift = 24
+	ConnMarkGrant      = 0xf << ConnMarkGrantShift
+)
+
+// The names of the eBPF programs, which are attached by tcx to the ingress of links.
+const (
+	PodProgram  = "podway_pod"  // on pods' veths
+	NodeProgram = "podway_node" // on the uplink and the tunnel
+)
+
+// FastPathSysctls returns the settings under /proc/sys/net that the fast path
+// sets to 1. They stay when it goes, since flows that it carried need them.
+func FastPathSysctls() []string {
+	return []string{"netfilter/nf_conntrack_tcp_be_liberal", "netfilter/nf_conntrack_tcp_ignore_invalid_rst"}
+}
