@@ -22,16 +22,11 @@ const (
 	sideBits = 2
 )
 
-// Keys that the library has no name for.
-const (
-	metaSecpath expr.MetaKey = 25
-	routeIPsec  expr.RtKey   = 4
-)
+const routeIPsec expr.RtKey = 4 // the library has no name for it
 
 var (
-	fromIPsec = nft.Field{Size: 1, Load: func(r uint32) nft.Rule { return nft.Rule{&expr.Meta{Key: metaSecpath, Register: r}} }}
-	toIPsec   = nft.Field{Size: 1, Load: func(r uint32) nft.Rule { return nft.Rule{&expr.Rt{Key: routeIPsec, Register: r}} }}
-	inIndex   = nft.Field{Size: 4, Load: func(r uint32) nft.Rule { return nft.Rule{&expr.Meta{Key: expr.MetaKeyIIF, Register: r}} }}
+	toIPsec = nft.Field{Size: 1, Load: func(r uint32) nft.Rule { return nft.Rule{&expr.Rt{Key: routeIPsec, Register: r}} }}
+	inIndex = nft.Field{Size: 4, Load: func(r uint32) nft.Rule { return nft.Rule{&expr.Meta{Key: expr.MetaKeyIIF, Register: r}} }}
 )
 
 // grants returns the table that hands flows over. Its chain is the last to see
@@ -48,7 +43,6 @@ func grants(uplink, tunnel string) nft.Table {
 		nft.Join(nft.ConnMark.HasAny(foreign), nft.Accept()),
 		// A rule that restores the whole connection mark copies the grant to the packet.
 		nft.Join(nft.Mark.HasAny(foreign), revoke),
-		nft.Join(fromIPsec.Is("\x01"), revoke),
 		nft.Join(toIPsec.Is("\x01"), revoke),
 		nft.Join(nft.OutName.Is(owned.PodLinkPrefix), nft.Goto("grant")),
 	}

@@ -1,0 +1,128 @@
+package fastpath
+
+import (
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
+)
+
+// attachForeign attaches another program, which passes everything on.
+func (r *rig) attachForeign(name string) ebpf.ProgramID {
+	p, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Name: "foreign", Type: ebpf.SchedCLS, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, -1), asm.Return()},
+	})
+	lab.Must(r.t, "loading", err)
+	defer p.Close()
+	lab.Must(r.t, "attaching", r.Do(func() error {
+		return link.RawAttachProgram(link.RawAttachProgramOptions{Target: r.Link(name).Attrs().Index, Program: p, Attach: ebpf.AttachTCXIngress})
+	}))
+	foreign, err := identify(p)
+	lab.Must(r.t, "identifying", err)
+	return foreign.id
+}
+
+func (r *rig) wantPrograms(link string, want ...ebpf.ProgramID) {
+	r.t.Helper()
+	if got := r.programs(link); !slices.Equal(got, want) {
+		r.t.Fatalf("%s has the programs %v, want %v", link, got, want)
+	}
+}
+
+func (r *rig) hasTable() bool { return strings.Contains(r.Sh("nft list tables"), owned.FastPathTable) }
+
+func TestANewDaemonReplacesOnlyItsPredecessorsPrograms(t *testing.T) {
+	r := newRig(t)
+	before := r.attachForeign("pwv1")
+	old := r.start()
+	after := r.attachForeign("pwv1")
+	oldID := old.programs.pod.id
+	r.apply(old)
+	old.Close()
+	r.wantPrograms("pwv1", before, oldID, after)
+
+	r.want.Pods = r.want.Pods[:1]
+	r.wantPrograms("pwv1", before, r.start().programs.pod.id, after)
+	r.wantPrograms("pwv2")
+
+	uninstaller := New("")
+	defer uninstaller.Close()
+	lab.Must(t, "removing", r.Do(uninstaller.Remove))
+	r.wantPrograms("pwv1", before, after)
+	if r.hasTable() {
+		t.Error("the table is still there")
+	}
+}
+
+func TestLinksThatCannotBeSkippedAreLeftOut(t *testing.T) {
+	r := newRig(t)
+	p := r.start()
+	r.Sh("ip link add br0 type bridge; ip tuntap add tun0 mode tun; ip link add eth0 type veth; tc qdisc add dev eth0 clsact")
+	for uplink, reason := range map[string]string{"br0": "bridge", "tun0": "not an Ethernet", "eth0": "clsact"} {
+		r.want.Uplink = uplink
+		if status := r.apply(p); status.State != On || !strings.Contains(status.Reason, reason) {
+			t.Errorf("with the uplink %s the status is %+v", uplink, status)
+		}
+		r.wantPrograms(uplink)
+	}
+	r.want.Uplink = "eth0"
+	r.Sh("tc qdisc del dev eth0 clsact; tc qdisc add dev pwv1 ingress; ip link del pwv2")
+	if status := r.apply(p); status != (Status{State: On}) {
+		t.Errorf("with no usable pod the status is %+v", status)
+	}
+	r.wantPrograms("eth0", p.programs.node.id)
+	r.wantPrograms("pwv1")
+}
+
+// unprivileged runs f on a thread that has only CAP_NET_ADMIN, and ends with it.
+func (r *rig) unprivileged(f func() error) error {
+	ns, err := netns.GetFromPath(r.Path)
+	lab.Must(r.t, "opening the namespace", err)
+	defer ns.Close()
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		caps := [2]unix.CapUserData{{Effective: 1 << unix.CAP_NET_ADMIN, Permitted: 1 << unix.CAP_NET_ADMIN}}
+		err := netns.Set(ns)
+		if err == nil {
+			err = unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
+		}
+		if err == nil {
+			err = f()
+		}
+		done <- err
+	}()
+	return <-done
+}
+
+func TestWithoutTheCapabilityItSaysSo(t *testing.T) {
+	r := newRig(t)
+	weak := New("/proc/sys/net")
+	defer weak.Close()
+	var status Status
+	lab.Must(t, "applying", r.unprivileged(func() (err error) {
+		status, err = weak.Apply(r.want)
+		return err
+	}))
+	if status.State != Unsupported || !strings.Contains(status.Reason, "CAP_SYS_ADMIN") || r.hasTable() {
+		t.Fatalf("the status is %+v, and the tables are %q", status, r.Sh("nft list tables"))
+	}
+
+	r.start().Close()
+	weak.Forget()
+	if err := r.unprivileged(weak.Remove); err == nil || !strings.Contains(err.Error(), "still attached") {
+		t.Errorf("failing to detach the programs gave the error %v", err)
+	}
+	if rules := r.Sh("nft list table inet " + owned.FastPathTable); strings.Contains(rules, "chain") {
+		t.Errorf("flows are still granted:\n%s", rules)
+	}
+}
