@@ -1,0 +1,88 @@
+// Package kube reads the cluster from the API server, and writes this node's
+// announcement, condition and Events to it. It links only the API groups in use.
+package kube
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/podway/podway/internal/version"
+)
+
+// requestTimeout bounds every request but a watch.
+const requestTimeout = 15 * time.Second
+
+// Client speaks protobuf to the two API groups that Podway uses.
+type Client struct {
+	Core, Networking *rest.RESTClient
+	// Server is the API server's URL.
+	Server string
+}
+
+// LoadConfig reads a kubeconfig, or the pod's own credentials if the path is
+// empty. A server that is not empty replaces the address found there.
+func LoadConfig(kubeconfig, server string) (*rest.Config, error) {
+	if kubeconfig != "" {
+		config, err := clientcmd.BuildConfigFromFlags(server, kubeconfig)
+		if err != nil {
+			return nil, fmt.Errorf("reading --kubeconfig %s: %w", kubeconfig, err)
+		}
+		return config, nil
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, fmt.Errorf("finding the API server: %w; outside a pod, pass --kubeconfig or --cluster-file", err)
+	}
+	if server != "" {
+		config.Host = server
+	}
+	return config, nil
+}
+
+// NewClient returns a client. It makes no request.
+func NewClient(config *rest.Config) (*Client, error) {
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, networkingv1.AddToScheme)
+	if err := builder.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	config = rest.CopyConfig(config)
+	config.UserAgent = "podway/" + version.String()
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.QPS = -1 // callers pace themselves
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("setting up the connection to %s: %w", config.Host, err)
+	}
+	group := func(path string, version schema.GroupVersion) (*rest.RESTClient, error) {
+		config.APIPath, config.GroupVersion = path, &version
+		return rest.RESTClientForConfigAndClient(config, httpClient)
+	}
+	c := &Client{Server: config.Host}
+	if c.Core, err = group("/api", corev1.SchemeGroupVersion); err != nil {
+		return nil, err
+	}
+	c.Networking, err = group("/apis", networkingv1.SchemeGroupVersion)
+	return c, err
+}
+
+// sleep waits, and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
