@@ -106,7 +106,7 @@ func (v *View) Knows(l Local) bool {
 // Vacated returns the addresses that a pod had in an older view and has no more.
 func (v *View) Vacated(older *View) (addrs []netip.Addr) {
 	for addr, was := range older.owners {
-		if now := v.owners[addr]; now != was && (now == nil || now.UID != was.UID) {
+		if now := v.owners[addr]; now != was && (now == nil || now.UID != was.UID || now.Ref != was.Ref) {
 			addrs = append(addrs, addr)
 		}
 	}
