@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+)
+
+// AnnouncementVersion is the format that this release writes. Later formats
+// may only add keys, so every release reads every version.
+const AnnouncementVersion = 1
+
+// Announcement is what a daemon says of itself, on its own Node.
+type Announcement struct {
+	Version int `json:"version"`
+	// Ranges are the pod ranges that the node serves.
+	Ranges []netip.Prefix `json:"ranges"`
+	// Underlay is set where it is not the InternalIP, and UnderlayV6 where
+	// that link has both families.
+	Underlay   netip.Addr `json:"underlay,omitzero"`
+	UnderlayV6 netip.Addr `json:"underlayV6,omitzero"`
+	// PublicKey is the node's WireGuard key, in base64.
+	PublicKey string `json:"publicKey,omitempty"`
+}
+
+// ParseAnnouncement reads the annotation's value.
+func ParseAnnouncement(text string) (*Announcement, error) {
+	var a Announcement
+	if err := json.Unmarshal([]byte(text), &a); err != nil {
+		return nil, err
+	}
+	if a.Version < 1 {
+		return nil, fmt.Errorf("version is %d, and must be 1 or more", a.Version)
+	}
+	for _, addr := range []netip.Addr{a.Underlay, a.UnderlayV6} {
+		if addr.IsValid() && !Usable(addr) {
+			return nil, fmt.Errorf("underlay %s is not a unicast address that peers can reach", addr)
+		}
+	}
+	return &a, nil
+}
+
+// String returns the annotation's value.
+func (a Announcement) String() string {
+	if a.Ranges == nil {
+		a.Ranges = []netip.Prefix{}
+	}
+	data, _ := json.Marshal(a)
+	return string(data)
+}

@@ -1,0 +1,119 @@
+package cluster
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+)
+
+// Feed carries changes from a source to the loop. It is safe for concurrent
+// use, and wakes the loop only for changes that matter to the plan.
+type Feed struct {
+	wake func()
+
+	mu              sync.Mutex
+	nodes           map[string]*Node // nil until the first complete list
+	changed         map[string]bool
+	services        *Services
+	servicesChanged bool
+}
+
+// NewFeed returns a feed that calls wake, which must not block, after a change.
+func NewFeed(wake func()) *Feed { return &Feed{wake: wake, changed: map[string]bool{}} }
+
+// ReplaceNodes gives the complete list of nodes.
+func (f *Feed) ReplaceNodes(nodes []*Node) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.replaceNodes(nodes)
+}
+
+func (f *Feed) replaceNodes(nodes []*Node) {
+	if f.nodes == nil {
+		f.nodes = make(map[string]*Node, len(nodes))
+		f.wake()
+	}
+	listed := make(map[string]bool, len(nodes))
+	for _, n := range nodes {
+		listed[n.Name] = true
+		f.set(n.Name, n)
+	}
+	for name := range f.nodes {
+		if !listed[name] {
+			f.set(name, nil)
+		}
+	}
+}
+
+// SetNode replaces a node, or deletes it if n is nil. It follows ReplaceNodes.
+func (f *Feed) SetNode(name string, n *Node) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.set(name, n)
+}
+
+func (f *Feed) set(name string, n *Node) {
+	if f.nodes[name].Equal(n) {
+		return
+	}
+	if f.nodes[name] = n; n == nil {
+		delete(f.nodes, name)
+	}
+	f.changed[name] = true
+	f.wake()
+}
+
+// SetServices gives all that is known of service ranges.
+func (f *Feed) SetServices(s Services) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.setServices(s)
+}
+
+func (f *Feed) setServices(s Services) {
+	if !reflect.DeepEqual(f.services, &s) {
+		f.services, f.servicesChanged = &s, true
+		f.wake()
+	}
+}
+
+// Replace gives the whole cluster in one step.
+func (f *Feed) Replace(nodes []*Node, s Services) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.replaceNodes(nodes)
+	f.setServices(s)
+}
+
+// Changes is what happened since the last Drain.
+type Changes struct {
+	// Nodes were added, changed or deleted.
+	Nodes []string
+	// Broad says that the plan may differ for other nodes too.
+	Broad bool
+}
+
+// Drain brings a view, at first nil, up to date. It returns nil until the
+// source has given both nodes and services.
+func (f *Feed) Drain(v *View) (*View, Changes) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.nodes == nil || f.services == nil {
+		return nil, Changes{}
+	}
+	changes := Changes{Broad: f.servicesChanged}
+	if v == nil {
+		v = NewView(slices.Collect(maps.Values(f.nodes)))
+	} else {
+		for name := range f.changed {
+			changes.Nodes = append(changes.Nodes, name)
+			changes.Broad = changes.Broad || v.Entangled(v.Node(name))
+			v.Set(name, f.nodes[name])
+			changes.Broad = changes.Broad || v.Entangled(v.Node(name))
+		}
+	}
+	v.Services = *f.services
+	f.changed, f.servicesChanged = map[string]bool{}, false
+	return v, changes
+}
