@@ -66,8 +66,7 @@ spec:
                 - NET_ADMIN # links, routes, nftables and sysctls
                 - NET_RAW # path probes
                 - DAC_OVERRIDE # some installers leave the CNI folders to another user
-                - BPF # the fast path
-                - PERFMON # the fast path
+                - SYS_ADMIN # the fast path
           resources:
             requests:
               cpu: 50m
@@ -111,8 +110,7 @@ spec:
                 - NET_ADMIN # links, routes, nftables and sysctls
                 - NET_RAW # path probes
                 - DAC_OVERRIDE # some installers leave the CNI folders to another user
-                - BPF # the fast path
-                - PERFMON # the fast path
+                - SYS_ADMIN # the fast path
           resources:
             requests:
               cpu: 50m

@@ -1,13 +1,41 @@
 # The manifests, the image and the release archives.
 
-.PHONY: manifests lint-chart
+CHART_VERSION := $(shell sed -n 's/^appVersion: //p' conf/chart/Chart.yaml)
+# The default is the name in conf/podway.yaml.
+IMAGE ?= podway:$(CHART_VERSION)
+ARCHS ?= amd64 arm64
+DIST ?= dist
+
+.PHONY: manifests lint-chart binaries image push dist test-release
 
 manifests: ## Render conf/podway.yaml and conf/uninstall.yaml from the chart
 	scripts/manifest >conf/podway.yaml
-	scripts/manifest --set uninstall=true --show-only templates/daemonset.yaml >conf/uninstall.yaml
+	scripts/manifest --uninstall >conf/uninstall.yaml
 
 lint: lint-chart
 lint-chart:
 	@tool=$$(scripts/tool helm) && set -x && $$tool lint --strict --quiet conf/chart
 	scripts/manifest | diff -u conf/podway.yaml -
-	scripts/manifest --set uninstall=true --show-only templates/daemonset.yaml | diff -u conf/uninstall.yaml -
+	scripts/manifest --uninstall | diff -u conf/uninstall.yaml -
+
+binaries:
+	for arch in $(ARCHS); do \
+		GOOS=linux GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o $(DIST)/root/$$arch/usr/local/bin/ $(MAINS) || exit; \
+		cp LICENSE $(DIST)/root/$$arch/; \
+	done
+
+image: binaries ## Write the OCI archive dist/podway-image.tar, named IMAGE, for ARCHS
+	scripts/image build -name '$(IMAGE)' -o $(DIST)/podway-image.tar -entrypoint /usr/local/bin/podwayd \
+		-label org.opencontainers.image.source=https://github.com/podway/podway \
+		-label org.opencontainers.image.licenses=Apache-2.0 \
+		-label 'org.opencontainers.image.version=$(VERSION)' \
+		$(foreach arch,$(ARCHS),$(arch)=$(DIST)/root/$(arch))
+
+push: image ## Push the image as IMAGE=REGISTRY/REPOSITORY:TAG
+	scripts/image push $(DIST)/podway-image.tar '$(IMAGE)'
+
+dist: image ## Write the release files and their checksums into dist/release
+	scripts/dist $(DIST) '$(VERSION)' '$(IMAGE)' $(ARCHS)
+
+test-release: ## Check a release as its users get it: unpacked, pushed, and by "go install"
+	test/release/run

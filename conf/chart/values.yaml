@@ -42,8 +42,9 @@ networkPolicy:
 
 fastPath:
   enabled: true
-  # Granted only while the fast path is enabled.
-  capabilities: [BPF, PERFMON]
+  # Granted only while the fast path is enabled. BPF and PERFMON are not enough: the
+  # kernel asks for SYS_ADMIN to call into the conntrack module and to find a program by ID.
+  capabilities: [SYS_ADMIN]
 
 encryption:
   # "off" or wireguard.

@@ -1,0 +1,18 @@
+# Real Kubernetes on one machine. These targets need root. docs/development.md lists their settings.
+
+.PHONY: cluster e2e conformance conformance-policy
+
+cluster: ## Start three real nodes with Podway, and open a shell with kubectl
+	@scripts/lab go run ./test/cluster $(RUN)
+
+e2e: ## Run the scenarios on real kubelets, containerd and kube-proxy
+	PODWAY_LAB_TOOLS=traefik PODWAY_LAB_IMAGES=podway-next scripts/lab \
+		go test -tags e2e -count 1 -timeout 30m $(TESTFLAGS) ./test/e2e
+
+UPSTREAM := PODWAY_LAB_TOOLS='ginkgo e2e.test' PODWAY_LAB_IMAGES=upstream scripts/lab go run ./test/cluster test/conformance/run
+
+conformance: ## Run Kubernetes' own [sig-network] Conformance specs
+	$(UPSTREAM) network
+
+conformance-policy: ## Run Kubernetes' own NetworkPolicy specs
+	$(UPSTREAM) policy

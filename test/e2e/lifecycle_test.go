@@ -1,0 +1,113 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/internal/kubelab"
+	"github.com/podway/podway/test/internal/report"
+)
+
+// stream repeats the UDP trips until stop is called. Nothing is sent twice, so one lost packet fails the test.
+func (s *scene) stream(all []trip) (stop func()) {
+	const batch = 100
+	ctx, cancel := context.WithCancel(s.t.Context())
+	var flows sync.WaitGroup
+	var exchanges atomic.Int64
+	for _, t := range all {
+		if t.network != "udp" {
+			continue
+		}
+		flows.Go(func() {
+			for ctx.Err() == nil {
+				if err := t.make(report.Errand{Count: batch, Pause: 5 * time.Millisecond, Timeout: requestTimeout}); err != nil {
+					s.t.Errorf("at %s: %v", time.Now().Format(time.TimeOnly), err)
+					return
+				}
+				exchanges.Add(batch)
+			}
+		})
+	}
+	return func() {
+		cancel()
+		flows.Wait()
+		s.t.Logf("%d UDP exchanges passed", exchanges.Load())
+	}
+}
+
+func upgradeAndRollbackLoseNoPacket(s *scene) {
+	near, direct, far, backend := s.clients[0], s.clients[1], s.clients[2], s.backends()[1]
+	all := slices.Concat(
+		trips(near, direct.addrs, report.Port, direct, true),
+		trips(near, far.addrs, report.Port, far, true),
+		trips(s.machines[2], direct.addrs, report.Port, direct, false),
+		trips(far, s.outside.addrs, report.Port, s.outside, false),
+		trips(direct, s.clusterIPs(backend.name), 80, backend, true),
+		trips(s.outside, s.node(backend.node).Addrs, backendHostPort+1, backend, true),
+	)
+	s.passSoon(all...)
+	before := s.networkCondition(s.node("node2"))
+	defer s.stream(all)()
+
+	for _, step := range []struct{ command, version string }{
+		{"set image daemonset/podway podwayd=podway:next", "lab-next"},
+		{"rollout undo daemonset/podway", "lab-current"},
+	} {
+		s.Kubectl(append(strings.Fields(step.command), "--namespace=kube-system")...)
+		s.AwaitRollout()
+		for _, n := range s.Nodes {
+			lab.Must(s.t, "asking the plugin on "+n.Name+" for its version", holds(n.Shell("/opt/cni/bin/podway </dev/null"), step.version))
+		}
+		// The pod from one version is deleted by the other.
+		s.Kubectl("delete", "pod", "--selector=app=new", "--ignore-not-found")
+		s.Apply(pod("new", "new", "node3", tester, ""))
+		added := s.pods("new", 1)[0]
+		s.pass(trips(near, added.addrs, report.Port, added, true)...)
+	}
+	if after := s.networkCondition(s.node("node2")); after.Status != before.Status || !after.LastTransitionTime.Equal(&before.LastTransitionTime) {
+		s.t.Errorf("the restarts changed the condition from %+v to %+v", before, after)
+	}
+}
+
+// traces lists all that is Podway's on a node.
+const traces = `
+ip -o link | grep -o ': pw[^:@]*' || true
+for family in -4 -6; do
+	ip $family route show table all proto 112 | sed 's/^/route /'
+	ip $family -details rule | grep 'proto 112' | sed 's/^/rule /'
+done
+tc filter show dev eth0 ingress; tc filter show dev eth0 egress
+nft list tables | grep podway || true
+find /etc/cni/net.d /var/lib/podway /run/podway /opt/cni/bin/podway* ! -type d 2>/dev/null || true
+`
+
+// These are the steps of docs/install.md.
+func uninstallLeavesNothing(s *scene) {
+	lab.Must(s.t, "looking at node3 before", holds(s.node("node3").Shell(traces),
+		": pwv", "route ", "rule ", "table inet podway", "10-podway.conflist", "/opt/cni/bin/podway-ipam", "/var/lib/podway/"))
+
+	s.Kubectl("apply", "--filename="+kubelab.Repo("conf/uninstall.yaml"))
+	s.AwaitRollout()
+	s.Kubectl("delete", "--filename="+kubelab.Repo("conf/podway.yaml"))
+	s.Kubectl("annotate", "nodes", "--all", "podway.github.io/node-")
+	s.await("Podway's pods are gone", func() error {
+		if pods := s.Kubectl("get", "pods", "--namespace=kube-system", "--selector=app.kubernetes.io/part-of=podway", "--output=name"); pods != "" {
+			return fmt.Errorf("there are still %s", pods)
+		}
+		return nil
+	})
+	for _, n := range s.Nodes {
+		if left := n.Shell(traces); left != "" {
+			s.t.Errorf("%s still has:\n%s", n.Name, left)
+		}
+	}
+	s.pass(trips(s.machines[0], s.machines[2].addrs, report.Port, s.machines[2], true)...)
+}
