@@ -1,10 +1,15 @@
 package ipam
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // Mend makes the addresses' links agree with the leases, and reports whether
@@ -14,7 +19,7 @@ func (s *Store[T]) Mend(recent []Lease[T]) (changed bool, err error) {
 	if err != nil || (len(stray)+len(lost) == 0 && (s.marked || len(recent) == 0)) {
 		return false, err
 	}
-	changed = !s.marked
+	unmarked := !s.marked
 	if err := s.create(); err != nil {
 		return false, err
 	}
@@ -23,11 +28,17 @@ func (s *Store[T]) Mend(recent []Lease[T]) (changed bool, err error) {
 		return false, err
 	}
 	defer unlock()
+	changed, err = s.mend()
+	return changed || unmarked, err
+}
+
+func (s *Store[T]) mend() (changed bool, err error) {
 	leases, damaged, err := s.List()
 	if err != nil {
 		return false, err
 	}
-	if stray, lost, err = s.audit(leases, damaged); err != nil {
+	stray, lost, err := s.audit(leases, damaged)
+	if err != nil {
 		return false, err
 	}
 	for _, addr := range stray {
@@ -40,7 +51,7 @@ func (s *Store[T]) Mend(recent []Lease[T]) (changed bool, err error) {
 			return true, err
 		}
 	}
-	return changed || len(stray)+len(lost) > 0, nil
+	return len(stray)+len(lost) > 0, nil
 }
 
 // audit finds the links that no lease explains, and the addresses without one.
@@ -67,4 +78,30 @@ func (s *Store[T]) audit(leases []Lease[T], damaged []Key) (stray []netip.Addr, 
 		}
 	}
 	return stray, lost, err
+}
+
+// Ready fails unless the store could be written and each pool has a free address.
+func (s *Store[T]) Ready(pools []Pool) error {
+	dir := s.dir
+	var disk syscall.Statfs_t
+	for errors.Is(syscall.Statfs(dir, &disk), syscall.ENOENT) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	const writable = 2
+	if err := syscall.Access(dir+"/.", writable); err != nil {
+		return &fs.PathError{Op: "write", Path: dir, Err: err}
+	}
+	if disk.Blocks > 0 && disk.Bfree == 0 || disk.Files > 0 && disk.Ffree == 0 {
+		return &fs.PathError{Op: "write", Path: dir, Err: syscall.ENOSPC}
+	}
+pools:
+	for _, pool := range pools {
+		for addr := range pool.after(netip.Addr{}) {
+			if !s.taken(addr) {
+				continue pools
+			}
+		}
+		return fmt.Errorf("%w in range %s", ErrFull, pool)
+	}
+	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // ErrDamaged is the cause when a lease's file cannot be understood. Its
@@ -104,6 +105,15 @@ func (s *Store[T]) Get(key Key) (Lease[T], error) {
 	return lease, nil
 }
 
+// Written returns when a lease was stored, even if it is damaged.
+func (s *Store[T]) Written(key Key) (time.Time, error) {
+	info, err := os.Stat(s.path(key))
+	if err != nil {
+		return time.Time{}, err
+	}
+	return info.ModTime(), nil
+}
+
 func valid(addrs []netip.Addr) bool {
 	for _, a := range addrs {
 		if !a.IsValid() || a.Zone() != "" {
@@ -146,6 +156,37 @@ func (s *Store[T]) Release(key Key) error {
 		return err
 	}
 	defer unlock()
+	return s.release(key)
+}
+
+// Prune frees each lease that dead picks, while no other is made or freed. A
+// damaged lease is passed as nil. Then it does what Mend does.
+func (s *Store[T]) Prune(dead func(Key, *Lease[T]) bool) error {
+	unlock, err := s.lock()
+	if absent(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	leases, damaged, err := s.List()
+	errs := []error{err}
+	for _, lease := range leases {
+		if key := lease.Owner.Key(); dead(key, &lease) {
+			errs = append(errs, s.release(key))
+		}
+	}
+	for _, key := range damaged {
+		if dead(key, nil) {
+			errs = append(errs, s.release(key))
+		}
+	}
+	_, err = s.mend()
+	return errors.Join(append(errs, err)...)
+}
+
+func (s *Store[T]) release(key Key) error {
 	lease, err := s.Get(key)
 	if err != nil {
 		// The links, which a killed process may have left, must be searched for.

@@ -1,0 +1,91 @@
+package attachment
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/podway/podway/ipam"
+)
+
+// lease chooses the pod's addresses and records the attachment.
+func (a *adder) lease() (*Record, Assignment, error) {
+	c := a.Config
+	detail := Detail{Netns: a.Netns, Pod: a.Pod, HostPorts: c.HostPorts, Bandwidth: c.Bandwidth}
+	if a.Delegate != nil {
+		assigned, err := a.Delegate()
+		if err != nil {
+			return nil, assigned, err
+		}
+		detail.Gateways = assigned.Gateways
+		lease := ipam.Lease[Detail]{Owner: a.Owner, Addrs: assigned.Addrs, Detail: detail}
+		if err := a.leases.Put(lease); err != nil {
+			return nil, assigned, errors.Join(err, a.leases.Release(a.own))
+		}
+		return new(recordOf(lease)), assigned, nil
+	}
+
+	var assigned Assignment
+	var lease ipam.Lease[Detail]
+	err := a.withRoom(func() (err error) {
+		req := ipam.Request{Owner: a.Owner, Pools: c.Pools, Want: c.Want, Avoid: a.avoid}
+		lease, err = a.leases.Allocate(req, func(addrs []netip.Addr) Detail {
+			assigned = Assignment{Addrs: addrs, Routes: c.Routes}
+			for i, addr := range addrs {
+				r, _ := c.Pools[i].Find(addr)
+				assigned.Subnets, assigned.Gateways = append(assigned.Subnets, r.Subnet), append(assigned.Gateways, r.Gateway)
+			}
+			detail.Gateways = assigned.Gateways
+			return detail
+		})
+		return err
+	})
+	return new(recordOf(lease)), assigned, err
+}
+
+// dyingTime bounds the wait for the kernel to remove the veth of a deleted namespace.
+const dyingTime = time.Second
+
+// withRoom runs try, and again after reclaiming if addresses are lacking. So
+// only an ADD that would otherwise fail pays for reading every record.
+func (s *session) withRoom(try func() error) error {
+	lacking := func(err error) bool { return errors.Is(err, ipam.ErrFull) || errors.Is(err, ipam.ErrTaken) }
+	err := try()
+	for deadline := time.Now().Add(dyingTime); lacking(err); time.Sleep(20 * time.Millisecond) {
+		if _, err := s.mendStore(); err != nil {
+			return err
+		}
+		if err = try(); !lacking(err) || time.Now().After(deadline) || !s.anyDying() {
+			break
+		}
+	}
+	return err
+}
+
+// anyDying reports whether a recorded namespace was deleted, so that its lease may soon be free.
+func (s *session) anyDying() bool {
+	entries, _ := s.entries()
+	return slices.ContainsFunc(entries, func(e entry) bool {
+		if e.record == nil || e.record.Netns == "" {
+			return false
+		}
+		_, err := os.Stat(e.record.Netns)
+		return err != nil
+	})
+}
+
+// Status fails unless the store can take another attachment, with an address of each pool.
+func (s *Store) Status(network string, pools []ipam.Pool) error {
+	leases, err := s.leases(network)
+	if err != nil {
+		return err
+	}
+	session, err := s.begin()
+	if err != nil {
+		return err
+	}
+	defer session.end()
+	return session.withRoom(func() error { return leases.Ready(pools) })
+}

@@ -1,0 +1,134 @@
+package attachment
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/podway/podway/ipam"
+)
+
+// Del removes whatever is left of an attachment. The namespace may be gone or unnamed.
+func (s *Store) Del(owner ipam.Owner, netnsPath string) error {
+	session, err := s.begin()
+	if err != nil {
+		return err
+	}
+	defer session.end()
+	if err := session.locks.lock(owner.Key()); err != nil {
+		return err
+	}
+	pod, err := openNamespace(netnsPath)
+	if err == nil {
+		defer pod.close()
+	}
+	return session.remove(owner.Network, owner.Key(), pod)
+}
+
+// GC removes the attachments of a network that keep does not name, and returns
+// their owners. It spares those on which a call is running, which the runtime
+// may have started after it made its list, and carries on after an error.
+func (s *Store) GC(network string, keep []ipam.Owner) (removed []ipam.Owner, err error) {
+	session, err := s.begin()
+	if err != nil {
+		return nil, err
+	}
+	defer session.end()
+	unwanted, err := session.owners(network)
+	if err != nil {
+		return nil, err
+	}
+	for _, owner := range keep {
+		delete(unwanted, owner.Key())
+	}
+	var errs []error
+	for key, owner := range unwanted {
+		if !session.locks.tryLock(key) {
+			continue
+		}
+		err := session.remove(network, key, nil)
+		if session.locks.unlock(key); err == nil && owner != (ipam.Owner{}) {
+			removed = append(removed, owner)
+		}
+		errs = append(errs, err)
+	}
+	return removed, errors.Join(errs...)
+}
+
+// owners returns a network's attachments that the store or the kernel knows.
+// The owner of a damaged record is zero.
+func (s *session) owners(network string) (map[ipam.Key]ipam.Owner, error) {
+	store, err := s.leases(network)
+	if err != nil {
+		return nil, err
+	}
+	leases, damaged, err := store.List()
+	if err != nil {
+		return nil, err
+	}
+	owners := map[ipam.Key]ipam.Owner{}
+	for _, key := range damaged {
+		owners[key] = ipam.Owner{}
+	}
+	for _, lease := range leases {
+		owners[lease.Owner.Key()] = lease.Owner
+	}
+	links, err := s.readLinks()
+	for _, link := range links {
+		if r, ok := parseAlias(link.Attrs().Alias); ok && r.Network == network {
+			owners[r.Key()] = r.Owner
+		}
+	}
+	return owners, err
+}
+
+// remove needs the attachment's lock. The lease goes last, so that a process
+// that is killed leaves a record of what remains, and no address in double use.
+func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
+	leases, err := s.leases(network)
+	if err != nil {
+		return err
+	}
+	lease, readErr := leases.Get(key)
+	r := recordOf(lease)
+	veth, err := findLink(s.host, hostLink(key))
+	if err != nil {
+		return err
+	}
+	hasPorts := len(r.HostPorts) > 0
+	if readErr != nil && (veth != nil || !errors.Is(readErr, fs.ErrNotExist)) {
+		ports, err := readPorts()
+		if hasPorts = len(ports) > 0; err != nil {
+			return err
+		}
+		if veth != nil {
+			r, _ = parseAlias(veth.Attrs().Alias)
+		}
+	}
+	if pod != nil {
+		pod.dropSourceRules(r.Addrs)
+	}
+	if err := errors.Join(s.deleteLink(hostLink(key)), s.deleteLink(shaperLink(key))); err != nil {
+		return err
+	}
+	if hasPorts {
+		if _, err := s.syncTable(); err != nil {
+			return err
+		}
+		if err := dropFlows(&r); err != nil {
+			return err
+		}
+	}
+	return leases.Release(key)
+}
+
+func (s *session) deleteLink(name string) error {
+	link, err := findLink(s.host, name)
+	if link == nil {
+		return err
+	}
+	if err := s.host.LinkDel(link); err != nil && !isGone(err) {
+		return fmt.Errorf("deleting link %s: %w", name, err)
+	}
+	return nil
+}

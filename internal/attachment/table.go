@@ -1,0 +1,144 @@
+package attachment
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables/binaryutil"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/nft"
+	"github.com/podway/podway/internal/owned"
+)
+
+const sourceChain = "source-check"
+
+// render returns the table podway-pods. Only set elements depend on the pods,
+// and only on those with hostPorts.
+func render(ports portMap) nft.Table {
+	fromPod, toPod := nft.InName.Is(owned.PodLinkPrefix), nft.OutName.Is(owned.PodLinkPrefix)
+	loopback := netip.PrefixFrom(netip.AddrFrom4([4]byte{127}), 8)
+	toLoopback := nft.Join(nft.IPv4.Match(), nft.IPv4.Dest().Within(loopback))
+	routeBack := fib(expr.Fib{FlagSADDR: true, FlagIIF: true, ResultOIF: true})
+	toHostPorts := nft.Join(fib(expr.Fib{FlagDADDR: true, ResultADDRTYPE: true}).Is(word(unix.RTN_LOCAL)), nft.Jump("hostports"))
+	translated := nft.Join(nft.ConnStatus.HasAny(nft.StatusDNAT), toPod)
+	masquerade := nft.Rule{&expr.Masq{}}
+
+	var table nft.Table
+	var lookups, hairpins []nft.Rule
+	for _, f := range nft.Families {
+		dnat := nft.Rule{&expr.NAT{
+			Type: expr.NATTypeDestNAT, Family: uint32(f),
+			RegAddrMin: unix.NFT_REG32_00, RegProtoMin: unix.NFT_REG32_00 + f.Dest().Size/4,
+		}}
+		bound, wild, hairpin := ports.sets(f)
+		table.Sets = append(table.Sets, bound, wild, hairpin)
+		lookups = append(lookups,
+			nft.Join(f.Match(), nft.Fields(f.Dest(), nft.L4Proto, nft.DestPort).Map(bound.Name), dnat),
+			nft.Join(f.Match(), nft.Fields(nft.L4Proto, nft.DestPort).Map(wild.Name), dnat))
+		hairpins = append(hairpins, nft.Join(translated, f.Match(), nft.Fields(f.Source(), f.Dest()).In(hairpin.Name), masquerade))
+	}
+	table.Chains = []nft.Chain{
+		{Name: sourceChain, Hook: nft.FilterHook(nft.Prerouting, nft.PriorityRaw), Rules: []nft.Rule{
+			// The node's routes say which addresses a pod has.
+			nft.Join(fromPod, routeBack.Is(word(0)), nft.Drop()),
+			// route_localnet would else open the node's loopback to a pod with a hostPort.
+			nft.Join(fromPod, toLoopback, nft.Drop()),
+		}},
+		{Name: "hostports", Rules: lookups},
+		// After kube-proxy, as the plugin "portmap" is.
+		{Name: "prerouting", Hook: nft.NATHook(nft.Prerouting, nft.PriorityDNAT+1), Rules: []nft.Rule{
+			nft.Join(toLoopback, nft.Return()),
+			toHostPorts,
+		}},
+		{Name: "output", Hook: nft.NATHook(nft.Output, nft.PriorityDNAT+1), Rules: []nft.Rule{
+			// IPv6 has no route_localnet: no answer to ::1 could come back.
+			nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Is(nft.Addr(netip.IPv6Loopback())), nft.Return()),
+			toHostPorts,
+		}},
+		{Name: "postrouting", Hook: nft.NATHook(nft.Postrouting, nft.PrioritySNAT+1), Rules: append(hairpins,
+			nft.Join(translated, nft.IPv4.Match(), nft.IPv4.Source().Within(loopback), masquerade))},
+	}
+	return table
+}
+
+func fib(lookup expr.Fib) nft.Field {
+	return nft.Field{Size: 4, Load: func(register uint32) nft.Rule {
+		lookup.Register = register
+		return nft.Rule{new(lookup)}
+	}}
+}
+
+func word(v uint32) string { return string(binaryutil.NativeEndian.PutUint32(v)) }
+
+// ensureTable is all that a pod without hostPorts needs.
+func (s *session) ensureTable() error {
+	writer := nft.NewWriter(owned.PodsTable)
+	defer writer.Close()
+	if exists, err := writer.Exists(); exists || err != nil {
+		return err
+	}
+	_, err := s.syncTable()
+	return err
+}
+
+// syncTable makes the table agree with the attachments whose veth exists.
+func (s *session) syncTable() (changed bool, err error) {
+	// Closing the socket after a write waits for the kernel, so unlock first.
+	writer := nft.NewWriter(owned.PodsTable)
+	defer writer.Close()
+	if err := s.locks.lockTable(); err != nil {
+		return false, err
+	}
+	defer s.locks.unlockTable()
+	ports, err := s.wantedPorts()
+	if err != nil {
+		return false, err
+	}
+	return writer.Apply(render(ports))
+}
+
+func (s *session) wantedPorts() (portMap, error) {
+	entries, err := s.entries()
+	if err != nil {
+		return nil, err
+	}
+	inKernel, err := readPorts()
+	if err != nil {
+		return nil, err
+	}
+	records := map[string]*Record{}
+	needed := len(inKernel) > 0
+	for _, e := range entries {
+		records[hostLink(e.key)] = e.record
+		needed = needed || e.record != nil && len(e.record.HostPorts) > 0
+	}
+	if !needed {
+		return nil, nil
+	}
+	links, err := s.readLinks()
+	if err != nil {
+		return nil, err
+	}
+	var live []*Record
+	for name, link := range links {
+		if r := records[name]; r != nil {
+			live = append(live, r)
+		} else if r, ok := parseAlias(link.Attrs().Alias); ok && r.HostLink == name {
+			// Its record is lost, or in another data folder: it keeps what it has.
+			r.HostPorts = inKernel.of(&r)
+			live = append(live, &r)
+		}
+	}
+	// Link indexes only grow, so the newest pod is added last and wins.
+	slices.SortFunc(live, func(a, b *Record) int {
+		return cmp.Compare(links[a.HostLink].Attrs().Index, links[b.HostLink].Attrs().Index)
+	})
+	ports := portMap{}
+	for _, r := range live {
+		ports.add(r)
+	}
+	return ports, nil
+}

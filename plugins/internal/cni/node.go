@@ -1,0 +1,72 @@
+package cni
+
+import (
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/nodestate"
+	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/ipam"
+)
+
+// Node returns what the daemon says, or nil if none manages the call's network.
+func (c *Call) Node() (*nodestate.State, error) {
+	if c.Name != owned.Network {
+		return nil, nil
+	}
+	state, managed, err := nodestate.Read(c.DataDir)
+	if err != nil {
+		return nil, Errorf(types.ErrTryAgainLater, "%v", err)
+	}
+	if !managed {
+		return nil, nil
+	}
+	return &state, nil
+}
+
+// AddConfig returns the config of an ADD, unless new pods are refused.
+func (c *Call) AddConfig() (*netconf.Config, error) {
+	node, err := c.Node()
+	if err != nil {
+		return nil, err
+	}
+	if node != nil && node.Refusal != "" {
+		return nil, Errorf(types.ErrInvalidNetworkConfig, "%s", node.Refusal)
+	}
+	config, err := c.Config(node, c.Args)
+	if err != nil {
+		return nil, err
+	}
+	return config, config.CheckOverlap()
+}
+
+// Available answers STATUS, given a test of the store and the pools. A node
+// that the daemon manages stays available when its range is full or refused,
+// because a node that is not ready has its running pods evicted.
+func (c *Call) Available(ready func([]ipam.Pool) error) error {
+	var pools []ipam.Pool
+	node, err := c.Node()
+	if err == nil && node == nil {
+		var config *netconf.Config
+		if config, err = c.AddConfig(); err == nil {
+			pools = config.Pools
+		}
+	}
+	if err == nil {
+		err = ready(pools)
+	}
+	if err != nil {
+		return Errorf(types.ErrPluginNotAvailable, "%v", err)
+	}
+	return nil
+}
+
+// Valid returns the attachments that GC must keep.
+func (c *Call) Valid() ([]ipam.Owner, error) {
+	valid, err := c.ValidAttachments()
+	owners := make([]ipam.Owner, len(valid))
+	for i, a := range valid {
+		owners[i] = ipam.Owner{Network: c.Name, ContainerID: a.ContainerID, IfName: a.IfName}
+	}
+	return owners, err
+}

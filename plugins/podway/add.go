@@ -1,0 +1,76 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+
+	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/gate"
+	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/plugins/internal/cni"
+)
+
+func add(c *cni.Call) (*types100.Result, error) {
+	config, err := c.AddConfig()
+	if err != nil {
+		return nil, err
+	}
+	result, err := c.PrevResult()
+	if err != nil {
+		return nil, err
+	}
+	req := attachment.Request{
+		Owner: c.Owner, Netns: c.Netns, Pod: c.Args.Pod, Config: config,
+		Gate: func(r *attachment.Record) error { return awaitPolicy(c, r) },
+	}
+	delegated := false
+	if c.Delegates() {
+		req.Delegate = func() (attachment.Assignment, error) {
+			delegated = true
+			return assign(c, config)
+		}
+	}
+	r, routes, err := attachment.Open(c.DataDir).Add(req)
+	if err != nil {
+		if delegated {
+			_, undoErr := delegate(c, "DEL", c.Owner)
+			if undoErr != nil && undoErr.Error() != err.Error() {
+				err = errors.Join(err, undoErr)
+			}
+		}
+		return nil, coded(err)
+	}
+
+	result = cmp.Or(result, &types100.Result{})
+	result.Interfaces = append(result.Interfaces,
+		&types100.Interface{Name: r.HostLink, Mac: r.HostMAC().String(), Mtu: config.MTU},
+		&types100.Interface{Name: r.IfName, Mac: r.PodMAC().String(), Mtu: config.MTU, Sandbox: c.Netns})
+	for i, addr := range r.Addrs {
+		result.IPs = append(result.IPs, &types100.IPConfig{
+			Interface: new(len(result.Interfaces) - 1), Address: *netconf.IPNet(netconf.Single(addr)), Gateway: r.Gateways[i].AsSlice(),
+		})
+	}
+	for _, route := range routes {
+		result.Routes = append(result.Routes, route.CNI())
+	}
+	if !config.DNS.IsEmpty() {
+		result.DNS = config.DNS
+	}
+	return result, nil
+}
+
+// awaitPolicy reads the node's state anew, now that the record exists. The
+// daemon sets the flag and then lists the records, so one sees the other.
+func awaitPolicy(c *cni.Call, r *attachment.Record) error {
+	node, err := c.Node()
+	if node == nil || !node.WaitForPolicy {
+		return err
+	}
+	return gate.Ask(context.Background(), c.DataDir, gate.Request{
+		Network: r.Network, ContainerID: r.ContainerID, IfName: r.IfName, HostLink: r.HostLink, Addrs: r.Addrs,
+		PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,
+	})
+}
