@@ -1,0 +1,137 @@
+package enforce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/daemon/internal/problem"
+)
+
+// Established connections pass without a look at the policies. So when an
+// address changes hands, its conntrack entries must go, or the new owner could
+// carry on where the old one stopped.
+
+type addrSet map[netip.Addr]bool
+
+func (s addrSet) hasAny(addrs []netip.Addr) bool {
+	return slices.ContainsFunc(addrs, func(a netip.Addr) bool { return s[a] })
+}
+
+// deleteFlows deletes the conntrack entries that match, given their addresses
+// before and after NAT. It streams the table, which the library's
+// ConntrackDeleteFilters would hold in memory whole, once for each family.
+func deleteFlows(match func(addrs []netip.Addr) bool) error {
+	request := func(kind, flags int) *nl.NetlinkRequest {
+		return nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|kind, flags)
+	}
+	var doomed [][]byte
+	var addrs []netip.Addr
+	dump := request(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
+	dump.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_UNSPEC, Version: nl.NFNETLINK_V0})
+	err := dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
+		if addrs = appendFlowAddrs(addrs[:0], entry[nl.SizeofNfgenmsg:]); match(addrs) {
+			doomed = append(doomed, slices.Clone(entry))
+		}
+		return true
+	})
+	if err != nil {
+		return fmt.Errorf("listing conntrack entries: %w", err)
+	}
+	for _, entry := range doomed {
+		del := request(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
+		del.AddRawData(entry) // its tuple, zone and ID name the one to delete
+		if _, err := del.Execute(unix.NETLINK_NETFILTER, 0); err != nil && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("deleting a conntrack entry: %w", err)
+		}
+	}
+	return nil
+}
+
+func appendFlowAddrs(addrs []netip.Addr, entry []byte) []netip.Addr {
+	for _, tuple := range [...]uint16{nl.CTA_TUPLE_ORIG, nl.CTA_TUPLE_REPLY} {
+		ips := attribute(attribute(entry, tuple), nl.CTA_TUPLE_IP)
+		for _, kind := range [...]uint16{nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST} {
+			if addr, ok := netip.AddrFromSlice(attribute(ips, kind)); ok {
+				addrs = append(addrs, addr)
+			}
+		}
+	}
+	return addrs
+}
+
+// attribute returns the value of a netlink attribute, or nil.
+func attribute(b []byte, kind uint16) []byte {
+	for len(b) >= unix.SizeofNlAttr {
+		size := int(nl.NativeEndian().Uint16(b))
+		if size < unix.SizeofNlAttr || size > len(b) {
+			break
+		}
+		if nl.NativeEndian().Uint16(b[2:])&nl.NLA_TYPE_MASK == kind {
+			return b[unix.SizeofNlAttr:size]
+		}
+		b = b[min((size+3)&^3, len(b)):]
+	}
+	return nil
+}
+
+// sweeper deletes, in the background, the flows between this node's isolated
+// pods and addresses that pods on other nodes have given up.
+type sweeper struct {
+	problems *problem.List
+	wake     signal
+
+	mu                sync.Mutex
+	vacated, isolated addrSet
+}
+
+func (s *sweeper) add(vacated, isolated addrSet) {
+	if len(vacated) == 0 || len(isolated) == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.Copy(vacated, s.vacated)
+	maps.Copy(isolated, s.isolated)
+	s.vacated, s.isolated = vacated, isolated
+	s.wake.raise()
+}
+
+func (s *sweeper) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wake:
+		}
+		s.mu.Lock()
+		vacated, isolated := s.vacated, s.isolated
+		s.vacated, s.isolated = nil, nil
+		s.mu.Unlock()
+
+		start := time.Now()
+		err := deleteFlows(func(addrs []netip.Addr) bool { return vacated.hasAny(addrs) && isolated.hasAny(addrs) })
+		// However fast pods come and go, sweeping takes a twentieth of a core at most.
+		rest := 20 * time.Since(start)
+		if err == nil {
+			s.problems.Set(flowsSource)
+		} else {
+			s.problems.Set(flowsSource, problem.New(NotEnforced,
+				"connections of deleted pods may pass to the next owner of their address (is nf_conntrack_netlink loaded?): %v", err))
+			s.add(vacated, isolated)
+			rest = recheckInterval
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(rest):
+		}
+	}
+}
