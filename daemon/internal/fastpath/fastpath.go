@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -61,6 +62,9 @@ type Path struct {
 	unsupported string
 	// occupied holds the links that may have a program. It is nil until all have been searched.
 	occupied map[int]bool
+	// routeMTUs is kept between passes, since there is a route for every peer.
+	routeMTUs   map[int]int
+	routesKnown atomic.Bool
 }
 
 // New returns a fast path that has not touched the kernel yet. sysctlDir is
@@ -69,8 +73,11 @@ func New(sysctlDir string) *Path {
 	return &Path{sysctlDir: sysctlDir, table: nft.NewWriter(owned.FastPathTable)}
 }
 
-// Forget makes the next Apply read the nftables table, which another program may have changed.
-func (p *Path) Forget() { p.table.Forget() }
+// Forget makes the next Apply read the nftables table and the routes, which another program may have changed.
+func (p *Path) Forget() {
+	p.table.Forget()
+	p.routesKnown.Store(false)
+}
 
 // Apply makes the kernel's state equal to want. It is no error that the kernel
 // cannot run the fast path: the status then says why, and nothing is left behind.
@@ -102,7 +109,14 @@ func (p *Path) apply(want Desired) (Status, error) {
 	if err := p.open(); err != nil {
 		return off, err
 	}
-	found, err := survey(p.netlink, want)
+	if !p.routesKnown.Swap(true) {
+		var err error
+		if p.routeMTUs, err = unlockedMTUs(p.netlink); err != nil {
+			p.routesKnown.Store(false)
+			return off, fmt.Errorf("listing routes: %w", err)
+		}
+	}
+	found, err := survey(p.netlink, want, p.routeMTUs)
 	if err != nil {
 		return off, err
 	}

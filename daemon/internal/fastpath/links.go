@@ -1,12 +1,11 @@
 package fastpath
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 
-	mdnetlink "github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -23,7 +22,7 @@ type links struct {
 // survey picks the links that may be used. The programs run before a link's
 // ingress qdisc and deliver to a pod without passing its veth's queue, so they
 // must keep off links that have those: a bandwidth limit is made of them.
-func survey(h *netlink.Handle, want Desired) (links, error) {
+func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, error) {
 	qdiscs, err := consistent(func() ([]netlink.Qdisc, error) { return h.QdiscList(nil) })
 	if err != nil {
 		return links{}, fmt.Errorf("listing qdiscs: %w", err)
@@ -53,6 +52,8 @@ func survey(h *netlink.Handle, want Desired) (links, error) {
 			found.skipped = append(found.skipped, name+" is a bridge")
 		case filtered[l.Attrs().Index]:
 			found.skipped = append(found.skipped, name+" has an ingress or clsact qdisc")
+		case cmp.Or(routeMTUs[l.Attrs().Index], l.Attrs().MTU) < l.Attrs().MTU:
+			found.skipped = append(found.skipped, name+` has a route with a smaller "mtu" that is not "mtu lock"`)
 		default:
 			return l.Attrs().Index, nil
 		}
@@ -91,35 +92,29 @@ func survey(h *netlink.Handle, want Desired) (links, error) {
 	return found, nil
 }
 
+// unlockedMTUs returns, for each link, the smallest MTU that an IPv4 route sets
+// without locking it. The kernel forwards by such an MTU, but hides it from eBPF.
+func unlockedMTUs(h *netlink.Handle) (map[int]int, error) {
+	return consistent(func() (map[int]int, error) {
+		mtus := map[int]int{}
+		allTables := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
+		return mtus, h.RouteListFilteredIter(netlink.FAMILY_V4, allTables, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
+			if r.MTU > 0 && !r.MTULock {
+				for _, hop := range append(r.MultiPath, &netlink.NexthopInfo{LinkIndex: r.LinkIndex}) {
+					mtus[hop.LinkIndex] = min(r.MTU, cmp.Or(mtus[hop.LinkIndex], r.MTU))
+				}
+			}
+			return true
+		})
+	})
+}
+
 // consistent repeats a dump that changes interrupted.
-func consistent[T any](dump func() ([]T, error)) (items []T, err error) {
+func consistent[T any](dump func() (T, error)) (items T, err error) {
 	for range 10 {
 		if items, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
 	return items, err
-}
-
-// Watch subscribes to qdiscs and returns. Until ctx ends it then calls changed
-// whenever one comes or goes, after which Apply is due.
-func Watch(ctx context.Context, changed func()) error {
-	conn, err := mdnetlink.Dial(unix.NETLINK_ROUTE, &mdnetlink.Config{Groups: unix.RTMGRP_TC})
-	if err != nil {
-		return fmt.Errorf("watching qdiscs: %w", err)
-	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	go func() {
-		for ctx.Err() == nil {
-			messages, err := conn.Receive()
-			due := errors.Is(err, unix.ENOBUFS)
-			for _, m := range messages {
-				due = due || m.Header.Type == unix.RTM_NEWQDISC || m.Header.Type == unix.RTM_DELQDISC
-			}
-			if due {
-				changed()
-			}
-		}
-	}()
-	return nil
 }
