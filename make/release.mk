@@ -39,3 +39,4 @@ dist: image ## Write the release files and their checksums into dist/release
 
 test-release: ## Check a release as its users get it: unpacked, pushed, and by "go install"
 	test/release/run
+	go -C tools/image test -tags e2e -count 1 -run MakePush .

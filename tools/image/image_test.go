@@ -4,8 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"io"
-	"log"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +12,6 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -46,11 +43,7 @@ func buildArchive(t *testing.T, mode os.FileMode, modified time.Time) string {
 }
 
 func TestPushedImageServesEachArchitecture(t *testing.T) {
-	t.Setenv("HOME", t.TempDir()) // no stored login
-	t.Setenv("DOCKER_CONFIG", t.TempDir())
-	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
-	defer server.Close()
-	target := server.Listener.Addr().String() + "/team/podway:1"
+	target := startRegistry(t)
 	check(t, run([]string{"push", buildArchive(t, 0o755, time.Now()), target}))
 
 	tag, err := name.NewTag(target)
