@@ -17,7 +17,7 @@ import (
 	"github.com/podway/podway/internal/testkit"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, testkit.Podway, testkit.Tool("helm")) }
+func TestMain(m *testing.M) { testkit.Main(m, testkit.Podway, testkit.Tool("helm"), testkit.Tool("promtool")) }
 
 func render(args ...string) (string, error) {
 	out, err := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"), args...).CombinedOutput()
@@ -90,6 +90,12 @@ func TestTextStaysText(t *testing.T) {
 func TestAlertThresholdIsAValue(t *testing.T) {
 	out, err := render("--set-json=metrics.alerts.rangeFullRatio=0.75", "--set=metrics.enabled=true,metrics.alerts.enabled=true,metrics.podMonitor.enabled=true")
 	if err != nil || !testkit.ContainsAll(out, "kind: PodMonitor", "kind: PrometheusRule", "> 0.75\n", "{{ $labels.node }}") {
+		t.Errorf("%v:\n%s", err, out)
+	}
+}
+
+func TestAlertsFireOnlyForFaults(t *testing.T) {
+	if out, err := exec.Command(testkit.Path("promtool"), "test", "rules", "testdata/alerts.yaml").CombinedOutput(); err != nil {
 		t.Errorf("%v:\n%s", err, out)
 	}
 }

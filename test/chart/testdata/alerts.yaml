@@ -1,0 +1,24 @@
+# For "promtool test rules". Node "bad" has every fault, and node "good" has none.
+rule_files: [../../../conf/chart/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'podway_addresses{node="bad",family="ipv4",state="used"}', values: 240+0x20}
+      - {series: 'podway_addresses{node="bad",family="ipv4",state="free"}', values: 13+0x20}
+      - {series: 'podway_addresses{node="bad",family="ipv6",state="used"}', values: 240+0x20}
+      - {series: 'podway_addresses{node="bad",family="ipv6",state="free"}', values: 1e19+0x20}
+      - {series: 'podway_problems{node="bad",kind="PodRangeRefused"}', values: 1+0x20}
+      - {series: 'podway_problems{node="bad",kind="PeerUnreachable"}', values: 2+0x20}
+      - {series: 'podway_syncs_total{node="bad",result="error"}', values: 0+3x20}
+      - {series: 'podway_addresses{node="good",family="ipv4",state="used"}', values: 200+0x20}
+      - {series: 'podway_addresses{node="good",family="ipv4",state="free"}', values: 53+0x20}
+      - {series: 'podway_problems{node="good",kind="PodRangeRefused"}', values: 0+0x20}
+      - {series: 'podway_syncs_total{node="good",result="error"}', values: 0+0x10 1+0x10} # one failure
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples:
+          - {labels: '{alertname="PodwayRangeNearlyFull",node="bad"}', value: 1}
+          - {labels: '{alertname="PodwayRangeRefused",node="bad"}', value: 1}
+          - {labels: '{alertname="PodwayPeerUnreachable",node="bad"}', value: 1}
+          - {labels: '{alertname="PodwaySyncFailing",node="bad"}', value: 1}
