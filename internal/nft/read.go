@@ -2,9 +2,7 @@ package nft
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
-	"iter"
 	"slices"
 	"strings"
 
@@ -13,60 +11,27 @@ import (
 	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/nlattr"
 )
 
 // The library's own readers fail on expressions that it does not know, lose
 // the key type of verdict maps and need a dump for each chain.
 
 const (
-	attrTable      = 1 // the table's name, in every kind of message
-	policyAccept   = 1
-	dumpAttempts   = 10
-	genmsgSize     = 4
-	attrHeaderSize = 4
+	attrTable    = 1 // the table's name, in every kind of message
+	policyAccept = 1
+	dumpAttempts = 10
+	genmsgSize   = 4
 )
 
-// attrs is a run of netlink attributes.
-type attrs []byte
-
-func (a attrs) all() iter.Seq2[uint16, attrs] {
-	return func(yield func(uint16, attrs) bool) {
-		for len(a) >= attrHeaderSize {
-			size := int(binary.NativeEndian.Uint16(a))
-			kind := binary.NativeEndian.Uint16(a[2:]) &^ (unix.NLA_F_NESTED | unix.NLA_F_NET_BYTEORDER)
-			if size < attrHeaderSize || size > len(a) || !yield(kind, a[attrHeaderSize:size]) {
-				return
-			}
-			a = a[min((size+3)&^3, len(a)):]
-		}
-	}
-}
-
-func (a attrs) get(kind uint16) attrs {
-	for k, value := range a.all() {
-		if k == kind {
-			return value
-		}
-	}
-	return nil
-}
-
-func (a attrs) text() string { return strings.TrimRight(string(a), "\x00") }
-
-func (a attrs) number() uint32 {
-	if len(a) < 4 {
-		return 0
-	}
-	return binary.BigEndian.Uint32(a)
-}
-
-func (a attrs) comment(kind userdata.Type) fingerprint {
+func comment(a nlattr.Run, kind userdata.Type) fingerprint {
 	text, _ := userdata.GetString(a, kind)
 	return fingerprint(text)
 }
 
 // query returns a table's objects of one kind. The names fill attributes 1 and 2.
-func (c *connection) query(kind int, flags netlink.HeaderFlags, names ...string) ([]attrs, error) {
+func (c *connection) query(kind int, flags netlink.HeaderFlags, names ...string) ([]nlattr.Run, error) {
 	encoder := netlink.NewAttributeEncoder()
 	for i, name := range names {
 		encoder.String(uint16(attrTable+i), name)
@@ -88,9 +53,9 @@ func (c *connection) query(kind int, flags netlink.HeaderFlags, names ...string)
 		if slices.ContainsFunc(replies, func(m netlink.Message) bool { return m.Header.Flags&netlink.DumpInterrupted != 0 }) {
 			continue
 		}
-		var objects []attrs
+		var objects []nlattr.Run
 		for _, m := range replies {
-			if len(m.Data) > genmsgSize && attrs(m.Data[genmsgSize:]).get(attrTable).text() == names[0] {
+			if len(m.Data) > genmsgSize && nlattr.Run(m.Data[genmsgSize:]).Get(attrTable).Text() == names[0] {
 				objects = append(objects, m.Data[genmsgSize:])
 			}
 		}
@@ -107,7 +72,7 @@ func (c *connection) tableFlags(table string) (exists bool, flags uint32, err er
 	if err != nil || len(tables) == 0 {
 		return false, 0, err
 	}
-	return true, tables[0].get(unix.NFTA_TABLE_FLAGS).number(), nil
+	return true, tables[0].Get(unix.NFTA_TABLE_FLAGS).BigUint32(), nil
 }
 
 // read returns the kernel's table, with the elements of the sets that want has too.
@@ -134,20 +99,20 @@ func (c *connection) readChains(table string, s *state) error {
 	}
 	for _, a := range chains {
 		chain := &chainState{}
-		if hook := a.get(unix.NFTA_CHAIN_HOOK); hook != nil {
+		if hook := a.Get(unix.NFTA_CHAIN_HOOK); hook != nil {
 			chain.hook = Hook{
-				Type:     nftables.ChainType(a.get(unix.NFTA_CHAIN_TYPE).text()),
-				Point:    Point(hook.get(unix.NFTA_HOOK_HOOKNUM).number()),
-				Priority: int32(hook.get(unix.NFTA_HOOK_PRIORITY).number()),
+				Type:     nftables.ChainType(a.Get(unix.NFTA_CHAIN_TYPE).Text()),
+				Point:    Point(hook.Get(unix.NFTA_HOOK_HOOKNUM).BigUint32()),
+				Priority: int32(hook.Get(unix.NFTA_HOOK_PRIORITY).BigUint32()),
 			}
-			s.foreign = s.foreign || a.get(unix.NFTA_CHAIN_POLICY).number() != policyAccept
+			s.foreign = s.foreign || a.Get(unix.NFTA_CHAIN_POLICY).BigUint32() != policyAccept
 		}
-		s.chains[a.get(unix.NFTA_CHAIN_NAME).text()] = chain
+		s.chains[a.Get(unix.NFTA_CHAIN_NAME).Text()] = chain
 	}
 	rules, err := c.query(unix.NFT_MSG_GETRULE, netlink.Dump, table)
 	for _, a := range rules {
-		if chain := s.chains[a.get(unix.NFTA_RULE_CHAIN).text()]; chain != nil {
-			chain.rules = append(chain.rules, a.get(unix.NFTA_RULE_USERDATA).comment(userdata.TypeComment))
+		if chain := s.chains[a.Get(unix.NFTA_RULE_CHAIN).Text()]; chain != nil {
+			chain.rules = append(chain.rules, comment(a.Get(unix.NFTA_RULE_USERDATA), userdata.TypeComment))
 		}
 	}
 	return err
@@ -159,11 +124,11 @@ func (c *connection) readSets(table string, s, want *state) error {
 		return err
 	}
 	for _, a := range sets {
-		if a.get(unix.NFTA_SET_FLAGS).number()&unix.NFT_SET_ANONYMOUS != 0 {
+		if a.Get(unix.NFTA_SET_FLAGS).BigUint32()&unix.NFT_SET_ANONYMOUS != 0 {
 			continue // goes with the rule that holds it
 		}
-		name := a.get(unix.NFTA_SET_NAME).text()
-		set := &setState{print: a.get(unix.NFTA_SET_USERDATA).comment(userdata.NFTNL_UDATA_SET_COMMENT)}
+		name := a.Get(unix.NFTA_SET_NAME).Text()
+		set := &setState{print: comment(a.Get(unix.NFTA_SET_USERDATA), userdata.NFTNL_UDATA_SET_COMMENT)}
 		s.sets[name] = set
 		if wanted := want.sets[name]; wanted != nil && wanted.print == set.print {
 			lists, err := c.query(unix.NFT_MSG_GETSETELEM, netlink.Dump, table, name)
@@ -176,23 +141,23 @@ func (c *connection) readSets(table string, s, want *state) error {
 	return nil
 }
 
-func decode(s *Set, lists []attrs) map[Element]bool {
+func decode(s *Set, lists []nlattr.Run) map[Element]bool {
 	var starts []Element
 	var ends []string
 	for _, list := range lists {
-		for _, a := range list.get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).all() {
-			data := a.get(unix.NFTA_SET_ELEM_DATA)
-			verdict := data.get(unix.NFTA_DATA_VERDICT)
+		for _, a := range list.Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).All() {
+			data := a.Get(unix.NFTA_SET_ELEM_DATA)
+			verdict := data.Get(unix.NFTA_DATA_VERDICT)
 			e := Element{
-				Key:    string(a.get(unix.NFTA_SET_ELEM_KEY).get(unix.NFTA_DATA_VALUE)),
-				KeyEnd: string(a.get(nftables.NFTA_SET_ELEM_KEY_END).get(unix.NFTA_DATA_VALUE)),
-				Value:  string(data.get(unix.NFTA_DATA_VALUE)),
+				Key:    string(a.Get(unix.NFTA_SET_ELEM_KEY).Get(unix.NFTA_DATA_VALUE)),
+				KeyEnd: string(a.Get(nftables.NFTA_SET_ELEM_KEY_END).Get(unix.NFTA_DATA_VALUE)),
+				Value:  string(data.Get(unix.NFTA_DATA_VALUE)),
 				Verdict: expr.Verdict{
-					Kind:  expr.VerdictKind(int32(verdict.get(unix.NFTA_VERDICT_CODE).number())),
-					Chain: verdict.get(unix.NFTA_VERDICT_CHAIN).text(),
+					Kind:  expr.VerdictKind(int32(verdict.Get(unix.NFTA_VERDICT_CODE).BigUint32())),
+					Chain: verdict.Get(unix.NFTA_VERDICT_CHAIN).Text(),
 				},
 			}
-			if a.get(unix.NFTA_SET_ELEM_FLAGS).number()&unix.NFT_SET_ELEM_INTERVAL_END != 0 {
+			if a.Get(unix.NFTA_SET_ELEM_FLAGS).BigUint32()&unix.NFT_SET_ELEM_INTERVAL_END != 0 {
 				ends = append(ends, e.Key)
 			} else {
 				starts = append(starts, e)

@@ -7,6 +7,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/nlattr"
 )
 
 // Change is something that another program did to the ruleset.
@@ -43,7 +45,7 @@ func Watch(ctx context.Context, changed func(Change)) error {
 					continue
 				}
 				changed(Change{
-					Table:    attrs(m.Data[genmsgSize:]).get(attrTable).text(),
+					Table:    nlattr.Run(m.Data[genmsgSize:]).Get(attrTable).Text(),
 					Elements: kind == unix.NFT_MSG_NEWSETELEM || kind == unix.NFT_MSG_DELSETELEM,
 				})
 			}

@@ -156,8 +156,8 @@ func pick(addrs []address, link *netlink.LinkAttrs, self *cluster.Node, v6, name
 	return slices.MinFunc(candidates, func(a, b address) int { return cmp.Compare(a.prefix.Bits(), b.prefix.Bits()) }).prefix.Addr()
 }
 
-// retry repeats a dump that a concurrent change interrupted.
-func retry[T any](dump func() (T, error)) (result T, err error) {
+// Retry repeats a dump that a concurrent change interrupted.
+func Retry[T any](dump func() (T, error)) (result T, err error) {
 	for range 20 {
 		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
@@ -167,7 +167,7 @@ func retry[T any](dump func() (T, error)) (result T, err error) {
 }
 
 func listAddresses(nl *netlink.Handle) ([]address, error) {
-	all, err := retry(func() ([]netlink.Addr, error) { return nl.AddrList(nil, netlink.FAMILY_ALL) })
+	all, err := Retry(func() ([]netlink.Addr, error) { return nl.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, err
 	}

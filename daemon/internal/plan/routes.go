@@ -1,0 +1,110 @@
+package plan
+
+import (
+	"net/netip"
+
+	"github.com/podway/podway/daemon/internal/route"
+	"github.com/podway/podway/internal/owned"
+)
+
+// Priorities of the routing rules: after the kernel's local table and VRFs,
+// and before those of VPNs, such as Tailscale's at 5270.
+const (
+	priorityProbes = 1120 + iota
+	priorityPeers
+	priorityPods
+	priorityTunnel
+)
+
+func single(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
+
+// LocalRoutes returns the routes and rules that do not belong to one peer.
+func (in *Input) LocalRoutes(l *Local, covers Covers) (s route.State) {
+	for _, r := range l.Serves {
+		s.Rules = append(s.Rules, route.Rule{Priority: priorityPeers, From: r, Table: owned.PeerTable, UnlessMark: owned.MarkUnderlay})
+	}
+	for _, r := range l.Covered {
+		s.Routes = append(s.Routes, route.Route{Table: route.MainTable, Dst: r, Kind: route.Unreachable})
+		if in.Encrypt {
+			continue
+		}
+		// A route and no address, so that nothing ever picks it as a source.
+		probe := single(owned.ProbeAddr(r))
+		s.Routes = append(s.Routes, route.Route{Table: route.LocalTable, Dst: probe, Kind: route.Local, Link: route.Loopback})
+		s.Rules = append(s.Rules, route.Rule{Priority: priorityProbes, From: probe, Table: owned.ProbeTable})
+	}
+	for _, cover := range covers {
+		s.Rules = append(s.Rules, route.Rule{Priority: priorityPods, To: cover, Table: route.MainTable, MinBits: uint32(cover.Bits())})
+	}
+	if source := in.Host.TunnelSource; !in.Encrypt && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
+		rule := route.Rule{Priority: priorityTunnel, From: single(source), UDPPort: in.VXLANPort, Table: route.MainTable}
+		if _, ok := in.Host.Gateway(source.Is6()); !ok {
+			rule.MinBits = 1 // the default route leads elsewhere, and a later rule may know better
+		}
+		s.Rules = append(s.Rules, rule)
+	}
+	return s
+}
+
+// PeerRoutes returns the routes and tunnel entries of a peer.
+func (in *Input) PeerRoutes(l *Local, p *Peer, links route.Links) (s route.State) {
+	tunnel := links.Tunnel != 0 && p.Endpoint.IsValid() && len(p.Ranges) > 0
+	var mac route.MAC
+	if tunnel {
+		mac = TunnelMAC(p.Ranges[0].Prefix)
+		s.Neighbours = append(s.Neighbours, route.Neighbour{Link: links.Tunnel, MAC: mac, Addr: p.Endpoint, Forward: true})
+	}
+	for _, r := range p.Ranges {
+		if tunnel && r.Reason != RangeTaken {
+			s.Neighbours = append(s.Neighbours, route.Neighbour{Link: links.Tunnel, MAC: mac, Addr: nextHop(r.Prefix, mac)})
+		}
+		hop := in.hop(l, r, mac, links)
+		if r.Routed {
+			hop.Table, hop.Dst = route.MainTable, r.Prefix
+			s.Routes = append(s.Routes, hop)
+		}
+		if r.Probe {
+			s.Routes = append(s.Routes, route.Route{
+				Table: owned.ProbeTable, Dst: single(owned.ProbeAddr(r.Prefix)), Kind: route.Unicast, Via: r.Via, Link: links.Underlay,
+			})
+		}
+		if _, serves := rangeOfFamily(l.Serves, r.Prefix.Addr().Is6()); serves {
+			for _, a := range p.Addresses {
+				if hop.Table, hop.Dst, hop.Src = owned.PeerTable, single(a), (netip.Addr{}); a.Is6() == r.Prefix.Addr().Is6() {
+					s.Routes = append(s.Routes, hop)
+				}
+			}
+		}
+	}
+	return s
+}
+
+func (in *Input) hop(l *Local, r Range, mac route.MAC, links route.Links) route.Route {
+	v6 := r.Prefix.Addr().Is6()
+	hop := route.Route{Kind: route.Unicast, Src: in.Host.Addr(v6)}
+	if own, ok := rangeOfFamily(l.Serves, v6); ok && r.Reason.Path() != Direct {
+		hop.Src = owned.NodeAddr(own)
+	}
+	switch path := r.Reason.Path(); {
+	case path == Direct:
+		hop.Link, hop.Via = links.Underlay, r.Via
+	case path == Tunnelled:
+		hop.Link, hop.Via, hop.OnLink = links.Tunnel, nextHop(r.Prefix, mac), !v6
+	case path == Encrypted && links.WireGuard != 0:
+		hop.Link = links.WireGuard
+	default:
+		return route.Route{Kind: route.Unreachable}
+	}
+	return hop
+}
+
+// nextHop names a peer on the tunnel. In IPv6 it is link-local, because the
+// kernel refuses a next hop that the route being replaced reaches another way.
+func nextHop(r netip.Prefix, mac route.MAC) netip.Addr {
+	if r.Addr().Is4() {
+		return owned.NodeAddr(r)
+	}
+	b := [16]byte{0xfe, 0x80}
+	copy(b[10:], mac[:])
+	return netip.AddrFrom16(b)
+}

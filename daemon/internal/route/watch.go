@@ -1,0 +1,226 @@
+package route
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+	"net/netip"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/daemon/internal/host"
+	"github.com/podway/podway/internal/nft"
+	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/owned"
+)
+
+// Event says what a change in the kernel calls for.
+type Event uint8
+
+// The events.
+const (
+	ignored Event = iota
+	// Damaged means that routing state may be missing or wrong.
+	Damaged
+	// HostChanged means that links, addresses or settings have to be looked at.
+	HostChanged
+	// PodDamaged means that a pod lost something, if only because it is being deleted.
+	PodDamaged
+	// PodChanged means that a pod's link or route appeared.
+	PodChanged
+)
+
+// Watch subscribes to the kernel's changes and returns. Until ctx ends it then
+// calls notify, which must not block, for those that matter.
+func (k *Kernel) Watch(ctx context.Context, notify func(Event)) error {
+	conn, err := k.subscribe()
+	if err != nil {
+		return fmt.Errorf("watching links and routes: %w", err)
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	go func() {
+		pods := podLinks{}
+		for ctx.Err() == nil {
+			messages, err := conn.Receive()
+			if errors.Is(err, unix.ENOBUFS) {
+				clear(pods)
+				notify(Damaged)
+				notify(PodDamaged)
+			}
+			for _, m := range messages {
+				if event := k.classify(uint16(m.Header.Type), m.Data, pods); event != ignored {
+					notify(event)
+				}
+			}
+		}
+	}()
+	return nil
+}
+
+func (k *Kernel) subscribe() (*netlink.Conn, error) {
+	var groups uint32
+	for _, group := range []int{
+		unix.RTNLGRP_LINK, unix.RTNLGRP_NEIGH, unix.RTNLGRP_TC,
+		unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV4_NETCONF,
+		unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_IPV6_NETCONF,
+	} {
+		groups |= 1 << (group - 1)
+	}
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
+	if err != nil {
+		return nil, err
+	}
+	// The kernel drops the echo of our own writes. Its filter reads big-endian.
+	const portOffset = 12
+	own := k.socket.port
+	if binary.NativeEndian.Uint16([]byte{1, 0}) == 1 {
+		own = bits.ReverseBytes32(own)
+	}
+	filter, _ := bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: portOffset, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: own, SkipTrue: 1},
+		bpf.RetConstant{Val: 1 << 20},
+		bpf.RetConstant{Val: 0},
+	})
+	_, err = nft.Prepare(conn, 8<<20)
+	if err = errors.Join(err, conn.SetBPF(filter)); err != nil {
+		_ = conn.Close()
+	}
+	return conn, err
+}
+
+// podLinks remembers which links are pods', since most messages name none.
+type podLinks map[int32]bool
+
+func (p podLinks) has(index int32) bool {
+	pod, known := p[index]
+	if !known {
+		name, err := linkName(index)
+		if pod = host.IsPodLink(name); err != nil {
+			return false
+		}
+		p[index] = pod
+	}
+	return pod
+}
+
+func linkName(index int32) (string, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	request, _ := unix.NewIfreq("")
+	request.SetUint32(uint32(index))
+	err = unix.IoctlIfreq(fd, unix.SIOCGIFNAME, request)
+	return request.Name(), err
+}
+
+func when(condition bool, event Event) Event {
+	if condition {
+		return event
+	}
+	return ignored
+}
+
+func (k *Kernel) classify(kind uint16, m []byte, pods podLinks) Event {
+	const indexEnd = 8 // links, addresses, neighbours and qdiscs have the link's index before here
+	if len(m) < indexEnd {
+		return ignored
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	index := int32(binary.NativeEndian.Uint32(m[4:]))
+	switch kind {
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		return k.classifyRoute(kind == unix.RTM_NEWROUTE, m)
+	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
+		_, ours := parseRule(m)
+		return when(ours, Damaged)
+	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
+		if index != k.links.Tunnel {
+			_, permanent := parseNeighbour(m)
+			return when(kind == unix.RTM_DELNEIGH && (permanent || pods[index]) && pods.has(index), PodDamaged)
+		}
+		n, permanent := parseNeighbour(m)
+		want, wanted := k.neighbours[n.key()]
+		present := kind == unix.RTM_NEWNEIGH && permanent
+		return when(present != wanted || present && want != n, Damaged)
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		return k.classifyLink(kind == unix.RTM_NEWLINK, index, m, pods)
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		if pods.has(index) {
+			return when(kind == unix.RTM_DELADDR, PodDamaged)
+		}
+		if kind == unix.RTM_DELADDR && k.links.has(index) {
+			return Damaged // IPv4 routes go silently with their source address
+		}
+		// Single addresses elsewhere are those of IPVS services and the like, by the thousand.
+		return when(k.links.has(index) || k.links.Underlay == 0 || m[1] != 32 && m[1] != 128, HostChanged)
+	case unix.RTM_NEWNETCONF:
+		const netconfIndex = 1 // NETCONFA_IFINDEX, which is -1 for "all"
+		index = int32(nlattr.Run(m[4:]).Get(netconfIndex).Uint32())
+		return when(index == -1 || k.links.has(index), HostChanged)
+	case unix.RTM_DELQDISC, unix.RTM_DELTFILTER:
+		return when(pods.has(index), PodDamaged)
+	}
+	return ignored
+}
+
+func (l Links) has(index int32) bool {
+	return index == l.Underlay || index == l.Tunnel || index == l.WireGuard
+}
+
+func (k *Kernel) classifyRoute(added bool, m []byte) Event {
+	r, ours := parseRoute(m)
+	switch _, wanted := k.routes[r.key()]; {
+	case ours && r.toPod() && added:
+		return PodChanged
+	case ours && r.toPod():
+		return PodDamaged
+	case ours || wanted && added:
+		return Damaged
+	case r.Table != MainTable:
+		return ignored
+	case r.Dst.Bits() == 0:
+		return HostChanged
+	default: // it may have replaced the route to a pod
+		return when(added && r.Dst.IsSingleIP() && m[5] != unix.RTPROT_KERNEL && k.isLocal(r.Dst.Addr()), PodDamaged)
+	}
+}
+
+// isLocal reports whether an address lies in a range that is covered as this node's.
+func (k *Kernel) isLocal(a netip.Addr) bool {
+	for bits := range a.BitLen() {
+		if k.routes[routeKey{dst: netip.PrefixFrom(a, bits).Masked(), table: MainTable}].Kind == Unreachable {
+			return true
+		}
+	}
+	return false
+}
+
+func (k *Kernel) classifyLink(present bool, index int32, m []byte, pods podLinks) Event {
+	if len(m) < unix.SizeofIfInfomsg || m[0] == unix.AF_BRIDGE {
+		return ignored
+	}
+	name := nlattr.Run(m[unix.SizeofIfInfomsg:]).Get(unix.IFLA_IFNAME).Text()
+	flags, changedFlags := binary.NativeEndian.Uint32(m[8:]), binary.NativeEndian.Uint32(m[12:])
+	lowered := !present || flags&unix.IFF_UP == 0 && changedFlags == unix.IFF_UP|changedFlags&unix.IFF_RUNNING
+	if pods[index] = host.IsPodLink(name); !present {
+		delete(pods, index)
+	}
+	switch {
+	case host.IsPodLink(name) && lowered:
+		return PodDamaged
+	case host.IsPodLink(name):
+		return PodChanged
+	case k.links.has(index) && lowered:
+		return Damaged // IPv4 routes go silently with their link
+	default:
+		return when(k.links.has(index) || k.links.Underlay == 0 || name == owned.Tunnel || name == owned.WireGuard, HostChanged)
+	}
+}
