@@ -1,7 +1,6 @@
 package attachment
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/vishvananda/netlink"
@@ -10,10 +9,7 @@ import (
 // Running returns the finished attachments as their links' aliases describe
 // them, without the store. The records have no namespace, hostPorts or bandwidth.
 func Running() ([]Record, error) {
-	links, err := netlink.LinkList()
-	for attempt := 0; errors.Is(err, netlink.ErrDumpInterrupted) && attempt < 10; attempt++ {
-		links, err = netlink.LinkList()
-	}
+	links, err := dump(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods' links: %w", err)
 	}
