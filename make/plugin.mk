@@ -1,0 +1,2 @@
+# The cnitool walk-through pings.
+TEST_TOOLS += ping
