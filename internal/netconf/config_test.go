@@ -36,6 +36,7 @@ var ordinary = map[string]string{
 	"BOM and CRLF": "\ufeff" + strings.ReplaceAll(plain+"\n\n", "\n", "\r\n"),
 	"spaces":       withIPAM(`"subnet": " 10.244.1.0/24\t"`),
 	"ranges":       withIPAM(`"ranges": [[{"subnet": "10.244.1.0/24"}]]`),
+	"whole float":  `{"mtu": 1.5e3, ` + plain[1:],
 	"other keys":   withIPAM(`"Subnet": "10.244.1.0/24", "kubeconfig": {"a": [1]}`),
 	"empty values": withIPAM(`"subnet": "10.244.1.0/24", "gateway": "", "routes": null, "ranges": [], "dataDir": ""`),
 }
@@ -83,6 +84,8 @@ var mistakes = map[string]string{
 	withIPAM(`"subnet": "10.0.0.0/24", "routes": [{"dst": "10.1.0.0/16", "gw": "fd00::1"}]`): `ipam.routes[0].gw is "fd00::1"`,
 
 	withKeys(`"mtu": 1279`):                     "mtu is 1279: IPv6 needs at least 1280",
+	withKeys(`"mtu": 1500.5`):                   "mtu is 1500.5",
+	withKeys(`"mtu": "<mtu>"`):                  `mtu is "<mtu>"`,
 	withKeys(`"mtu": -1`):                       "mtu is -1",
 	withKeys(`"serviceCIDRs": "10.96.0.0/12"`):  `serviceCIDRs is "10.96.0.0/12": it must be a list`,
 	withKeys(`"runtimeConfig": {"ips": ["x"]}`): `runtimeConfig.ips[0] is "x"`,

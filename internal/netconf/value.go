@@ -1,6 +1,7 @@
 package netconf
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -29,7 +30,11 @@ func (v value) failf(format string, args ...any) {
 	}
 	subject := v.path + " is missing"
 	if v.isSet() {
-		text, _ := json.Marshal(v.raw)
+		var buf bytes.Buffer
+		encoder := json.NewEncoder(&buf)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(v.raw)
+		text := bytes.TrimSpace(buf.Bytes())
 		if len(text) > 120 {
 			text = append(text[:120], "..."...)
 		}
@@ -108,6 +113,9 @@ func (v value) number(low, high uint64) uint64 {
 	}
 	text, _ := v.raw.(json.Number)
 	n, err := strconv.ParseUint(string(text), 10, 64)
+	if f, _ := text.Float64(); err != nil && f >= 1 && f < 1<<53 && f == float64(uint64(f)) {
+		n, err = uint64(f), nil // as 1450.0 or 1e9
+	}
 	if err != nil || n < low || n > high {
 		v.failf("it must be a whole number from %d to %d, without quotes", low, high)
 		return 0
