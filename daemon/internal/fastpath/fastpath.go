@@ -24,7 +24,9 @@ import (
 type Desired struct {
 	// Uplink and Tunnel are empty if pod traffic must not use them, as with encryption.
 	Uplink, Tunnel string
-	Pods           []Pod
+	// TunnelPort is the UDP port whose packets the firewall judges one by one.
+	TunnelPort uint16
+	Pods       []Pod
 }
 
 // Pod is the host end of a veth, and the addresses that may send from behind it.
@@ -99,7 +101,7 @@ func (p *Path) Apply(want Desired) (Status, error) {
 
 func (p *Path) load(want Desired) (err error) {
 	// The table makes the kernel load conntrack, which the programs call. An error here recurs in apply.
-	_, _ = p.table.Apply(grants(want.Uplink, want.Tunnel))
+	_, _ = p.table.Apply(grants(want))
 	p.programs, err = load()
 	return err
 }
@@ -132,7 +134,7 @@ func (p *Path) apply(want Desired) (Status, error) {
 	for _, index := range found.veths {
 		places[index] = p.programs.pod
 	}
-	_, err = p.table.Apply(grants(want.Uplink, want.Tunnel))
+	_, err = p.table.Apply(grants(want))
 	status := Status{State: On, Reason: strings.Join(found.skipped, "; "), Pods: found.pods}
 	return status, errors.Join(err, p.relaxConntrack(), p.place(places))
 }

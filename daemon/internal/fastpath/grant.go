@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/nft"
 	"github.com/podway/podway/internal/owned"
@@ -33,8 +34,9 @@ var (
 // a forwarded packet, so whatever reaches it has passed every filter. It notes
 // where the packet came in. The programs then carry only packets that come in
 // there and leave where the other direction comes in; any other packet meets
-// netfilter again. A name is empty for a link that is not used.
-func grants(uplink, tunnel string) nft.Table {
+// netfilter again.
+func grants(want Desired) nft.Table {
+	uplink, tunnel := want.Uplink, want.Tunnel
 	const foreign = ^uint32(owned.ConnMarkGrant)
 	revoke := nft.Goto("revoke")
 	judge := []nft.Rule{
@@ -44,6 +46,7 @@ func grants(uplink, tunnel string) nft.Table {
 		// A rule that restores the whole connection mark copies the grant to the packet.
 		nft.Join(nft.Mark.HasAny(foreign), revoke),
 		nft.Join(toIPsec.Is("\x01"), revoke),
+		nft.Join(nft.L4Proto.Is(nft.Proto(unix.IPPROTO_UDP)), nft.DestPort.Is(nft.Port(want.TunnelPort)), revoke),
 		nft.Join(nft.OutName.Is(owned.PodLinkPrefix), nft.Goto("grant")),
 	}
 	grant := record(nft.InName.Is(owned.PodLinkPrefix), sidePod)
