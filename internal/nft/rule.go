@@ -198,16 +198,6 @@ func SetMark(bits uint32) Rule {
 	return Mark.bitwise(word(^bits), word(bits)).then(&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1})
 }
 
-// ClearMark clears bits of the packet's mark.
-func ClearMark(bits uint32) Rule {
-	return Mark.bitwise(word(^bits), word(0)).then(&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1})
-}
-
-// SetConnMark sets bits of the connection's mark.
-func SetConnMark(bits uint32) Rule {
-	return ConnMark.bitwise(word(^bits), word(bits)).then(&expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: 1})
-}
-
 // Accept ends the base chain.
 func Accept() Rule { return Rule{&expr.Verdict{Kind: expr.VerdictAccept}} }
 

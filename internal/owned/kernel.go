@@ -21,16 +21,9 @@ const (
 	PolicyTable = "podway-policy" // NetworkPolicy; the daemon's, and only while a policy exists
 )
 
-// Packet mark bits. kube-proxy has 0x4000 and 0x8000.
-const (
-	// MarkUnderlay keeps a packet out of PeerTable, so that it is answered on the underlay.
-	MarkUnderlay = 0x0400
-	// MarkMasquerade asks the pods table to masquerade a hostPort connection.
-	MarkMasquerade = 0x0800
-)
-
-// ConnMarkFast is the connection mark bit by which netfilter hands a flow to the fast path.
-const ConnMarkFast = 0x0400
+// MarkUnderlay is the packet mark bit that keeps a packet out of PeerTable, so
+// that it is answered on the underlay. kube-proxy has 0x4000 and 0x8000.
+const MarkUnderlay = 0x0400
 
 // Routing tables.
 const (

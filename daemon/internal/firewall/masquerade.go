@@ -9,7 +9,9 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-func (r *renderer) masquerade() nft.Rule { return nft.Rule{&expr.Masq{FullyRandom: r.Masquerade.RandomPorts}} }
+func (r *renderer) masquerade() nft.Rule {
+	return nft.Rule{&expr.Masq{FullyRandom: r.Masquerade.RandomPorts}}
+}
 
 func (r *renderer) natRules() (rules []nft.Rule) {
 	for _, own := range r.Ranges {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/podway/podway/daemon/internal/cluster"
+	"github.com/podway/podway/daemon/internal/host"
 	"github.com/podway/podway/daemon/internal/problem"
 	"github.com/podway/podway/daemon/internal/route"
 	"github.com/podway/podway/internal/owned"
@@ -189,4 +190,15 @@ func (l *Local) NodeAddrs() []netip.Addr {
 // Tunnel returns the VXLAN device. It exists in every mode, since a peer may choose it.
 func (in *Input) Tunnel(l *Local) route.Tunnel {
 	return route.Tunnel{Source: in.Host.TunnelSource, Port: in.VXLANPort, MAC: TunnelMAC(in.Self.Ranges[0]), MTU: l.OverlayMTU, Addrs: l.NodeAddrs()}
+}
+
+// PodsOnly returns the cluster CIDRs that hold nothing else this node knows of.
+// Traffic to them is never masqueraded, even before the range's node is known.
+func (in *Input) PodsOnly(l *Local) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(l.ClusterCIDRs), func(c netip.Prefix) bool {
+		for range in.View.AddressesIn(c) {
+			return true
+		}
+		return in.checkLocal(c) != nil || slices.ContainsFunc(in.Host.Subnets, func(s host.Subnet) bool { return s.Prefix.Overlaps(c) })
+	})
 }

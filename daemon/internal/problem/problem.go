@@ -58,6 +58,13 @@ func (l *List) Set(source Source, problems ...Problem) {
 	}
 }
 
+// Has reports whether a source has a problem.
+func (l *List) Has(source Source) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.bySource[source]) > 0
+}
+
 // All returns the problems, this node's first.
 func (l *List) All() []Problem {
 	l.mu.Lock()

@@ -194,3 +194,8 @@ func collect[T any](s *socket, into *[]T, kind uint16, request nlattr.Run, parse
 	}
 	return err
 }
+
+// Add joins another state to this one.
+func (s *State) Add(other State) {
+	s.Routes, s.Neighbours, s.Rules = append(s.Routes, other.Routes...), append(s.Neighbours, other.Neighbours...), append(s.Rules, other.Rules...)
+}

@@ -1,0 +1,71 @@
+package agent
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// task is a set of reasons for a pass.
+type task uint16
+
+const (
+	clusterChanged task = 1 << iota // or a probe's verdict
+	hostChanged
+	damaged
+	resync // the backstop, and the retry after a failure
+	podsDamaged
+	podsChanged
+	filesChanged
+)
+
+func (t task) has(one task) bool { return t&one != 0 }
+
+// queue holds the time at which each task is due. It is safe for concurrent use.
+type queue struct {
+	mu   sync.Mutex
+	due  map[task]time.Time
+	wake chan struct{}
+}
+
+func newQueue() *queue { return &queue{due: map[task]time.Time{}, wake: make(chan struct{}, 1)} }
+
+// add makes a task due after a delay, unless it is due sooner.
+func (q *queue) add(t task, delay time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	at := time.Now().Add(delay)
+	if sooner, ok := q.due[t]; ok && sooner.Before(at) {
+		return
+	}
+	q.due[t] = at
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+// take waits for the tasks that are due, and returns none once ctx has ended.
+func (q *queue) take(ctx context.Context) task {
+	for ctx.Err() == nil {
+		var tasks task
+		wait := time.Hour
+		q.mu.Lock()
+		for t, at := range q.due {
+			if wait = min(wait, time.Until(at)); time.Until(at) <= 0 {
+				tasks |= t
+				delete(q.due, t)
+			}
+		}
+		q.mu.Unlock()
+		if tasks != 0 {
+			return tasks
+		}
+		select {
+		case <-ctx.Done():
+		case <-q.wake:
+		case <-time.After(wait):
+		}
+	}
+	return 0
+}

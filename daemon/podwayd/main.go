@@ -1,0 +1,67 @@
+// Podwayd is Podway's node daemon. It routes the node's pods to all others,
+// installs the plugins, and repairs what it owns.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/podway/podway/daemon/internal/agent"
+	"github.com/podway/podway/daemon/internal/allocator"
+	"github.com/podway/podway/internal/version"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := command().ExecuteContext(ctx)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "podwayd:", err)
+		os.Exit(1)
+	}
+}
+
+func command() *cobra.Command {
+	var o options
+	root := &cobra.Command{
+		Use:   "podwayd",
+		Short: "Podway's node daemon",
+		Long: "podwayd routes this node's pods to all others, installs the CNI plugins, and repairs what it owns.\n" +
+			"Each flag can also be set in the environment: --node-name as PODWAY_NODE_NAME, and so on.",
+		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := o.config(cmd.Flags())
+			if err != nil {
+				return err
+			}
+			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
+			klog.SetLogger(logr.Discard()) // what client-go logs reaches the problem list anyway
+			stayLean(cfg.Encrypt)
+			return agent.Run(cmd.Context(), cfg)
+		},
+	}
+	o.define(root.Flags())
+	root.AddCommand(allocator.Command())
+	return root
+}
+
+// stayLean trades a little CPU for memory, unless the operator has tuned the
+// runtime. With encryption the daemon may carry packets, and needs every core.
+func stayLean(encrypt bool) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
+	if os.Getenv("GOMAXPROCS") == "" && !encrypt {
+		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
+	}
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/podway/podway/daemon/internal/cluster"
+)
+
+// choice is a flag with a fixed set of values.
+type choice[T ~string] struct {
+	value   *T
+	allowed []T
+}
+
+// oneOf returns a flag whose default is the first allowed value.
+func oneOf[T ~string](value *T, allowed ...T) choice[T] {
+	*value = allowed[0]
+	return choice[T]{value, allowed}
+}
+
+func (c choice[T]) String() string { return string(*c.value) }
+
+func (c choice[T]) Type() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(c.allowed), "[]"), " ", "|")
+}
+
+func (c choice[T]) Set(text string) error {
+	if !slices.Contains(c.allowed, T(text)) {
+		return fmt.Errorf("it must be one of %s", c.Type())
+	}
+	*c.value = T(text)
+	return nil
+}
+
+// cidrs is a repeatable flag. A value may hold several ranges, split by commas.
+type cidrs struct{ ranges *[]netip.Prefix }
+
+func (c cidrs) String() string { return strings.Trim(fmt.Sprint(*c.ranges), "[]") }
+func (c cidrs) Type() string   { return "CIDR" }
+
+func (c cidrs) Set(text string) error {
+	for one := range strings.SplitSeq(text, ",") {
+		if strings.TrimSpace(one) == "" {
+			continue
+		}
+		p, err := cluster.ParseCIDR(one)
+		if err != nil {
+			return err
+		}
+		*c.ranges = append(*c.ranges, p)
+	}
+	return nil
+}
