@@ -33,7 +33,7 @@ func (s *Store[T]) Mend(recent []Lease[T]) (changed bool, err error) {
 }
 
 func (s *Store[T]) mend() (changed bool, err error) {
-	leases, damaged, err := s.List()
+	leases, damaged, err := s.List(nil)
 	if err != nil {
 		return false, err
 	}

@@ -27,6 +27,7 @@ func TestMain(m *testing.M) {
 type model struct {
 	pools  [][]netip.Addr
 	next   []int
+	cache  ipam.Cache[int]
 	leases map[ipam.Owner][]netip.Addr
 }
 
@@ -144,7 +145,7 @@ func TestAllocatorMatchesTheModel(t *testing.T) {
 }
 
 func (m *model) compare(t *rapid.T, store *ipam.Store[int], pools []ipam.Pool) {
-	leases, damaged, err := store.List()
+	leases, damaged, err := store.List(&m.cache)
 	if err != nil || len(damaged) > 0 || len(leases) != len(m.leases) {
 		t.Fatalf("listed %v, %v, %v; want %v", leases, damaged, err, m.leases)
 	}

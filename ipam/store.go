@@ -86,8 +86,8 @@ func (s *Store[T]) Exists() bool {
 }
 
 func (s *Store[T]) name(key Key) string          { return string(key) + s.suffix }
-func (s *Store[T]) path(key Key) string          { return filepath.Join(s.dir, s.name(key)) }
-func (s *Store[T]) claim(addr netip.Addr) string { return filepath.Join(s.dir, addr.String()) }
+func (s *Store[T]) path(key Key) string          { return s.dir + "/" + s.name(key) }
+func (s *Store[T]) claim(addr netip.Addr) string { return s.dir + "/" + addr.String() }
 
 // Get returns a lease, or an error caused by fs.ErrNotExist or ErrDamaged.
 func (s *Store[T]) Get(key Key) (Lease[T], error) {
@@ -123,29 +123,6 @@ func valid(addrs []netip.Addr) bool {
 	return len(addrs) > 0
 }
 
-// List returns the leases, and the keys of those that are damaged.
-func (s *Store[T]) List() (leases []Lease[T], damaged []Key, err error) {
-	entries, err := s.entries()
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, e := range entries {
-		name, ok := strings.CutSuffix(e.Name(), s.suffix)
-		if !ok {
-			continue
-		}
-		switch lease, err := s.Get(Key(name)); {
-		case err == nil:
-			leases = append(leases, lease)
-		case errors.Is(err, ErrDamaged):
-			damaged = append(damaged, Key(name))
-		case !absent(err):
-			return nil, nil, err
-		}
-	}
-	return leases, damaged, nil
-}
-
 // Release frees a lease. It succeeds if there is none, and on a full disk.
 func (s *Store[T]) Release(key Key) error {
 	unlock, err := s.lock()
@@ -170,7 +147,7 @@ func (s *Store[T]) Prune(dead func(Key, *Lease[T]) bool) error {
 		return err
 	}
 	defer unlock()
-	leases, damaged, err := s.List()
+	leases, damaged, err := s.List(nil)
 	errs := []error{err}
 	for _, lease := range leases {
 		if key := lease.Owner.Key(); dead(key, &lease) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/podway/podway/ipam"
 )
@@ -81,6 +82,21 @@ func TestNamesCannotLeaveTheStore(t *testing.T) {
 	for _, network := range []string{"", "..", "a/b"} {
 		if _, err := ipam.Open[int](t.TempDir(), network, "test"); err == nil {
 			t.Errorf("network %q was accepted", network)
+		}
+	}
+}
+
+func TestCacheNoticesAChangedLease(t *testing.T) {
+	store, cache := open(t, t.TempDir()), new(ipam.Cache[int])
+	lease, err := store.Allocate(request("a", "10.0.0.0/24"), count)
+	must(t, err)
+	for lease.Detail = range 4 {
+		must(t, store.Put(lease))
+		time.Sleep(time.Duration(lease.Detail%2) * 30 * time.Millisecond) // only older files are cached
+		for range 2 {
+			if leases, _, err := store.List(cache); err != nil || len(leases) != 1 || leases[0].Detail != lease.Detail {
+				t.Fatalf("got %v, %v; want %v", leases, err, lease)
+			}
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -41,7 +42,8 @@ type Assignment struct {
 }
 
 // Add attaches a pod, and returns its record and routes once packets pass.
-// After an error nothing of the new attachment remains.
+// After an error nothing of the new attachment remains. The whole process must
+// be in the node's namespace.
 func (s *Store) Add(req Request) (*Record, []netconf.Route, error) {
 	leases, err := s.leases(req.Owner.Network)
 	if err != nil {
@@ -61,7 +63,8 @@ func (s *Store) Add(req Request) (*Record, []netconf.Route, error) {
 	if err := session.locks.lockForAdd(session.own); err != nil {
 		return nil, nil, err
 	}
-	a := &adder{session: session, Request: req, leases: leases, pod: pod}
+	a := &adder{session: session, Request: req, leases: leases, pod: pod, hasTable: sync.OnceValue(tableExists)}
+	go a.hasTable() // on another core, while this one makes the veth
 	if err := a.makeRoom(); err != nil {
 		return nil, nil, err
 	}
@@ -81,6 +84,8 @@ type adder struct {
 	Request
 	leases *ipam.Store[Detail]
 	pod    *namespace
+	// hasTable looks once. A pod without hostPorts needs no more than that.
+	hasTable func() bool
 
 	avoid   []netip.Addr
 	refused netip.Addr
@@ -193,8 +198,8 @@ func (a *adder) plug(r *Record) (veth, peer netlink.Link, err error) {
 
 // filter puts the source check and the pod's hostPorts in force.
 func (a *adder) filter(r *Record) error {
-	if len(r.HostPorts) == 0 {
-		return a.ensureTable()
+	if len(r.HostPorts) == 0 && a.hasTable() {
+		return nil
 	}
 	if _, err := a.syncTable(); err != nil || !r.needsLocalnet() {
 		return err

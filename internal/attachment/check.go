@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"
@@ -80,11 +79,7 @@ func (s *session) differences(r *Record, k *kernel) (found []string, err error) 
 	for _, f := range faults {
 		found = append(found, "link "+r.HostLink+": "+f.what)
 	}
-	rules, err := dumpTable(unix.NFT_MSG_GETRULE, sourceChain)
-	if err != nil {
-		return nil, fmt.Errorf("reading table %s: %w", owned.PodsTable, err)
-	}
-	if len(rules) == 0 {
+	if !tableExists() {
 		found = append(found, "the source check in table "+owned.PodsTable+" is missing")
 	}
 	ports, err := readPorts()
@@ -105,7 +100,7 @@ func (n *namespace) differences(r *Record, veth netlink.Link, want Expected) (fo
 	if link.Type() != "veth" || attrs.ParentIndex != veth.Attrs().Index {
 		return []string{r.IfName + " is not the peer of " + r.HostLink}, nil
 	}
-	if attrs.Flags&net.FlagUp == 0 {
+	if !isUp(link) {
 		found = append(found, r.IfName+" is down")
 	}
 	if want.MAC != nil && !bytes.Equal(attrs.HardwareAddr, want.MAC) {

@@ -108,7 +108,7 @@ func (s *session) faults(r *Record, k *kernel) ([]fault, error) {
 	if !bytes.Equal(attrs.HardwareAddr, r.HostMAC()) {
 		found("its MAC was changed", func() error { return s.host.LinkSetHardwareAddr(link, r.HostMAC()) })
 	}
-	if attrs.Flags&net.FlagUp == 0 {
+	if !isUp(link) {
 		found("it is down", func() error { return s.host.LinkSetUp(link) })
 	}
 	if attrs.Alias != r.alias() {

@@ -54,10 +54,12 @@ func (s *session) withRoom(try func() error) error {
 	lacking := func(err error) bool { return errors.Is(err, ipam.ErrFull) || errors.Is(err, ipam.ErrTaken) }
 	err := try()
 	for deadline := time.Now().Add(dyingTime); lacking(err); time.Sleep(20 * time.Millisecond) {
+		// Asked first, since another ADD may be reclaiming at this moment.
+		dying := s.anyDying()
 		if _, err := s.mendStore(); err != nil {
 			return err
 		}
-		if err = try(); !lacking(err) || time.Now().After(deadline) || !s.anyDying() {
+		if err = try(); !lacking(err) || !dying || time.Now().After(deadline) {
 			break
 		}
 	}

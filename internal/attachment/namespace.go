@@ -98,7 +98,7 @@ func RaiseLoopback(path string) ([]netip.Addr, error) {
 // CheckLoopback fails unless lo is up in a pod.
 func CheckLoopback(path string) error {
 	_, err := onLoopback(path, func(_ *namespace, lo netlink.Link) error {
-		if lo.Attrs().RawFlags&unix.IFF_UP == 0 {
+		if !isUp(lo) {
 			return errors.New("the pod's loopback interface is down")
 		}
 		return nil

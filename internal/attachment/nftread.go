@@ -42,17 +42,3 @@ func readSet(name string) ([]element, error) {
 	}
 	return elements, err
 }
-
-// nested follows a path of netlink attributes.
-func nested(data []byte, path ...uint16) []byte {
-	for _, kind := range path {
-		attrs, _ := nl.ParseRouteAttr(data)
-		data = nil
-		for _, a := range attrs {
-			if a.Attr.Type&nl.NLA_TYPE_MASK == kind {
-				data = a.Value
-			}
-		}
-	}
-	return data
-}

@@ -62,7 +62,7 @@ func (s *session) owners(network string) (map[ipam.Key]ipam.Owner, error) {
 	if err != nil {
 		return nil, err
 	}
-	leases, damaged, err := store.List()
+	leases, damaged, err := store.List(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -115,9 +115,7 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 		if _, err := s.syncTable(); err != nil {
 			return err
 		}
-		if err := dropFlows(&r); err != nil {
-			return err
-		}
+		_ = dropFlows(&r) // they expire, so they are no reason to keep the lease
 	}
 	return leases.Release(key)
 }

@@ -1,6 +1,7 @@
 package attachment
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -112,10 +113,10 @@ func podRoutes() (map[int][]netip.Addr, error) {
 				if m.Family != family || m.Dst_len != bits || m.Protocol != owned.Protocol || m.Table != unix.RT_TABLE_MAIN {
 					return true
 				}
-				attrs, _ := nl.ParseRouteAttrAsMap(data[m.Len():])
-				if oif := attrs[unix.RTA_OIF].Value; len(oif) == 4 && attrs[unix.RTA_GATEWAY].Value == nil {
-					index := int(nl.NativeEndian().Uint32(oif))
-					routes[index] = append(routes[index], netconf.Addr(attrs[unix.RTA_DST].Value))
+				data = data[m.Len():]
+				if oif := nested(data, unix.RTA_OIF); len(oif) == 4 && nested(data, unix.RTA_GATEWAY) == nil {
+					index := int(binary.NativeEndian.Uint32(oif))
+					routes[index] = append(routes[index], netconf.Addr(nested(data, unix.RTA_DST)))
 				}
 				return true
 			})
@@ -129,6 +130,25 @@ func podRoutes() (map[int][]netip.Addr, error) {
 		return nil, fmt.Errorf("listing routes: %w", err)
 	}
 	return routes, nil
+}
+
+// nested follows a path of netlink attributes, and returns nil if it ends early.
+func nested(data []byte, path ...uint16) []byte {
+	for len(path) > 0 {
+		if len(data) < unix.SizeofRtAttr {
+			return nil
+		}
+		size, kind := int(binary.NativeEndian.Uint16(data)), binary.NativeEndian.Uint16(data[2:])
+		switch {
+		case size < unix.SizeofRtAttr || size > len(data):
+			return nil
+		case kind&nl.NLA_TYPE_MASK == path[0]:
+			data, path = data[unix.SizeofRtAttr:size], path[1:]
+		default:
+			data = data[min((size+3)&^3, len(data)):]
+		}
+	}
+	return data
 }
 
 // without returns the distinct members of all that are not in some.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -108,12 +107,12 @@ func (s *session) isShaped(r *Record, k *kernel) (bool, error) {
 	if want.Egress.Rate == 0 {
 		return true, nil
 	}
-	ifb := k.links[shaperLink(r.Key())].Attrs()
+	ifb := k.links[shaperLink(r.Key())]
 	filters, err := dump(func() ([]netlink.Filter, error) {
 		return s.host.FilterList(k.links[r.HostLink], netlink.HANDLE_MIN_INGRESS)
 	})
-	return ifb.Flags&net.FlagUp != 0 && slices.ContainsFunc(filters, func(f netlink.Filter) bool {
+	return isUp(ifb) && slices.ContainsFunc(filters, func(f netlink.Filter) bool {
 		u32, ok := f.(*netlink.U32)
-		return ok && u32.RedirIndex == ifb.Index
+		return ok && u32.RedirIndex == ifb.Attrs().Index
 	}), err
 }

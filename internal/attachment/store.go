@@ -13,12 +13,14 @@ import (
 )
 
 // Store is the attachments of one data folder. It holds nothing open, and is
-// safe for concurrent use, also by several processes.
+// safe for concurrent use, also by several processes. Keep one for many calls:
+// it reads again only the records that changed.
 type Store struct {
 	// SysctlDir is where a writable /proc/sys/net is mounted.
 	SysctlDir string
 
 	dataDir string
+	cache   ipam.Cache[Detail]
 }
 
 // Open touches nothing. If a newer release wrote the store, every method
@@ -49,7 +51,7 @@ func (s *Store) entries() ([]entry, error) {
 		if err != nil {
 			continue // not a folder of Podway's
 		}
-		leases, damaged, err := store.List()
+		leases, damaged, err := store.List(&s.cache)
 		if err != nil {
 			return nil, fmt.Errorf("reading the attachments of network %s: %w", network, err)
 		}
@@ -69,7 +71,8 @@ func (s *Store) entries() ([]entry, error) {
 
 // List returns the attachments of all networks, and waits for no lock. It has
 // those whose veth is gone until Repair has run, unless another has their
-// address now, and lacks those whose record is damaged.
+// address now, and lacks those whose record is damaged. Calls share the
+// slices in a Record, so do not change them.
 func (s *Store) List() ([]Record, error) {
 	entries, err := s.entries()
 	if err != nil {

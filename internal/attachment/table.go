@@ -73,15 +73,10 @@ func fib(lookup expr.Fib) nft.Field {
 
 func word(v uint32) string { return string(binaryutil.NativeEndian.PutUint32(v)) }
 
-// ensureTable is all that a pod without hostPorts needs.
-func (s *session) ensureTable() error {
-	writer := nft.NewWriter(owned.PodsTable)
-	defer writer.Close()
-	if exists, err := writer.Exists(); exists || err != nil {
-		return err
-	}
-	_, err := s.syncTable()
-	return err
+// tableExists reports whether the source check has its rules.
+func tableExists() bool {
+	rules, _ := dumpTable(unix.NFT_MSG_GETRULE, sourceChain)
+	return len(rules) > 0
 }
 
 // syncTable makes the table agree with the attachments whose veth exists.
