@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink/nl"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/problem"
@@ -30,14 +31,25 @@ func (s addrSet) hasAny(addrs []netip.Addr) bool {
 // before and after NAT. It streams the table, which the library's
 // ConntrackDeleteFilters would hold in memory whole, once for each family.
 func deleteFlows(match func(addrs []netip.Addr) bool) error {
+	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
+	if err != nil {
+		return fmt.Errorf("opening conntrack: %w", err)
+	}
+	defer socket.Close()
+	if err := socket.SetReceiveTimeout(&nl.SocketTimeoutTv); err != nil {
+		return fmt.Errorf("opening conntrack: %w", err)
+	}
+	sockets := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
 	request := func(kind, flags int) *nl.NetlinkRequest {
-		return nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|kind, flags)
+		r := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|kind, flags)
+		r.Sockets = sockets
+		return r
 	}
 	var doomed [][]byte
 	var addrs []netip.Addr
 	dump := request(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
 	dump.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_UNSPEC, Version: nl.NFNETLINK_V0})
-	err := dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
+	err = dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
 		if addrs = appendFlowAddrs(addrs[:0], entry[nl.SizeofNfgenmsg:]); match(addrs) {
 			doomed = append(doomed, slices.Clone(entry))
 		}
@@ -119,8 +131,8 @@ func (s *sweeper) run(ctx context.Context) {
 
 		start := time.Now()
 		err := deleteFlows(func(addrs []netip.Addr) bool { return vacated.hasAny(addrs) && isolated.hasAny(addrs) })
-		// However fast pods come and go, sweeping takes a twentieth of a core at most.
-		rest := 20 * time.Since(start)
+		// A sweep reads the whole table, so in a busy cluster each serves many pods.
+		rest := min(20*time.Since(start), 3*time.Second)
 		if err == nil {
 			s.problems.Set(flowsSource)
 		} else {

@@ -1,0 +1,59 @@
+package policy
+
+import (
+	"reflect"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/testkit"
+)
+
+// The tests share one cluster, since an API server is slow to start. Its first
+// two nodes share a LAN, and the third is reached through the tunnel.
+func TestPolicy(t *testing.T) {
+	c := testkit.NewCluster(t, lab.NewThreeNodes(t, lab.DualStack)).Start()
+	run := func(t *testing.T, parallel bool, tests ...func(*scene)) {
+		for _, test := range tests {
+			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
+			t.Run(name[strings.LastIndex(name, ".")+1:], func(t *testing.T) {
+				if parallel {
+					t.Parallel()
+				}
+				test(newScene(t, c))
+			})
+		}
+	}
+	// These need a cluster with no other policy, or disturb a node.
+	run(t, false,
+		clusterWithoutPoliciesPaysNothing,
+		firstPolicyCatchesPodsThatAreStarting,
+		podsChangeElementsAndNoChain,
+		restartOpensNoGapAndDropsNothing,
+		noPodStartsAfterARebootBeforeTheRulesAreBack,
+		rulesReturnAfterAFlush,
+		lostRecordsOpenNoPod,
+		switchedOffSaysThatPoliciesAreIgnored,
+	)
+	packets := []func(*scene){
+		randomPoliciesMatchTheModel,
+		podUnderDenyPassesNotOnePacket,
+		podUnderAllowConnectsAtOnce,
+		ownNodeIsKnownByWhereAPacketStarts,
+		ipBlockMatchesANodeOnEitherPath,
+		reusedAddressInheritsNothing,
+		policySeesTheBackendOfServicesAndHostPorts,
+		establishedConnectionsOutliveAChange,
+	}
+	t.Run("FastPathOn", func(t *testing.T) {
+		run(t, true, append([]func(*scene){podMissingFromTheAPIIsRefused, ipvsIsReported}, packets...)...)
+	})
+	t.Run("FastPathOff", func(t *testing.T) {
+		for _, n := range c.Nodes {
+			restart(c, n, syscall.SIGTERM, "--fast-path=false")
+		}
+		run(t, true, packets...)
+	})
+}
