@@ -302,8 +302,9 @@ func TestInterruptedDumpFailsNoCall(t *testing.T) {
 	eth0, flicker := n.Link("eth0"), &netlink.Addr{IPNet: netconf.IPNet(netconf.Single(addr.Next()))}
 	churn.Go(func() {
 		// In bursts, so that even a slow dump gets its turn.
-		for i, pause := 1, time.Duration(0); ; i++ {
-			if pause = time.Millisecond; i%100 == 0 {
+		for i := 1; ; i++ {
+			pause := time.Millisecond
+			if i%100 == 0 {
 				pause = 200 * time.Millisecond
 			}
 			select {
