@@ -41,7 +41,7 @@ func (a *agent) syncFastPath(reread bool) {
 	if f.stale.Swap(false) || reread {
 		f.path.Forget()
 	}
-	var want fastpath.Desired
+	want := fastpath.Desired{TunnelPort: a.cfg.VXLANPort}
 	if !a.cfg.Encrypt {
 		want.Uplink = a.in.Host.Underlay.Name
 	}

@@ -75,8 +75,17 @@ INLINE void reverse(struct ends *e, struct nf_conntrack_tuple *t, bool v6)
 	e->dport = t->src.u.all;
 }
 
+// reopen ends the entry of a flow that was reset, for a SYN that uses its ports
+// again. Conntrack would have closed it, had it known the sequence numbers. Left
+// alone, it would send the new connection to the old one's backend.
+INLINE void reopen(struct nf_conn *ct)
+{
+	if (ct->proto.tcp.state == TCP_CONNTRACK_ESTABLISHED && ct->proto.tcp.last_index == TCP_RST_SET)
+		bpf_ct_change_timeout(ct, 0);
+}
+
 // granted reads the entry of a flow that may be shortened, and keeps it alive.
-INLINE bool granted(struct nf_conn *ct, bool reply, u8 proto, enum side entry, struct flow *f, bool v6)
+INLINE bool granted(struct nf_conn *ct, bool reply, const struct packet *p, enum side entry, struct flow *f, bool v6)
 {
 	u32 mark = ct->mark, shift = grant_shift;
 	if (mark & ~(0xf << shift))
@@ -85,8 +94,12 @@ INLINE bool granted(struct nf_conn *ct, bool reply, u8 proto, enum side entry, s
 	f->exit = reply ? original : replies;
 	if ((reply ? replies : original) != entry || f->exit == NONE)
 		return false;
+	if (p->opens) {
+		reopen(ct);
+		return false;
+	}
 
-	u64 jiffies = lifetime(ct, proto);
+	u64 jiffies = lifetime(ct, p->proto);
 	if (!jiffies)
 		return false;
 	u64 ms = jiffies * jiffy_us / 1000;
@@ -118,7 +131,7 @@ INLINE bool find_flow(struct __sk_buff *skb, const struct packet *p, enum side e
 	struct nf_conn *ct = bpf_skb_ct_lookup(skb, &t, v6 ? sizeof(t.ipv6) : sizeof(t.ipv4), &opts, sizeof(opts));
 	if (!ct)
 		return false;
-	bool ok = granted(ct, opts.dir, p->proto, entry, f, v6);
+	bool ok = granted(ct, opts.dir, p, entry, f, v6);
 	bpf_ct_release(ct);
 	return ok;
 }
@@ -154,11 +167,9 @@ INLINE int forward(struct __sk_buff *skb, enum side entry, bool v6)
 	struct packet p;
 	struct flow f;
 	struct bpf_fib_lookup route;
-	if (!parse(skb, &p, v6) || !find_flow(skb, &p, entry, &f, v6))
+	if (!parse(skb, &p, v6) || (entry == POD && !pod_at(p.ends.src, skb->ifindex, v6)))
 		return DECLINE;
-	if (entry == POD && !pod_at(p.ends.src, skb->ifindex, v6))
-		return DECLINE;
-	if (!find_route(skb, &p, &f, &route, v6))
+	if (!find_flow(skb, &p, entry, &f, v6) || !find_route(skb, &p, &f, &route, v6))
 		return DECLINE;
 
 	// A packet that is half rewritten cannot be handed back.

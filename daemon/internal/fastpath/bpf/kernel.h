@@ -122,7 +122,7 @@ enum {
 	IPS_HELPER = 1 << 13,
 	IPS_OFFLOAD = 1 << 14,
 };
-enum { TCP_CONNTRACK_ESTABLISHED = 3, TCP_ACK_SET = 3, UDP_CT_REPLIED = 1 };
+enum { TCP_CONNTRACK_ESTABLISHED = 3, TCP_ACK_SET = 3, TCP_RST_SET = 4, UDP_CT_REPLIED = 1 };
 
 struct bpf_ct_opts {
 	s32 netns_id, error;

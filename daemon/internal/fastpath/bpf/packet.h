@@ -21,6 +21,7 @@ struct packet {
 	u32 class; // the TOS or the flow information, which routing rules can match
 	u16 size;  // of the largest IP packet that this becomes on a wire
 	u8 proto;
+	bool opens; // a TCP SYN
 };
 
 // headers returns the frame's start if its first size bytes can be read and written.
@@ -41,8 +42,8 @@ INLINE void *pulled(struct __sk_buff *skb, u32 size)
 	return headers(skb, size);
 }
 
-// parse accepts only plain UDP, and TCP that neither opens nor closes: no
-// options or extension headers, no fragment, and a TTL that survives the hop.
+// parse accepts only plain UDP, and TCP that opens or goes on: no options or
+// extension headers, no fragment, and a TTL that survives the hop.
 INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
 {
 	void *data = pulled(skb, L4_OFFSET(v6) + sizeof(struct udp));
@@ -80,6 +81,7 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
 	p->ends.sport = udp->sport;
 	p->ends.dport = udp->dport;
 	p->size = size;
+	p->opens = false;
 
 	// A UDP batch may be a pod's own tunnel, whose segment size cannot be told from here.
 	if (p->proto == IPPROTO_UDP)
@@ -93,7 +95,9 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
 		return false;
 	if (skb->gso_size && header + skb->gso_size < size)
 		p->size = header + skb->gso_size;
-	return (tcp->flags & (TCP_FIN | TCP_SYN | TCP_RST | TCP_ACK | TCP_URG)) == TCP_ACK;
+	u8 flags = tcp->flags & (TCP_FIN | TCP_SYN | TCP_RST | TCP_ACK | TCP_URG);
+	p->opens = flags == TCP_SYN;
+	return p->opens || flags == TCP_ACK;
 }
 
 // fold reduces a ones' complement sum to 16 bits.

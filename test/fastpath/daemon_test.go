@@ -1,0 +1,109 @@
+package fastpath
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
+)
+
+func (w *world) restart(n *lab.Node, flags ...string) {
+	w.t.Helper()
+	_ = n.Daemon.Stop(syscall.SIGTERM)
+	w.StartDaemon(n, flags...)
+	n.WaitReady()
+}
+
+// programs lists the eBPF programs on all links of the first node.
+func (w *world) programs() (ids []ebpf.ProgramID) {
+	links, err := w.node.Netlink.LinkList()
+	lab.Must(w.t, "listing links", err)
+	for _, l := range links {
+		lab.Must(w.t, "listing programs", w.node.Do(func() error {
+			result, err := link.QueryPrograms(link.QueryOptions{Target: l.Attrs().Index, Attach: ebpf.AttachTCXIngress})
+			if err != nil {
+				return err
+			}
+			for _, p := range result.Programs {
+				ids = append(ids, p.ID)
+			}
+			return nil
+		}))
+	}
+	return ids
+}
+
+func (w *world) openToAllPods() []flow {
+	return w.open(lab.TCP, slices.Concat(w.local.Addrs, w.direct.Addrs, w.tunnelled.Addrs)...)
+}
+
+func TestFlowsStayOnTheFastPathWhileTheDaemonIsReplaced(t *testing.T) {
+	w := newWorld(t, true)
+	flows := w.openToAllPods()
+	w.wantFast(flows...)
+	old := w.programs()
+	stillFast := func() {
+		for _, f := range flows {
+			if n := w.normalPackets(f, w.node); n > 0 {
+				t.Fatalf("%s: %d packets took the normal path", f, n)
+			}
+		}
+	}
+
+	_ = w.node.Daemon.Stop(syscall.SIGKILL)
+	stillFast()
+	w.wantFast(w.openToAllPods()...)
+	newcomer := w.open(lab.UDP, w.node.AddPod("newcomer").Addrs...) // no late ACK disturbs the count
+	w.wantNormal(newcomer...)
+
+	w.StartDaemon(w.node)
+	lab.Eventually(t, "every program is new", func() error {
+		stillFast()
+		now := w.programs()
+		if len(now) != len(old)+1 || slices.ContainsFunc(now, func(id ebpf.ProgramID) bool { return slices.Contains(old, id) }) {
+			return fmt.Errorf("the programs were %v and are %v", old, now)
+		}
+		return nil
+	})
+	stillFast()
+	w.wantFast(newcomer...)
+}
+
+func TestTurningItOffRemovesItAndKeepsItsFlows(t *testing.T) {
+	w := newWorld(t, true)
+	flows := slices.Concat(w.openToAllPods(), w.open(lab.TCP, w.OutsideAddrs...))
+	w.wantFast(flows...)
+	for _, f := range flows {
+		for range 400 { // further than any window that conntrack has seen
+			lab.Must(t, f.String(), f.Exchange(lab.Patience))
+		}
+	}
+	w.restart(w.node, "--fast-path=false")
+	lab.Eventually(t, "nothing of it is left", func() error {
+		if ids := w.programs(); len(ids) > 0 {
+			return fmt.Errorf("the programs %v are attached", ids)
+		}
+		if strings.Contains(w.node.Sh("nft list tables"), owned.FastPathTable) {
+			return errors.New("the table is there")
+		}
+		return nil
+	})
+	w.wantNormal(flows...)
+}
+
+func TestItReturnsAfterDamage(t *testing.T) {
+	w := newWorld(t, true)
+	w.wantFast(w.openToAllPods()...)
+	for _, damage := range []string{"nft flush ruleset", "ip link del " + owned.Tunnel} {
+		w.node.Sh(damage)
+		w.wantFast(w.openToAllPods()...)
+	}
+}
