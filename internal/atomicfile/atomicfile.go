@@ -29,13 +29,18 @@ func Replace(path string, content io.Reader, mode fs.FileMode) error {
 	return nil
 }
 
+// Temp returns the temporary file of a path. The name is fixed, so that a
+// writer that was killed leaves one file at most.
+func Temp(path string) string {
+	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
+}
+
 func replace(path string, content io.Reader, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	// A fixed name, so that a writer that was killed leaves one file at most.
-	temp := filepath.Join(dir, "."+filepath.Base(path)+".new")
+	temp := Temp(path)
 	_ = os.Remove(temp)
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {

@@ -19,14 +19,15 @@ import (
 // last, and nobody waits for an attachment while holding another.
 type locks struct{ file *os.File }
 
-func (s *Store) lockPath() string { return filepath.Join(owned.RunDir(s.dataDir), "locks") }
+// LockPath returns the file that holds the locks.
+func (s *Store) LockPath() string { return filepath.Join(owned.RunDir(s.dataDir), "locks") }
 
 func (s *Store) openLocks() (locks, error) {
-	err := os.MkdirAll(filepath.Dir(s.lockPath()), 0o755)
+	err := os.MkdirAll(filepath.Dir(s.LockPath()), 0o755)
 	if err != nil {
 		return locks{}, fmt.Errorf("opening the plugin's locks: %w", err)
 	}
-	file, err := os.OpenFile(s.lockPath(), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(s.LockPath(), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return locks{}, fmt.Errorf("opening the plugin's locks: %w", err)
 	}
@@ -35,7 +36,7 @@ func (s *Store) openLocks() (locks, error) {
 
 // peekLocks is enough for adding. Without the file, nobody holds a lock.
 func (s *Store) peekLocks() locks {
-	file, _ := os.Open(s.lockPath())
+	file, _ := os.Open(s.LockPath())
 	return locks{file}
 }
 

@@ -144,3 +144,9 @@ func (t *Tail) unread(path string) ([]byte, position, error) {
 	pos.offset += int64(len(data))
 	return data, pos, err
 }
+
+// Files returns the paths of the log, which need not exist.
+func Files(dataDir string) []string {
+	older, newer := paths(dataDir)
+	return []string{older, newer}
+}

@@ -113,7 +113,7 @@ func lockNode(dataDir string) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("creating the run folder (podwayd must run as root): %w", err)
 	}
-	lock, err := os.OpenFile(filepath.Join(dir, "podwayd.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	lock, err := os.OpenFile(owned.DaemonLock(dataDir), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}

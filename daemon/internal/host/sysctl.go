@@ -156,8 +156,11 @@ func (s *Sysctls) RestoreFilters() (err error) {
 			err = errors.Join(err, s.SetOwn(key, value))
 		}
 	}
-	if removeErr := os.Remove(s.recordPath); !errors.Is(removeErr, fs.ErrNotExist) {
-		err = errors.Join(err, removeErr)
+	if err != nil {
+		return err // the record stays for the next try
 	}
-	return err
+	if err := os.Remove(s.recordPath); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

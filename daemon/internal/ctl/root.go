@@ -1,0 +1,67 @@
+// Package ctl is podwayctl's commands: their flags, and how their answers are
+// shown. The work is done by the packages below it.
+package ctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/podway/podway/daemon/internal/demo"
+	"github.com/podway/podway/internal/version"
+)
+
+// errProblem ends a command that has shown a problem, so nothing is left to say.
+var errProblem = errors.New("a problem was found")
+
+func failIf(problem bool) error {
+	if problem {
+		return errProblem
+	}
+	return nil
+}
+
+// Main runs the command line and returns the exit status.
+func Main() int {
+	root := command(filepath.Base(os.Args[0]))
+	err := root.Execute()
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errProblem) {
+		for line := range strings.Lines(err.Error()) {
+			fmt.Fprintf(os.Stderr, "%s: %s\n", root.DisplayName(), escape(strings.TrimSpace(line)))
+		}
+	}
+	return 1
+}
+
+func command(program string) *cobra.Command {
+	root := &cobra.Command{
+		Use: "podwayctl", Short: "The operator's tool for Podway", Version: version.String(), SilenceUsage: true, SilenceErrors: true,
+		Long: "The operator's tool for Podway. Every command exits with 1 when it finds a problem.",
+	}
+	root.AddCommand(uninstallCommand(), demo.Command())
+	if program == "kubectl-podway" {
+		const name = "kubectl podway"
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
+		for _, cmd := range root.Commands() {
+			cmd.Example = strings.ReplaceAll(cmd.Example, "  podwayctl ", "  "+name+" ")
+		}
+	}
+	return root
+}
+
+// interruptible ends at the first Ctrl-C, so that the command can clean up. The second one kills.
+func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}

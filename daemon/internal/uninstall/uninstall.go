@@ -1,0 +1,85 @@
+// Package uninstall takes Podway off a node: its files, links, routes, rules,
+// tables and programs. It leaves whatever another program put beside them.
+package uninstall
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/owned"
+)
+
+// Node names the folders that the daemon was given.
+type Node struct {
+	CNIConfDir, CNIBinDir, DataDir, SysctlDir string
+	// PluginDir holds the binaries that the daemon installed from.
+	PluginDir string
+}
+
+type removal struct {
+	Node
+	removed []string
+}
+
+// Run removes all that it finds, and returns a line for each thing. It carries
+// on after an error, and can be run again.
+func (n Node) Run() (removed []string, err error) {
+	unlock, err := n.keepDaemonOut()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	r := &removal{Node: n}
+	// The config goes first, so that the runtime adds no pod meanwhile.
+	err = errors.Join(r.plugins(), r.kernel())
+	if err == nil { // else the next run needs the record of the sysctls
+		err = r.state()
+	}
+	return r.removed, err
+}
+
+func (r *removal) note(format string, args ...any) {
+	r.removed = append(r.removed, fmt.Sprintf(format, args...))
+}
+
+// keepDaemonOut fails while a daemon runs, which would put everything back.
+func (n Node) keepDaemonOut() (unlock func(), err error) {
+	const advice = "nothing was removed; stop it first (in Kubernetes, apply uninstall.yaml, which takes the DaemonSet's place)"
+	lock, err := os.Open(owned.DaemonLock(n.DataDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w; run this as root", err)
+	}
+	unlock = func() { _ = lock.Close() }
+	// A daemon that was just stopped may take a moment to end.
+	for deadline := time.Now().Add(2 * time.Second); lock != nil && unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; {
+		if time.Now().After(deadline) {
+			unlock()
+			return nil, errors.New("podwayd runs on this node, so " + advice)
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	if socket := daemonSocket(); socket != "" {
+		unlock()
+		return nil, fmt.Errorf("podwayd runs on this node with another --data-dir (it listens on %s), so %s", socket, advice)
+	}
+	return unlock, nil
+}
+
+// daemonSocket finds a daemon in this network namespace, whatever its data folder.
+func daemonSocket() string {
+	sockets, _ := os.ReadFile("/proc/net/unix")
+	usual := owned.StatusSocket(owned.DataDir)
+	for field := range strings.FieldsSeq(string(sockets)) {
+		if strings.HasPrefix(field, filepath.Dir(usual)+"/") && filepath.Base(field) == filepath.Base(usual) {
+			return field
+		}
+	}
+	return ""
+}
