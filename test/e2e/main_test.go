@@ -49,6 +49,7 @@ func TestManifest(t *testing.T) {
 			s.run(string(mode), func(s *scene) {
 				if mode != kubelab.IPTables {
 					s.StartProxy(mode)
+					s.awaitNoIPTablesServices()
 				}
 				s.run("ClusterIPSpreadsConnections", clusterIPSpreadsConnections)
 				s.run("PodReachesItself", podReachesItself)

@@ -12,6 +12,18 @@ import (
 	"github.com/podway/podway/test/internal/report"
 )
 
+// awaitNoIPTablesServices makes sure that rules left from the first mode cannot pass a test of the second.
+func (s *scene) awaitNoIPTablesServices() {
+	for _, n := range s.Nodes {
+		s.await("the iptables rules are gone from "+n.Name, func() error {
+			if rules := n.Shell("iptables-save; ip6tables-save"); strings.Contains(rules, "KUBE-SERVICES") {
+				return fmt.Errorf("they are:\n%s", rules)
+			}
+			return nil
+		})
+	}
+}
+
 func clusterIPSpreadsConnections(s *scene) {
 	s.Apply(deployment("web", "topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname, "+
 		"whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: web}}}]") +
