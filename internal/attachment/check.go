@@ -97,7 +97,7 @@ func (n *namespace) differences(r *Record, veth netlink.Link, want Expected) (fo
 		return []string{"the pod has no " + r.IfName}, err
 	}
 	attrs := link.Attrs()
-	if link.Type() != "veth" || attrs.ParentIndex != veth.Attrs().Index {
+	if link.Type() != "veth" || attrs.NetNsID < 0 || attrs.ParentIndex != veth.Attrs().Index {
 		return []string{r.IfName + " is not the peer of " + r.HostLink}, nil
 	}
 	if !isUp(link) {
