@@ -16,11 +16,14 @@ import (
 // stuckAfter is how long a pass may take before the daemon counts as dead.
 const stuckAfter = 2 * time.Minute
 
-// serve answers health checks on TCP, and podwayctl on a socket that only root can open.
+// serve answers health checks and scrapes on TCP, and podwayctl on a socket that only root can open.
 func (a *agent) serve(ctx context.Context) error {
 	health := http.NewServeMux()
 	health.HandleFunc("GET /healthz", a.healthz)
 	health.HandleFunc("GET /readyz", a.readyz)
+	if err := a.serveMetrics(ctx, health); err != nil {
+		return err
+	}
 	if err := listen(ctx, "tcp", a.cfg.HealthAddress, health); err != nil {
 		return fmt.Errorf("--health-address: %w", err)
 	}

@@ -1,0 +1,4 @@
+package plan
+
+// Paths lists every Path, for loops.
+var Paths = [...]Path{Direct, Tunnelled, Encrypted, NoPath}
