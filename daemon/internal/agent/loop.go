@@ -62,7 +62,7 @@ func (a *agent) loop(ctx context.Context) {
 func (a *agent) run(tasks task) {
 	p := &pass{}
 	if tasks.has(podsDamaged | resync) {
-		a.repairPods()
+		a.repairPods(tasks)
 	}
 	whole, err := a.sync(p, tasks)
 	if whole || tasks.has(resync) {
@@ -75,7 +75,7 @@ func (a *agent) run(tasks task) {
 		a.syncFastPath(tasks.has(resync))
 	}
 	if len(p.wrote) > 0 && !p.planned {
-		a.repaired(p.wrote)
+		a.repaired(p.wrote, tasks)
 	}
 	if a.problems.Set("fight", a.fight.problems()...); a.problems.Has("fight") {
 		a.queue.add(clusterChanged, fightGap) // to see whether it has ended
@@ -125,21 +125,25 @@ func (a *agent) scheduleResync(err error) {
 	a.queue.add(resync, a.retry)
 }
 
-func (a *agent) repairPods() {
+func (a *agent) repairPods(tasks task) {
 	repaired, err := a.store.Repair()
 	a.report("pods", PodRepairFailed, err)
 	a.counters.Writes += uint64(len(repaired))
 	if len(repaired) > 0 && a.synced.IsZero() {
 		slog.Info("brought the attachments up to date", "changes", repaired)
 	} else if len(repaired) > 0 {
-		a.repaired(repaired)
+		a.repaired(repaired, tasks)
 	}
 }
 
-func (a *agent) repaired(what []string) {
+func (a *agent) repaired(what []string, tasks task) {
 	a.counters.Repairs++
 	a.fight.record(what)
-	slog.Info("repaired", "what", what)
+	if tasks == resync {
+		slog.Info("repaired by the backstop resync", "what", what)
+	} else {
+		slog.Info("repaired", "what", what)
+	}
 }
 
 // report makes an error a problem, or clears the source's problem.

@@ -1,0 +1,2 @@
+// Package network tests podwayd with real packets, in namespaces.
+package network
