@@ -9,6 +9,9 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
 )
 
 // EchoPort is where the lab's nodes and pods answer.
@@ -30,6 +33,7 @@ func (h *Host) Serve(port uint16) (stop func()) {
 		}
 		return err
 	}))
+	Must(h.t, "asking for destination addresses", ipv6.NewPacketConn(udp).SetControlMessage(ipv6.FlagDst, true))
 	go echoTCP(tcp)
 	go echoUDP(udp)
 	stop = func() { _, _ = tcp.Close(), udp.Close() }
@@ -53,14 +57,20 @@ func echoTCP(listener *net.TCPListener) {
 	}
 }
 
+// echoUDP answers from the address that it was asked at, as a server must on a
+// host that has several.
 func echoUDP(conn *net.UDPConn) {
-	buf := make([]byte, 1<<16)
+	buf, control := make([]byte, 1<<16), make([]byte, 128)
 	for {
-		n, client, err := conn.ReadFromUDPAddrPort(buf)
+		n, controlLen, _, client, err := conn.ReadMsgUDPAddrPort(buf, control)
 		if err != nil {
 			return
 		}
-		_, _ = conn.WriteToUDPAddrPort(append(fmt.Appendln(nil, client.Addr().Unmap()), buf[:n]...), client)
+		var asked ipv6.ControlMessage
+		_ = asked.Parse(control[:controlLen])
+		from := unix.Inet6Pktinfo{}
+		copy(from.Addr[:], asked.Dst)
+		_, _, _ = conn.WriteMsgUDPAddrPort(append(fmt.Appendln(nil, client.Addr().Unmap()), buf[:n]...), unix.PktInfo6(&from), client)
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 // Events come in bursts, and one pass can serve a whole burst.
 const (
 	gather     = 20 * time.Millisecond
-	gatherPods = 100 * time.Millisecond
+	gatherPods = 200 * time.Millisecond
 )
 
 func (a *agent) openSource(ctx context.Context) error {

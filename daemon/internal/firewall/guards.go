@@ -23,6 +23,10 @@ func (r *renderer) tunnelRules() (t tunnelRules) {
 		nft.Payload(expr.PayloadBaseTransportHeader, 12, 3).Is(string(vni)))
 	// Masquerade would give a pod's forged tunnel packet this node's address.
 	t.forward = []nft.Rule{nft.Join(ours, nft.Drop())}
+	if r.Encrypt {
+		// From a peer that does not encrypt yet. "Port unreachable" would quote the pod's packet.
+		t.input = t.forward
+	}
 	if !r.TunnelSource.IsValid() {
 		return t
 	}
