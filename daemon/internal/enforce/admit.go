@@ -80,7 +80,7 @@ func (e *Enforcer) admit(ctx context.Context, req gate.Request) error {
 	e.urgent.raise()
 	brief, long := time.After(briefPatience), time.After(patience)
 
-	err := deleteFlows(func(addrs []netip.Addr) bool {
+	err := e.conntrack.deleteFlows(func(addrs []netip.Addr) bool {
 		return slices.ContainsFunc(req.Addrs, func(a netip.Addr) bool { return slices.Contains(addrs, a) })
 	})
 	if err != nil {

@@ -1,20 +1,15 @@
 package enforce
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
-
-	"github.com/podway/podway/daemon/internal/problem"
 )
 
 // Established connections pass without a look at the policies. So when an
@@ -27,29 +22,46 @@ func (s addrSet) hasAny(addrs []netip.Addr) bool {
 	return slices.ContainsFunc(addrs, func(a netip.Addr) bool { return s[a] })
 }
 
-// deleteFlows deletes the conntrack entries that match, given their addresses
-// before and after NAT. It streams the table, which the library's
-// ConntrackDeleteFilters would hold in memory whole, once for each family.
-func deleteFlows(match func(addrs []netip.Addr) bool) error {
-	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
+// conntrack keeps its socket open, since closing a netfilter socket waits for
+// the kernel to finish with any nftables transaction. It is safe for concurrent use.
+type conntrack struct {
+	mu     sync.Mutex
+	socket *nl.SocketHandle
+}
+
+// deleteFlows deletes the entries that match, given their addresses before and
+// after NAT. It streams the table, which the library's ConntrackDeleteFilters
+// would hold in memory whole, once for each family.
+func (c *conntrack) deleteFlows(match func(addrs []netip.Addr) bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket == nil {
+		socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
+		if err != nil {
+			return fmt.Errorf("opening conntrack: %w", err)
+		}
+		_ = socket.SetReceiveTimeout(&nl.SocketTimeoutTv)
+		c.socket = &nl.SocketHandle{Socket: socket}
+	}
+	err := deleteFlows(c.socket, match)
 	if err != nil {
-		return fmt.Errorf("opening conntrack: %w", err)
+		c.socket.Close() // it may hold half a dump
+		c.socket = nil
 	}
-	defer socket.Close()
-	if err := socket.SetReceiveTimeout(&nl.SocketTimeoutTv); err != nil {
-		return fmt.Errorf("opening conntrack: %w", err)
-	}
-	sockets := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
+	return err
+}
+
+func deleteFlows(socket *nl.SocketHandle, match func(addrs []netip.Addr) bool) error {
 	request := func(kind, flags int) *nl.NetlinkRequest {
 		r := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|kind, flags)
-		r.Sockets = sockets
+		r.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: socket}
 		return r
 	}
 	var doomed [][]byte
 	var addrs []netip.Addr
 	dump := request(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
 	dump.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_UNSPEC, Version: nl.NFNETLINK_V0})
-	err = dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
+	err := dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
 		if addrs = appendFlowAddrs(addrs[:0], entry[nl.SizeofNfgenmsg:]); match(addrs) {
 			doomed = append(doomed, slices.Clone(entry))
 		}
@@ -93,57 +105,4 @@ func attribute(b []byte, kind uint16) []byte {
 		b = b[min((size+3)&^3, len(b)):]
 	}
 	return nil
-}
-
-// sweeper deletes, in the background, the flows between this node's isolated
-// pods and addresses that pods on other nodes have given up.
-type sweeper struct {
-	problems *problem.List
-	wake     signal
-
-	mu                sync.Mutex
-	vacated, isolated addrSet
-}
-
-func (s *sweeper) add(vacated, isolated addrSet) {
-	if len(vacated) == 0 || len(isolated) == 0 {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	maps.Copy(vacated, s.vacated)
-	maps.Copy(isolated, s.isolated)
-	s.vacated, s.isolated = vacated, isolated
-	s.wake.raise()
-}
-
-func (s *sweeper) run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wake:
-		}
-		s.mu.Lock()
-		vacated, isolated := s.vacated, s.isolated
-		s.vacated, s.isolated = nil, nil
-		s.mu.Unlock()
-
-		start := time.Now()
-		err := deleteFlows(func(addrs []netip.Addr) bool { return vacated.hasAny(addrs) && isolated.hasAny(addrs) })
-		// A sweep reads the whole table, so in a busy cluster each serves many pods.
-		rest := min(20*time.Since(start), 3*time.Second)
-		if err == nil {
-			s.problems.Set(flowsSource)
-		} else {
-			s.problems.Set(flowsSource, problem.New(NotEnforced,
-				"connections of deleted pods may pass to the next owner of their address (is nf_conntrack_netlink loaded?): %v", err))
-			s.add(vacated, isolated)
-			rest = recheckInterval
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(rest):
-		}
-	}
 }

@@ -142,7 +142,7 @@ func (r *reconciler) enforce(policyCount int) result {
 		return failure(err)
 	}
 	view := policy.NewView(cluster, r.cfg.NodeName, attachments)
-	elements := r.program.Fill(view)
+	elements := r.program.Refill(view, r.table.elements)
 	r.absent = false
 	rewritten, err := r.table.apply(r.program, elements)
 	if err != nil {

@@ -64,7 +64,7 @@ type table struct {
 	// What was last written. With no program, the kernel's state is unknown.
 	program  *policy.Program
 	sets     []string
-	contents contents
+	elements policy.Elements
 }
 
 func newTable() *table { return &table{writer: nft.NewWriter(owned.PolicyTable)} }
@@ -72,17 +72,16 @@ func newTable() *table { return &table{writer: nft.NewWriter(owned.PolicyTable)}
 // forget makes the next apply compare with the kernel.
 func (t *table) forget() {
 	t.writer.Forget()
-	t.program, t.contents = nil, nil
+	t.program = nil
 }
 
 // apply writes in one transaction, and reports whether it had to do more than update elements.
 func (t *table) apply(program *policy.Program, elements policy.Elements) (rewritten bool, err error) {
-	next := contentsOf(program, elements)
-	if program == t.program && t.update(next) == nil {
-		t.contents = next
+	if program == t.program && t.update(elements) == nil {
+		t.elements = elements
 		return false, nil
 	}
-	want := layout(program)
+	want, next := layout(program), contentsOf(program, elements)
 	t.program, t.sets = nil, nil
 	for i, set := range want.Sets {
 		if !set.Interval {
@@ -91,15 +90,17 @@ func (t *table) apply(program *policy.Program, elements policy.Elements) (rewrit
 		}
 	}
 	if rewritten, err = t.writer.Apply(want); err == nil {
-		t.program, t.contents = program, next
+		t.program, t.elements = program, elements
 	}
 	return rewritten, err
 }
 
-func (t *table) update(next contents) error {
+func (t *table) update(elements policy.Elements) error {
+	last := contentsOf(t.program, t.elements.Without(elements))
+	next := contentsOf(t.program, elements.Without(t.elements))
 	var remove, add []nft.Member
 	for _, set := range t.sets {
-		if old, now := t.contents[set], next[set]; !slices.Equal(old, now) {
+		if old, now := last[set], next[set]; !slices.Equal(old, now) {
 			remove = appendMissing(remove, set, old, now)
 			add = appendMissing(add, set, now, old)
 		}
@@ -122,5 +123,6 @@ func appendMissing(members []nft.Member, set string, from, in []nft.Element) []n
 
 func (t *table) remove() (existed bool, err error) {
 	t.forget()
+	t.elements = policy.Elements{}
 	return t.writer.Delete()
 }

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+
+	"go4.org/netipx"
 )
 
 // Elements fill a program's sets for one node. A set that no local pod's
@@ -18,6 +20,8 @@ type Elements struct {
 	// judges a node alike on the direct path and through the tunnel.
 	Tunnels      []netip.Addr
 	BlockTunnels map[ID][]netip.Addr
+
+	view *View
 }
 
 // Isolated is a pod that passes only what one of its chains accepts.
@@ -27,8 +31,13 @@ type Isolated struct {
 }
 
 // Fill returns the elements for a node's view.
-func (p *Program) Fill(v *View) Elements {
-	e := Elements{Peers: map[ID][]netip.Addr{}, Names: map[ID][]netip.AddrPort{}, BlockTunnels: map[ID][]netip.Addr{}}
+func (p *Program) Fill(v *View) Elements { return p.Refill(v, Elements{}) }
+
+// Refill returns what Fill does, but sooner: it patches the sets of an earlier
+// result, which may be another program's, where few addresses have changed.
+func (p *Program) Refill(v *View, earlier Elements) Elements {
+	e := Elements{Peers: map[ID][]netip.Addr{}, Names: map[ID][]netip.AddrPort{}, BlockTunnels: map[ID][]netip.Addr{}, view: v}
+	base := newBase(v, earlier)
 	filled := map[*Chain]bool{}
 	for _, local := range v.locals {
 		for _, d := range Directions {
@@ -39,7 +48,7 @@ func (p *Program) Fill(v *View) Elements {
 			for _, chain := range chains {
 				if !filled[chain] {
 					filled[chain] = true
-					p.fillChain(&e, v, chain)
+					p.fillChain(&e, base, chain)
 				}
 			}
 		}
@@ -64,27 +73,26 @@ func (p *Program) chainsOf(local Local, d Direction) (chains []*Chain, isolated 
 	return chains, len(chains) > 0
 }
 
-func (p *Program) fillChain(e *Elements, v *View, chain *Chain) {
+func (p *Program) fillChain(e *Elements, base base, chain *Chain) {
 	for _, step := range chain.Steps {
 		if _, done := e.Peers[step.Peers]; step.Peers != "" && !done {
-			addrs := v.members(p.Peers[step.Peers])
-			slices.SortFunc(addrs, netip.Addr.Compare)
-			e.Peers[step.Peers] = slices.Compact(addrs)
+			e.Peers[step.Peers] = base.peers(step.Peers, p.Peers[step.Peers])
 		}
 		if _, done := e.BlockTunnels[step.Block]; step.Block != "" && chain.Direction == Ingress && !done {
-			e.BlockTunnels[step.Block] = p.tunnelsIn(v, step.Block)
+			e.BlockTunnels[step.Block] = base.tunnels(step.Block, p.Blocks[step.Block])
 		}
 		for _, id := range p.Ports[step.Ports].Names {
 			if _, done := e.Names[id]; !done {
-				e.Names[id] = v.resolve(p.Names[id])
+				e.Names[id] = base.names(id, p.Names[id])
 			}
 		}
 	}
 }
 
-func (p *Program) tunnelsIn(v *View, block ID) (tunnels []netip.Addr) {
+// tunnelsIn returns the tunnel addresses of the nodes that lie in a block.
+func (v *View) tunnelsIn(block []netipx.IPRange) (tunnels []netip.Addr) {
 	for tunnel, addrs := range v.aliases {
-		if slices.ContainsFunc(addrs, func(a netip.Addr) bool { return inRanges(p.Blocks[block], a) }) {
+		if slices.ContainsFunc(addrs, func(a netip.Addr) bool { return inRanges(block, a) }) {
 			tunnels = append(tunnels, tunnel)
 		}
 	}
@@ -94,26 +102,28 @@ func (p *Program) tunnelsIn(v *View, block ID) (tunnels []netip.Addr) {
 
 // resolve returns every destination that a named port stands for.
 func (v *View) resolve(name Name) (targets []netip.AddrPort) {
-	add := func(addr netip.Addr, pod *Pod) {
-		for _, port := range pod.Ports {
-			if port.PortName == name.PortName {
-				targets = append(targets, netip.AddrPortFrom(addr, port.Port))
-			}
-		}
-	}
 	if name.Direction == Egress {
 		for addr, pod := range v.owners {
-			add(addr, pod)
+			targets = appendTargets(targets, name.PortName, addr, pod)
 		}
 	} else {
 		for _, local := range v.locals {
 			for _, addr := range local.Addrs {
-				if pod := v.owners[addr]; pod != nil {
-					add(addr, pod)
-				}
+				targets = appendTargets(targets, name.PortName, addr, v.owners[addr])
 			}
 		}
 	}
 	slices.SortFunc(targets, netip.AddrPort.Compare)
 	return slices.Compact(targets)
+}
+
+func appendTargets(targets []netip.AddrPort, name PortName, addr netip.Addr, owner *Pod) []netip.AddrPort {
+	if owner != nil {
+		for _, port := range owner.Ports {
+			if port.PortName == name {
+				targets = append(targets, netip.AddrPortFrom(addr, port.Port))
+			}
+		}
+	}
+	return targets
 }

@@ -1,6 +1,9 @@
 package policy
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // holding is one address and its owner.
 type holding struct {
@@ -15,7 +18,7 @@ type index struct {
 	byLabel map[string]map[string][]holding
 }
 
-// members returns the addresses of the pods that a peer selects, in no order.
+// members returns the addresses of the pods that a peer selects, sorted.
 func (v *View) members(peer Peer) (addrs []netip.Addr) {
 	for _, list := range v.candidates(peer) {
 		for _, h := range list {
@@ -24,7 +27,8 @@ func (v *View) members(peer Peer) (addrs []netip.Addr) {
 			}
 		}
 	}
-	return addrs
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs)
 }
 
 // candidates returns lists that together hold every member of a peer.

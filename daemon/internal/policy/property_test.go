@@ -2,6 +2,8 @@ package policy_test
 
 import (
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"testing"
@@ -65,34 +67,42 @@ func accepts(p *policy.Program, e policy.Elements, link string, d policy.Directi
 	return false
 }
 
-func TestCompilerAndExplainAgreeWithTheNaiveModel(t *testing.T) {
-	t.Parallel()
-	var slots []policymodel.Slot
+var slots = func() (slots []policymodel.Slot) {
 	for i := range 7 {
 		slots = append(slots, policymodel.Slot{
 			Node:  []string{here.Name, there.Name}[i%2],
 			Addrs: addrs(fmt.Sprintf("10.244.%d.%d", 1+i%2, 2+i), fmt.Sprintf("fd00:%d::%d", 1+i%2, 2+i)),
 		})
 	}
+	return slots
+}()
+
+func convert(world policymodel.World) ([]*policy.Policy, policy.Cluster, []policy.Attachment) {
+	var policies []*policy.Policy
+	for _, np := range world.Policies {
+		policies = append(policies, source.Policy(np))
+	}
+	cluster := policy.Cluster{Namespaces: map[string]policy.Labels{}, Nodes: []policy.Node{here, there}}
+	for _, ns := range world.Namespaces {
+		cluster.Namespaces[ns.Name] = ns.Labels
+	}
+	var attachments []policy.Attachment
+	for _, object := range world.Pods {
+		pod := source.Pod(object)
+		cluster.Pods = append(cluster.Pods, pod)
+		if pod.Node == here.Name {
+			attachments = append(attachments, policy.Attachment{Link: pod.Name, Addrs: pod.Addrs, Pod: pod.Ref})
+		}
+	}
+	return policies, cluster, attachments
+}
+
+func TestCompilerAndExplainAgreeWithTheNaiveModel(t *testing.T) {
+	t.Parallel()
 	outcomes := map[bool]int{}
 	for seed := range uint64(300) {
 		world := policymodel.Random(seed, slots, slices.Concat(there.Addrs, there.TunnelAddrs, outside))
-		var policies []*policy.Policy
-		for _, np := range world.Policies {
-			policies = append(policies, source.Policy(np))
-		}
-		cluster := policy.Cluster{Namespaces: map[string]policy.Labels{}, Nodes: []policy.Node{here, there}}
-		for _, ns := range world.Namespaces {
-			cluster.Namespaces[ns.Name] = ns.Labels
-		}
-		var attachments []policy.Attachment
-		for _, object := range world.Pods {
-			pod := source.Pod(object)
-			cluster.Pods = append(cluster.Pods, pod)
-			if pod.Node == here.Name {
-				attachments = append(attachments, policy.Attachment{Link: pod.Name, Addrs: pod.Addrs, Pod: pod.Ref})
-			}
-		}
+		policies, cluster, attachments := convert(world)
 		program := policy.Compile(policies)
 		elements := program.Fill(policy.NewView(cluster, here.Name, attachments))
 		apiView := policy.NewView(cluster, "", nil)
@@ -134,5 +144,43 @@ func TestCompilerAndExplainAgreeWithTheNaiveModel(t *testing.T) {
 	}
 	if allowed, denied := outcomes[true], outcomes[false]; denied < allowed/10 || allowed < denied/10 {
 		t.Errorf("%d flows were allowed and %d denied: the random worlds are too one-sided to prove much", allowed, denied)
+	}
+}
+
+func TestRefillEqualsFill(t *testing.T) {
+	t.Parallel()
+	world := func(seed uint64) ([]*policy.Policy, policy.Cluster, []policy.Attachment) {
+		return convert(policymodel.Random(seed, slots, there.Addrs))
+	}
+	random := rand.New(rand.NewPCG(1, 0))
+	policies, cluster, attachments := world(0)
+	var last policy.Elements
+	for step := range uint64(1000) {
+		otherPolicies, other, otherAttachments := world(step)
+		cluster.Pods, cluster.Namespaces = slices.Clone(cluster.Pods), maps.Clone(cluster.Namespaces)
+		i, namespace := random.IntN(len(slots)), policymodel.Namespaces[random.IntN(len(policymodel.Namespaces))]
+		switch random.IntN(8) {
+		case 0:
+			policies = otherPolicies
+		case 1:
+			cluster.Namespaces[namespace] = other.Namespaces[namespace]
+		case 2:
+			delete(cluster.Namespaces, namespace)
+		case 3:
+			attachments = otherAttachments[random.IntN(2):]
+		case 4:
+			cluster.Nodes = []policy.Node{here, {Addrs: slots[i].Addrs, TunnelAddrs: there.TunnelAddrs}, there}[:1+random.IntN(3)]
+		case 5:
+			other.Pods[i].Addrs = slots[random.IntN(len(slots))].Addrs[random.IntN(3):]
+			fallthrough
+		default:
+			cluster.Pods[i] = other.Pods[i]
+		}
+		program, view := policy.Compile(policies), policy.NewView(cluster, here.Name, attachments)
+		last = program.Refill(view, last)
+		got, want := last, program.Fill(view)
+		if g, w := fmt.Sprint(got.Peers, got.Names, got.BlockTunnels), fmt.Sprint(want.Peers, want.Names, want.BlockTunnels); g != w {
+			t.Fatalf("step %d:\n got %s\nwant %s", step, g, w)
+		}
 	}
 }

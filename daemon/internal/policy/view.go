@@ -103,16 +103,6 @@ func (v *View) Knows(l Local) bool {
 	return ok
 }
 
-// Vacated returns the addresses that a pod had in an older view and has no more.
-func (v *View) Vacated(older *View) (addrs []netip.Addr) {
-	for addr, was := range older.owners {
-		if now := v.owners[addr]; now != was && (now == nil || now.UID != was.UID || now.Ref != was.Ref) {
-			addrs = append(addrs, addr)
-		}
-	}
-	return addrs
-}
-
 // selectsNamespace reports whether a peer looks in a namespace. A namespace
 // that has not arrived yet matches no requirement, not even a negative one.
 func (v *View) selectsNamespace(peer Peer, namespace string) bool {

@@ -1,0 +1,151 @@
+package policy
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+)
+
+// mostPatches is where building the sets anew becomes the quicker way.
+const mostPatches = 256
+
+// base makes the sets of a view, from those of an earlier one where it can.
+// An ID stands for one meaning, so a set with the same ID can be patched.
+type base struct {
+	view    *View
+	earlier Elements
+	// changed are the addresses that may have entered or left a set.
+	changed   []netip.Addr
+	sameNodes bool
+}
+
+func newBase(v *View, earlier Elements) base {
+	old := earlier.view
+	if old == nil {
+		return base{view: v}
+	}
+	relabelled := map[string]bool{}
+	for _, namespaces := range []map[string]Labels{v.cluster.Namespaces, old.cluster.Namespaces} {
+		for name := range namespaces {
+			was, existed := old.cluster.Namespaces[name]
+			if now, exists := v.cluster.Namespaces[name]; exists != existed || !maps.Equal(was, now) {
+				relabelled[name] = true
+			}
+		}
+	}
+	var changed []netip.Addr
+	for addr, pod := range v.owners {
+		if old.owners[addr] != pod || relabelled[pod.Namespace] {
+			changed = append(changed, addr)
+		}
+	}
+	for addr := range old.owners {
+		if v.owners[addr] == nil {
+			changed = append(changed, addr)
+		}
+	}
+	if len(changed) > mostPatches {
+		return base{view: v}
+	}
+	return base{v, earlier, changed, maps.EqualFunc(v.aliases, old.aliases, slices.Equal)}
+}
+
+func (b base) peers(id ID, peer Peer) []netip.Addr {
+	set, ok := b.earlier.Peers[id]
+	if !ok {
+		return b.view.members(peer)
+	}
+	for _, addr := range b.changed {
+		var want []netip.Addr
+		if pod := b.view.owners[addr]; pod != nil && b.view.selects(peer, pod) {
+			want = []netip.Addr{addr}
+		}
+		set = patch(set, addr, want, netip.Addr.Compare)
+	}
+	return set
+}
+
+func (b base) names(id ID, name Name) []netip.AddrPort {
+	set, ok := b.earlier.Names[id]
+	if !ok || name.Direction == Ingress {
+		return b.view.resolve(name)
+	}
+	for _, addr := range b.changed {
+		want := appendTargets(nil, name.PortName, addr, b.view.owners[addr])
+		slices.SortFunc(want, netip.AddrPort.Compare)
+		set = patch(set, addr, slices.Compact(want), func(t netip.AddrPort, a netip.Addr) int { return t.Addr().Compare(a) })
+	}
+	return set
+}
+
+func (b base) tunnels(id ID, block []netipx.IPRange) []netip.Addr {
+	if set, ok := b.earlier.BlockTunnels[id]; ok && b.sameNodes {
+		return set
+	}
+	return b.view.tunnelsIn(block)
+}
+
+// patch replaces an address's members of a sorted set. It copies rather than change the set.
+func patch[T comparable](set []T, addr netip.Addr, want []T, compare func(T, netip.Addr) int) []T {
+	from, _ := slices.BinarySearchFunc(set, addr, compare)
+	to := from
+	for to < len(set) && compare(set[to], addr) == 0 {
+		to++
+	}
+	if slices.Equal(set[from:to], want) {
+		return set
+	}
+	return slices.Concat(set[:from], want, set[to:])
+}
+
+// Without returns the elements less the addresses that other has in the same
+// set. Isolated stays whole.
+func (e Elements) Without(other Elements) Elements {
+	return Elements{
+		Isolated:     e.Isolated,
+		Peers:        subtractEach(e.Peers, other.Peers, netip.Addr.Compare),
+		Names:        subtractEach(e.Names, other.Names, netip.AddrPort.Compare),
+		Tunnels:      subtract(e.Tunnels, other.Tunnels, netip.Addr.Compare),
+		BlockTunnels: subtractEach(e.BlockTunnels, other.BlockTunnels, netip.Addr.Compare),
+	}
+}
+
+func subtractEach[T comparable](sets, others map[ID][]T, compare func(T, T) int) map[ID][]T {
+	rests := map[ID][]T{}
+	for id, set := range sets {
+		if rest := subtract(set, others[id], compare); len(rest) > 0 {
+			rests[id] = rest
+		}
+	}
+	return rests
+}
+
+// subtract takes two sorted sets.
+func subtract[T comparable](set, other []T, compare func(T, T) int) (rest []T) {
+	if slices.Equal(set, other) {
+		return nil
+	}
+	for _, member := range set {
+		for len(other) > 0 && other[0] != member && compare(other[0], member) < 0 {
+			other = other[1:]
+		}
+		if len(other) > 0 && other[0] == member {
+			other = other[1:]
+		} else {
+			rest = append(rest, member)
+		}
+	}
+	return rest
+}
+
+// Vacated returns the addresses that a pod had in an older view and has no more.
+func (v *View) Vacated(older *View) (addrs []netip.Addr) {
+	for addr, was := range older.owners {
+		if now := v.owners[addr]; now != was && (now == nil || now.UID != was.UID || now.Ref != was.Ref) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
