@@ -29,7 +29,9 @@ func (a *agent) serve(ctx context.Context) error {
 	}
 	control := http.NewServeMux()
 	control.HandleFunc("GET "+status.NodePath, func(w http.ResponseWriter, _ *http.Request) { answer(w, a.status(), nil) })
-	control.HandleFunc("GET "+status.PeersPath, func(w http.ResponseWriter, _ *http.Request) { answer(w, a.peerStatus(), nil) })
+	control.HandleFunc("GET "+status.PeersPath, func(w http.ResponseWriter, r *http.Request) {
+		answer(w, a.peerStatus(r.URL.Query()["name"]), nil)
+	})
 	control.HandleFunc("POST "+status.RotateKeyPath, func(w http.ResponseWriter, r *http.Request) {
 		key, err := a.rotateKey(r.Context())
 		answer(w, key, err)

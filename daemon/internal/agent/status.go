@@ -55,7 +55,7 @@ func peerRange(r plan.Range) status.PeerRange {
 	return status.PeerRange{Range: r.Prefix, Routed: r.Routed, Path: r.Reason.Path(), Reason: r.Reason.String()}
 }
 
-func (a *agent) peerStatus() []status.Peer {
+func (a *agent) peerStatus(only []string) []status.Peer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var handshakes map[string]time.Time
@@ -64,6 +64,9 @@ func (a *agent) peerStatus() []status.Peer {
 	}
 	peers := make([]status.Peer, 0, len(a.peers))
 	for _, name := range slices.Sorted(maps.Keys(a.peers)) {
+		if len(only) > 0 && !slices.Contains(only, name) {
+			continue
+		}
 		peer := a.peers[name]
 		s := status.Peer{
 			Name: name, Announced: peer.Node.Announced, Endpoint: peer.Endpoint, LastHandshake: handshakes[peer.PublicKey()],

@@ -1,12 +1,20 @@
 package ctl
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/podway/podway/daemon/internal/ctl/access"
+	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/internal/owned"
 )
 
 // folder is a flag that holds an absolute path.
@@ -31,4 +39,70 @@ func folderFlag(cmd *cobra.Command, into *string, name, standard, usage string) 
 	}
 	cmd.Flags().Var(folder{into}, name, usage+"; also "+variable)
 	_ = cmd.MarkFlagDirname(name)
+}
+
+// localFlags say where things are on a node.
+func localFlags(cmd *cobra.Command, node *session.Node) {
+	folderFlag(cmd, &node.DataDir, "data-dir", owned.DataDir, "the daemon's data folder, if it runs here")
+	folderFlag(cmd, &node.CNIConfDir, "cni-conf-dir", owned.CNIConfDir, "where "+owned.Conflist+" lies")
+	folderFlag(cmd, &node.SysctlDir, "sysctl-dir", "/proc/sys/net", "where the host's /proc/sys/net can be written")
+	_ = cmd.Flags().MarkHidden("sysctl-dir") // it matters only in the DaemonSet, which sets the variable
+}
+
+// clusterFlags say where the cluster's objects are.
+func clusterFlags(cmd *cobra.Command, a *access.Access) {
+	cmd.Flags().StringVar(&a.Kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: as kubectl)")
+	cmd.Flags().StringVar(&a.Context, "context", "", "`name` of the kubeconfig's context")
+	cmd.Flags().StringVar(&a.ClusterFile, "cluster-file", "", "the daemons' cluster `file`, in place of an API server")
+	cmd.MarkFlagsMutuallyExclusive("kubeconfig", "cluster-file")
+}
+
+// accessFlags say how any node is reached.
+func accessFlags(cmd *cobra.Command) *access.Access {
+	a := &access.Access{}
+	clusterFlags(cmd, a)
+	cmd.Flags().StringVar(&a.Namespace, "podway-namespace", "kube-system", "`namespace` of Podway's pods")
+	cmd.Flags().StringVar(&a.Exec, "exec", "", "`command` that runs podwayctl on a node, in place of exec into its pod: 'ssh root@{node} podwayctl'")
+	localFlags(cmd, &a.Local)
+	if cmd.Name() != "report" {
+		_ = cmd.Flags().MarkHidden("cni-conf-dir")
+	}
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if a.Exec == "" {
+			return nil
+		}
+		return access.CheckExec(a.Exec)
+	}
+	return a
+}
+
+func completeNodes(cmd *cobra.Command, a *access.Access) {
+	_ = cmd.RegisterFlagCompletionFunc("node", func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		nodes, _ := a.Nodes(ctx)
+		for _, n := range nodes {
+			names = append(names, n.Name)
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	})
+}
+
+// nodeFlags make a command ask one node, and return the function that does it.
+func nodeFlags[In, Out any](cmd *cobra.Command, op session.Op[In, Out]) (ask func(In) (Out, error)) {
+	node := cmd.Flags().String("node", "", "`name` of the node to ask (default: this machine)")
+	a := accessFlags(cmd)
+	completeNodes(cmd, a)
+	return func(in In) (out Out, err error) {
+		client, err := a.Dial(cmd.Context(), *node)
+		if err != nil {
+			return out, err
+		}
+		defer client.Close()
+		out, err = op.Call(cmd.Context(), client, in)
+		if _, absent := os.Stat(a.Local.DataDir); err != nil && *node == "" && errors.Is(absent, fs.ErrNotExist) {
+			err = fmt.Errorf("%w\nthis machine has no %s; to ask a node from here, pass --node", err, a.Local.DataDir)
+		}
+		return out, err
+	}
 }

@@ -12,7 +12,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/podway/podway/daemon/internal/demo"
 	"github.com/podway/podway/internal/version"
@@ -30,6 +32,7 @@ func failIf(problem bool) error {
 
 // Main runs the command line and returns the exit status.
 func Main() int {
+	klog.SetLogger(logr.Discard()) // client-go logs the errors that it also returns
 	root := command(filepath.Base(os.Args[0]))
 	err := root.Execute()
 	if err == nil {
@@ -48,8 +51,12 @@ func command(program string) *cobra.Command {
 		Use: "podwayctl", Short: "The operator's tool for Podway", Version: version.String(), SilenceUsage: true, SilenceErrors: true,
 		Long: "The operator's tool for Podway. Every command exits with 1 when it finds a problem.",
 	}
-	root.AddCommand(uninstallCommand(), demo.Command())
-	if program == "kubectl-podway" {
+	root.AddCommand(statusCommand(), peersCommand(), leasesCommand(), checkCommand(), explainCommand(), reportCommand(),
+		preflightCommand(), rotateKeyCommand(), uninstallCommand(), demo.Command(), sessionCommand())
+	switch program {
+	case "kubectl_complete-podway": // kubectl runs this name to complete a plugin's arguments
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
+	case "kubectl-podway":
 		const name = "kubectl podway"
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
 		for _, cmd := range root.Commands() {

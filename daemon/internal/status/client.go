@@ -23,9 +23,9 @@ func (c Client) Node(ctx context.Context) (Node, error) {
 	return call[Node](ctx, c, http.MethodGet, NodePath)
 }
 
-// Peers returns the node's peers.
-func (c Client) Peers(ctx context.Context) ([]Peer, error) {
-	return call[[]Peer](ctx, c, http.MethodGet, PeersPath)
+// Peers returns the named peers, or all if none is named.
+func (c Client) Peers(ctx context.Context, names ...string) ([]Peer, error) {
+	return call[[]Peer](ctx, c, http.MethodGet, PeersPath+"?"+url.Values{"name": names}.Encode())
 }
 
 // RotateKey replaces the node's WireGuard key.

@@ -16,7 +16,7 @@ import (
 // The daemon's paths.
 const (
 	NodePath      = "/v1/status"     // GET: a Node
-	PeersPath     = "/v1/peers"      // GET: a list of Peer, by name
+	PeersPath     = "/v1/peers"      // GET: a list of Peer, by name; "name" parameters choose some
 	RotateKeyPath = "/v1/rotate-key" // POST: the new Encryption
 )
 

@@ -1,0 +1,146 @@
+// Package access reaches the cluster and its nodes with the operator's own rights.
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/podway/podway/daemon/internal/cluster"
+	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/file"
+	"github.com/podway/podway/daemon/internal/kube"
+	"github.com/podway/podway/daemon/internal/status"
+)
+
+// Timeout bounds a request to the API server.
+const Timeout = time.Minute
+
+// ErrNoKubeconfig is the cause when no API server is known.
+var ErrNoKubeconfig = errors.New("there is no kubeconfig")
+
+// Access holds the flags that say where the cluster is. Set them before the first call.
+type Access struct {
+	// Local is this machine, if it is a node.
+	Local               session.Node
+	Kubeconfig, Context string
+	// ClusterFile, if set, takes the place of the API server.
+	ClusterFile string
+	// Namespace holds Podway's pods.
+	Namespace string
+	// Exec, if set, is a command that runs podwayctl on the node "{node}".
+	Exec string
+
+	once sync.Once
+	api  API
+	err  error
+}
+
+// API is the API server.
+type API struct {
+	*kube.Client
+	// Namespace is the one that the kubeconfig's context names.
+	Namespace string
+	config    *rest.Config
+}
+
+// API finds the kubeconfig as kubectl does.
+func (a *Access) API() (API, error) {
+	a.once.Do(func() {
+		if a.ClusterFile != "" {
+			a.err = fmt.Errorf("%w with --cluster-file", ErrNoKubeconfig)
+			return
+		}
+		rules := clientcmd.NewDefaultClientConfigLoadingRules()
+		rules.ExplicitPath, rules.MigrationRules = a.Kubeconfig, nil
+		loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.Context})
+		switch a.api.config, a.err = loader.ClientConfig(); {
+		case clientcmd.IsEmptyConfig(a.err):
+			a.err = ErrNoKubeconfig
+		case a.err != nil:
+			a.err = fmt.Errorf("reading the kubeconfig: %w", a.err)
+		default:
+			a.api.Namespace, _, _ = loader.Namespace()
+			a.api.Client, a.err = kube.NewClient(a.api.config)
+		}
+	})
+	return a.api, a.err
+}
+
+// Nodes returns the cluster's nodes by name, less those that do not run Linux.
+func (a *Access) Nodes(ctx context.Context) (nodes []*cluster.Node, err error) {
+	if a.ClusterFile != "" {
+		c, err := file.Load(a.ClusterFile)
+		if err != nil {
+			return nil, err
+		}
+		nodes = c.Nodes
+	} else if nodes, err = a.listNodes(ctx); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(nodes, func(x, y *cluster.Node) int { return strings.Compare(x.Name, y.Name) })
+	return nodes, nil
+}
+
+func (a *Access) listNodes(ctx context.Context) (nodes []*cluster.Node, err error) {
+	api, err := a.API()
+	if errors.Is(err, ErrNoKubeconfig) {
+		return nil, fmt.Errorf("%w; pass --kubeconfig or --cluster-file", err)
+	} else if err != nil {
+		return nil, err
+	}
+	var list corev1.NodeList
+	err = api.Core.Get().Resource("nodes").Param("labelSelector", corev1.LabelOSStable+"!=windows").Timeout(Timeout).Do(ctx).Into(&list)
+	if err != nil {
+		return nil, fmt.Errorf("listing the Nodes: %w", err)
+	}
+	for i := range list.Items {
+		nodes = append(nodes, kube.ConvertNode(&list.Items[i]))
+	}
+	return nodes, nil
+}
+
+// Dial starts a session on a node, or on this machine if the name is empty.
+func (a *Access) Dial(ctx context.Context, node string) (*session.Client, error) {
+	transport, err := a.transport(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	return session.Start(transport)
+}
+
+func (a *Access) transport(ctx context.Context, node string) (session.Transport, error) {
+	local := func(ctx context.Context, in *os.File, out io.Writer) error { return a.Local.Serve(ctx, in, out) }
+	switch {
+	case node == "" && a.Exec+a.Kubeconfig+a.Context != "":
+		return nil, errors.New("say which node with --node")
+	case node == "":
+		return local, nil
+	case len(validation.IsDNS1123Subdomain(node)) > 0: // and so it is safe on a command line
+		return nil, fmt.Errorf("%.80q is not a node's name, which has lower-case letters, digits, '-' and '.'", node)
+	case a.Exec != "":
+		return program(a.Exec, node)
+	}
+	transport, err := a.pod(ctx, node)
+	if err == nil {
+		return transport, nil
+	}
+	if here, _ := (status.Client{DataDir: a.Local.DataDir}).Node(ctx); here.Name == node {
+		return local, nil
+	}
+	if errors.Is(err, ErrNoKubeconfig) {
+		err = fmt.Errorf("%w, so node %s can be reached only with a command such as --exec 'ssh root@{node} podwayctl'", err, node)
+	}
+	return nil, err
+}

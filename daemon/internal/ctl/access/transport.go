@@ -1,0 +1,134 @@
+package access
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mattn/go-shellwords"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/podway/podway/daemon/internal/ctl/session"
+)
+
+// What the chart calls the daemon's pod and container.
+const (
+	daemonSelector  = "app.kubernetes.io/name=podway"
+	daemonContainer = "podwayd"
+)
+
+// ErrNoDaemonPod is the cause when a node has no pod to exec into.
+var ErrNoDaemonPod = errors.New("no Podway pod runs")
+
+// CheckExec fails for a value of --exec that cannot work.
+func CheckExec(template string) error {
+	_, err := program(template, "")
+	return err
+}
+
+// program runs the operator's command. No shell sees it.
+func program(template, node string) (session.Transport, error) {
+	parser := shellwords.NewParser()
+	words, err := parser.Parse(template)
+	if err != nil || parser.Position >= 0 || !strings.Contains(template, "{node}") {
+		return nil, fmt.Errorf("--exec is %q, and must be one command with {node} in it, such as 'ssh root@{node} podwayctl'", template)
+	}
+	for i := range words {
+		words[i] = strings.ReplaceAll(words[i], "{node}", node)
+	}
+	return func(ctx context.Context, in *os.File, out io.Writer) error {
+		var complaints stderr
+		cmd := exec.CommandContext(ctx, words[0], append(words[1:], session.Command)...)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = in, out, &complaints, time.Second
+		return complaints.explain("running "+strings.Join(words, " "), cmd.Run())
+	}, nil
+}
+
+// pod runs the podwayctl of the daemon's image, as "kubectl exec" would.
+func (a *Access) pod(ctx context.Context, node string) (session.Transport, error) {
+	api, err := a.API()
+	if err != nil {
+		return nil, err
+	}
+	name, err := a.findPod(ctx, api, node)
+	if err != nil {
+		return nil, err
+	}
+	url := api.Core.Post().Namespace(a.Namespace).Resource("pods").Name(name).SubResource("exec").
+		Param("container", daemonContainer).Param("command", "podwayctl").Param("command", session.Command).
+		Param("stdin", "true").Param("stdout", "true").Param("stderr", "true").URL()
+	websocket, err := remotecommand.NewWebSocketExecutor(api.config, http.MethodGet, url.String())
+	if err != nil {
+		return nil, err
+	}
+	spdy, err := remotecommand.NewSPDYExecutor(api.config, http.MethodPost, url)
+	if err != nil {
+		return nil, err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
+	return func(ctx context.Context, in *os.File, out io.Writer) error {
+		var complaints stderr
+		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: in, Stdout: out, Stderr: &complaints})
+		return complaints.explain("running podwayctl in pod "+a.Namespace+"/"+name, err)
+	}, err
+}
+
+func (a *Access) findPod(ctx context.Context, api API, node string) (string, error) {
+	var pods corev1.PodList
+	err := api.Core.Get().Namespace(a.Namespace).Resource("pods").Param("labelSelector", daemonSelector).
+		Param("fieldSelector", "spec.nodeName="+node).Timeout(Timeout).Do(ctx).Into(&pods)
+	if err != nil {
+		return "", fmt.Errorf("looking for Podway's pod on node %s: %w", node, err)
+	}
+	why := "namespace " + a.Namespace + " has none there; see the node's name, and --podway-namespace"
+	for _, pod := range pods.Items {
+		why = fmt.Sprintf("%s is %s", pod.Name, pod.Status.Phase)
+		for _, container := range pod.Status.ContainerStatuses {
+			if container.Name == daemonContainer && container.State.Running != nil && pod.DeletionTimestamp == nil {
+				return pod.Name, nil
+			} else if waiting := container.State.Waiting; waiting != nil {
+				why = fmt.Sprintf("%s is in %s", pod.Name, waiting.Reason)
+			}
+		}
+	}
+	return "", fmt.Errorf("%w on node %s: %s", ErrNoDaemonPod, node, why)
+}
+
+// stderr keeps the start of what a program complains of.
+type stderr struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (s *stderr) Write(b []byte) (int, error) {
+	const most = 1000
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.text = append(s.text, b[:min(len(b), most-len(s.text))]...)
+	return len(b), nil
+}
+
+func (s *stderr) explain(doing string, err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch text := bytes.Join(bytes.Fields(s.text), []byte(" ")); {
+	case err == nil:
+		return nil
+	case len(text) == 0:
+		return fmt.Errorf("%s: %w", doing, err)
+	default:
+		return fmt.Errorf("%s: %w: %s", doing, err, text)
+	}
+}

@@ -1,0 +1,98 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/podway/podway/daemon/internal/ctl/access"
+	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/trial"
+	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/status"
+)
+
+// member is a node in a group.
+type member struct {
+	name    string
+	session *session.Client
+	status  status.Node
+	peers   []status.Peer
+	site    trial.Site
+	// out, if set, is why the node takes no part.
+	out    *Finding
+	notes  []string
+	probes int
+}
+
+func (m *member) leave(cause Cause, evidence, remedy string) {
+	m.out = &Finding{Cause: cause, Nodes: []string{m.name}, Evidence: evidence, Remedy: remedy}
+}
+
+func (m *member) lose(err error) {
+	m.leave(NoSession, err.Error(), "The node was not checked. podwayctl needs the right to exec into Podway's pod there, or a working --exec command that runs as root.")
+}
+
+func (m *member) join(ctx context.Context, g *group) {
+	const restart = "Start podwayd, or read why it ends: kubectl -n kube-system logs --previous POD. Meanwhile the node learns of no change and repairs nothing."
+	var err error
+	if m.session, err = g.Dial(ctx, m.name); errors.Is(err, access.ErrNoDaemonPod) {
+		m.leave(DaemonDown, err.Error(), restart)
+		return
+	} else if err != nil {
+		m.lose(err)
+		return
+	}
+	switch m.status, err = session.Status.Call(ctx, m.session, session.None{}); {
+	case errors.Is(err, session.ErrTransport):
+		m.lose(err)
+	case err != nil:
+		m.leave(DaemonDown, err.Error(), restart)
+	case m.status.Name != m.name:
+		m.lose(fmt.Errorf("the session for %s reached node %s", m.name, m.status.Name))
+	case m.status.Refusal != "":
+		m.leave(RangeRefused, m.status.Refusal, "No new pod starts there until that is done. \"podwayctl preflight\" suggests ranges that work.")
+	case !m.status.Ready:
+		evidence := "podwayd is still starting"
+		if len(m.status.Problems) > 0 {
+			evidence = m.status.Problems[0].Message
+		}
+		m.leave(DaemonNotReady, evidence, "\"podwayctl status\" on the node lists all that it waits for.")
+	default:
+		m.open(ctx, g)
+	}
+}
+
+func (m *member) open(ctx context.Context, g *group) {
+	var err error
+	if m.peers, err = session.Peers.Call(ctx, m.session, g.names); err == nil {
+		m.site, err = session.OpenTrial.Call(ctx, m.session, g.Port)
+	}
+	if err != nil {
+		m.lose(err)
+	}
+	if m.site.NoPod != "" {
+		m.notes = append(m.notes, "No pod could be added ("+m.site.NoPod+"). The pod range's second address stood in, so forwarding was not tested.")
+	}
+	for _, p := range m.status.Problems {
+		if p.Peer == "" {
+			m.notes = append(m.notes, fmt.Sprintf("%s: %s", p.Kind, p.Message))
+		}
+	}
+}
+
+// pathTo returns how the daemon reaches another member's range of a family.
+func (m *member) pathTo(other *member, v6 bool) (status.Peer, status.PeerRange) {
+	if i := slices.IndexFunc(m.peers, func(p status.Peer) bool { return p.Name == other.name }); i >= 0 {
+		for _, r := range m.peers[i].Ranges {
+			if r.Range.Addr().Is6() == v6 {
+				return m.peers[i], r
+			}
+		}
+	}
+	if m == other {
+		return status.Peer{}, status.PeerRange{}
+	}
+	return status.Peer{}, status.PeerRange{Path: plan.NoPath, Reason: "it does not know that node's pod range"}
+}

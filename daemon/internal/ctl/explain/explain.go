@@ -1,0 +1,102 @@
+// Package explain says which way a connection takes, whether it is translated,
+// and what NetworkPolicy makes of it. It asks the API server and the daemons,
+// and sends no packet of that connection.
+package explain
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/podway/podway/daemon/internal/cluster"
+	"github.com/podway/podway/daemon/internal/ctl/access"
+	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/policy"
+)
+
+// The paths that lead to no peer.
+const (
+	Local    plan.Path = "local"
+	Underlay plan.Path = "underlay"
+	Outside  plan.Path = "outside"
+	Unknown  plan.Path = "unknown"
+)
+
+// Answer has a flow for each family, and for each backend of a Service.
+type Answer struct {
+	Flows []Flow   `json:"flows"`
+	Notes []string `json:"notes"`
+}
+
+// End is one end of a flow.
+type End struct {
+	Kind    Kind       `json:"kind"`
+	Name    string     `json:"name,omitempty"`
+	Node    string     `json:"node,omitempty"`
+	Address netip.Addr `json:"address"`
+}
+
+// Via is the Service whose address the source connects to.
+type Via struct {
+	Name    string         `json:"name"`
+	Address netip.AddrPort `json:"address"`
+}
+
+// Flow is the fate of one connection.
+type Flow struct {
+	From     End             `json:"from"`
+	Service  *Via            `json:"service,omitempty"`
+	To       End             `json:"to"`
+	Protocol corev1.Protocol `json:"protocol"`
+	Port     uint16          `json:"port"`
+
+	Path          plan.Path `json:"path"`
+	Reason        string    `json:"reason"`
+	LastHandshake time.Time `json:"lastHandshake,omitzero"`
+	// Seen is the source as the destination sees it. It is unset where that is not known.
+	Seen netip.Addr `json:"seen,omitzero"`
+
+	Policy policy.Verdict `json:"policy"`
+	Passes bool           `json:"passes"`
+}
+
+// Explain answers a question. Names without a namespace are in this one, else in the kubeconfig's.
+func Explain(ctx context.Context, a *access.Access, namespace string, q Question) (Answer, error) {
+	w, err := readWorld(ctx, a, namespace)
+	if err != nil {
+		return Answer{}, err
+	}
+	from, err := w.resolve(ctx, q.From)
+	if err != nil {
+		return Answer{}, err
+	}
+	targets, err := w.targets(ctx, q, from)
+	if err != nil {
+		return Answer{}, err
+	}
+	d := &daemons{dial: a.Dial, byNode: map[string]*daemon{}, notes: []string{}}
+	defer d.close()
+	view := policy.NewView(w.known, "", nil)
+	var flows []Flow
+	for _, to := range targets {
+		for _, v6 := range []bool{false, true} {
+			f := Flow{From: from.end(v6), Service: to.service, To: to.end(v6), Protocol: q.Protocol, Port: to.port}
+			if !f.From.Address.IsValid() || !f.To.Address.IsValid() {
+				continue
+			}
+			d.follow(ctx, &f, from.literal)
+			f.Policy = policy.Explain(w.policies, view, policy.Flow{Src: f.From.Address, Dst: f.To.Address, Protocol: protocols[q.Protocol], Port: f.Port})
+			f.Passes = f.Path != plan.NoPath && !d.denies(ctx, f.From.Node, f.Policy.Egress) && !d.denies(ctx, f.To.Node, f.Policy.Ingress)
+			flows = append(flows, f)
+		}
+	}
+	if len(flows) == 0 {
+		return Answer{}, errors.New("the source and the destination have no address of the same family")
+	}
+	return Answer{flows, d.notes}, nil
+}
+
+func (p party) end(v6 bool) End { return End{p.kind, p.name, p.node, cluster.OfFamily(p.addrs, v6)} }

@@ -1,0 +1,123 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"time"
+
+	"github.com/podway/podway/daemon/internal/ctl/report"
+	"github.com/podway/podway/daemon/internal/ctl/trial"
+	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/internal/version"
+)
+
+// longestSilence ends a session whose client vanished, and with it any listener.
+const longestSilence = 5 * time.Minute
+
+// Node is the folders of the node that a session works on.
+type Node struct{ DataDir, SysctlDir, CNIConfDir string }
+
+type server struct {
+	handlers map[string]func(json.RawMessage) (json.RawMessage, error)
+	trial    *trial.Trial
+}
+
+func handle[In, Out any](s *server, op Op[In, Out], do func(In) (Out, error)) {
+	s.handlers[string(op)] = func(input json.RawMessage) (json.RawMessage, error) {
+		var in In
+		if err := json.Unmarshal(input, &in); err != nil {
+			return nil, fmt.Errorf("reading the input of %s: %w", op, err)
+		}
+		out, err := do(in)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(out)
+	}
+}
+
+func (n Node) newServer(ctx context.Context) *server {
+	s := &server{handlers: map[string]func(json.RawMessage) (json.RawMessage, error){}}
+	daemon := status.Client{DataDir: n.DataDir}
+	handle(s, Status, func(None) (status.Node, error) { return daemon.Node(ctx) })
+	handle(s, Peers, func(names []string) ([]status.Peer, error) { return daemon.Peers(ctx, names...) })
+	handle(s, Leases, func(None) ([]status.Lease, error) { return status.ReadLeases(n.DataDir) })
+	handle(s, RotateKey, func(None) (status.Encryption, error) { return daemon.RotateKey(ctx) })
+	handle(s, Report, func(None) ([]byte, error) { return report.Archive(ctx, n.DataDir, n.CNIConfDir) })
+	handle(s, Lookup, func(to netip.Addr) (Route, error) { return lookup(to), nil })
+	handle(s, OpenTrial, func(port uint16) (trial.Site, error) {
+		node, err := daemon.Node(ctx)
+		if err == nil && s.trial == nil {
+			s.trial, err = trial.Open(n.DataDir, n.SysctlDir, node, port)
+		}
+		if err != nil {
+			return trial.Site{}, err
+		}
+		return s.trial.Site, nil
+	})
+	handle(s, Send, func(probes []trial.Probe) ([]trial.Result, error) {
+		if s.trial == nil {
+			return nil, errors.New("no trial is open")
+		}
+		return s.trial.Send(probes)
+	})
+	return s
+}
+
+// Serve answers requests, one at a time, until its input or ctx ends.
+func (n Node) Serve(parent context.Context, in io.Reader, out io.Writer) (err error) {
+	ctx, cancel := context.WithCancel(parent)
+	defer cancel()
+	s := n.newServer(ctx)
+	defer func() {
+		if s.trial != nil {
+			err = errors.Join(err, s.trial.Close())
+		}
+	}()
+	requests := make(chan request)
+	go func() {
+		defer close(requests)
+		for decoder := json.NewDecoder(in); ; {
+			var r request
+			if decoder.Decode(&r) != nil {
+				return
+			}
+			select {
+			case requests <- r:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(longestSilence):
+			return fmt.Errorf("no request came for %s", longestSilence)
+		case r, open := <-requests:
+			if !open {
+				return nil
+			}
+			if err := json.NewEncoder(out).Encode(s.answer(r)); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (s *server) answer(r request) response {
+	handler := s.handlers[r.Op]
+	if handler == nil {
+		return response{Error: fmt.Sprintf("podwayctl %s on the node does not know %q; use the same release on both ends", version.String(), r.Op)}
+	}
+	output, err := handler(r.Input)
+	if err != nil {
+		return response{Error: err.Error()}
+	}
+	return response{Output: output}
+}

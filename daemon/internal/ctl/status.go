@@ -1,0 +1,125 @@
+package ctl
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/status"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show whether a node is well",
+		Long:    "Shows a node's ranges, addresses, MTU, paths and problems.\nExits with 1 if the daemon is not ready, has a problem, or has no address left.",
+		Example: "  podwayctl status\n  podwayctl status --node worker-2 -o json",
+		Args:    cobra.NoArgs,
+	}
+	ask, output := nodeFlags(cmd, session.Status), outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		node, err := ask(session.None{})
+		if err == nil {
+			err = show(cmd, output, node, showStatus)
+		}
+		if err != nil {
+			return err
+		}
+		return failIf(!isWell(node))
+	}
+	return cmd
+}
+
+func isFull(r status.Range) bool { return r.Served && r.Free == 0 }
+
+func isWell(n status.Node) bool {
+	return n.Ready && len(n.Problems) == 0 && !slices.ContainsFunc(n.Ranges, isFull)
+}
+
+// amount spares the reader the size of an IPv6 range.
+func amount(n int64) string {
+	if n >= math.MaxInt32 {
+		return "billions"
+	}
+	return fmt.Sprint(n)
+}
+
+func showStatus(p *page, n status.Node) {
+	state := cell{good, "well"}
+	if !n.Ready {
+		state = cell{bad, "not ready"}
+	} else if !isWell(n) {
+		state = cell{bad, "ready, with problems"}
+	}
+	p.row("Node", n.Name+", podwayd "+n.Version)
+	p.cells(cell{plain, "State"}, state)
+	for _, r := range n.Ranges {
+		if r.Served {
+			p.row("Pod range", fmt.Sprintf("%s, %d used, %s free", r.Range, r.Used, amount(r.Free)))
+		} else {
+			p.cells(cell{plain, "Pod range"}, cell{bad, r.Range.String() + ", refused"})
+		}
+	}
+	for _, s := range n.Services {
+		p.row("Service range", fmt.Sprintf("%s, from %s", s.Prefix, s.Origin))
+	}
+	if n.Underlay.Link != "" {
+		p.row("Underlay", fmt.Sprintf("%s, %s, MTU %d", n.Underlay.Link, join(n.Underlay.Addresses), n.Underlay.MTU))
+		p.row("Pod MTU", fmt.Sprint(n.MTU))
+	}
+	showFeatures(p, n)
+	for _, r := range n.Ranges {
+		if isFull(r) {
+			p.item(bad, "RangeFull", fmt.Sprintf("pod range %s has no free address, so new pods fail here; \"podwayctl leases\" shows who holds them. "+
+				"Lower kubelet's maxPods, or register the node with a larger range", r.Range))
+		}
+	}
+	for _, problem := range n.Problems {
+		p.item(bad, string(problem.Kind), problem.Message)
+	}
+}
+
+func showFeatures(p *page, n status.Node) {
+	paths := []string{"mode " + string(n.Mode)}
+	for _, path := range plan.Paths {
+		if n.Peers[path] > 0 {
+			paths = append(paths, fmt.Sprint(n.Peers[path], " ", path))
+		}
+	}
+	p.row("Peers", strings.Join(paths, ", "))
+	if e := n.Encryption; e == nil {
+		p.row("Encryption", "off")
+	} else {
+		p.row("Encryption", fmt.Sprintf("WireGuard on UDP port %d, public key %s", e.Port, e.PublicKey))
+		if e.InProcess {
+			p.cells(cell{plain, " "}, cell{warning, "the kernel has no WireGuard, so podwayd carries the traffic, which pauses while it restarts"})
+		}
+	}
+	fast := string(n.FastPath.State)
+	if n.FastPath.Pods > 0 {
+		fast += " for " + count(n.FastPath.Pods, "pod")
+	}
+	p.row("Fast path", strings.TrimSuffix(fast+": "+n.FastPath.Reason, ": "))
+	switch {
+	case !n.Masquerade:
+		p.row("Masquerade", "off")
+	case len(n.NoMasquerade) > 0:
+		p.row("Masquerade", "on, except to "+join(n.NoMasquerade))
+	default:
+		p.row("Masquerade", "on")
+	}
+	var denied uint64
+	for _, pod := range n.Policy.Pods {
+		denied += pod.Ingress.Denied + pod.Egress.Denied
+	}
+	if n.PolicyEnforced {
+		p.row("NetworkPolicy", fmt.Sprintf("%d in the cluster, %s isolated here, %d packets denied", n.Policy.Policies, count(len(n.Policy.Pods), "pod"), denied))
+	} else {
+		p.row("NetworkPolicy", "not enforced")
+	}
+}
