@@ -40,7 +40,6 @@ type scene struct {
 func newScene(t testing.TB, c *testkit.Cluster) *scene {
 	s := &scene{Cluster: c, TB: t, namespace: "n" + strings.ToLower(rand.Text()[:8])}
 	c.API.Create("/api/v1/namespaces", "metadata: {name: "+s.namespace+"}")
-	t.Cleanup(s.deletePolicies)
 	return s
 }
 

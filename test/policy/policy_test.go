@@ -22,7 +22,9 @@ func TestPolicy(t *testing.T) {
 				if parallel {
 					t.Parallel()
 				}
-				test(newScene(t, c))
+				s := newScene(t, c)
+				t.Cleanup(s.deletePolicies)
+				test(s)
 			})
 		}
 	}

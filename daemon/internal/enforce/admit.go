@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -80,10 +79,7 @@ func (e *Enforcer) admit(ctx context.Context, req gate.Request) error {
 	e.urgent.raise()
 	brief, long := time.After(briefPatience), time.After(patience)
 
-	err := e.conntrack.deleteFlows(func(addrs []netip.Addr) bool {
-		return slices.ContainsFunc(req.Addrs, func(a netip.Addr) bool { return slices.Contains(addrs, a) })
-	})
-	if err != nil {
+	if err := e.eraser.erase(req.Addrs); err != nil {
 		return fmt.Errorf("ending the connections of the address's last owner: %w", err)
 	}
 	last := admission{err: errors.New("the rules are still being written")}

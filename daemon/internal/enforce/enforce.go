@@ -60,8 +60,7 @@ type Enforcer struct {
 	synced  chan struct{}
 	sweeper sweeper
 	waiting waitingRoom
-	// conntrack serves ADDs, which must not queue behind the sweeper.
-	conntrack conntrack
+	eraser  eraser
 
 	// wake asks for a pass soon, and urgent for one at once.
 	wake, urgent signal

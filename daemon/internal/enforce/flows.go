@@ -23,18 +23,13 @@ func (s addrSet) hasAny(addrs []netip.Addr) bool {
 }
 
 // conntrack keeps its socket open, since closing a netfilter socket waits for
-// the kernel to finish with any nftables transaction. It is safe for concurrent use.
-type conntrack struct {
-	mu     sync.Mutex
-	socket *nl.SocketHandle
-}
+// the kernel to finish with any nftables transaction.
+type conntrack struct{ socket *nl.SocketHandle }
 
 // deleteFlows deletes the entries that match, given their addresses before and
 // after NAT. It streams the table, which the library's ConntrackDeleteFilters
 // would hold in memory whole, once for each family.
 func (c *conntrack) deleteFlows(match func(addrs []netip.Addr) bool) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if c.socket == nil {
 		socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
 		if err != nil {
@@ -105,4 +100,42 @@ func attribute(b []byte, kind uint16) []byte {
 		b = b[min((size+3)&^3, len(b)):]
 	}
 	return nil
+}
+
+// eraser deletes all flows of the addresses that ADDs hand out. Callers that
+// come while the table is being read share the next reading.
+type eraser struct {
+	reading   sync.Mutex
+	conntrack conntrack
+
+	mu   sync.Mutex
+	next *erasure
+}
+
+type erasure struct {
+	addrs addrSet
+	once  sync.Once
+	err   error
+}
+
+func (e *eraser) erase(addrs []netip.Addr) error {
+	e.mu.Lock()
+	if e.next == nil {
+		e.next = &erasure{addrs: addrSet{}}
+	}
+	batch := e.next
+	for _, addr := range addrs {
+		batch.addrs[addr] = true
+	}
+	e.mu.Unlock()
+
+	batch.once.Do(func() {
+		e.reading.Lock()
+		defer e.reading.Unlock()
+		e.mu.Lock()
+		e.next = nil
+		e.mu.Unlock()
+		batch.err = e.conntrack.deleteFlows(batch.addrs.hasAny)
+	})
+	return batch.err
 }
