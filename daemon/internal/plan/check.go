@@ -19,8 +19,6 @@ type Fault struct {
 	fatal bool
 	// cutsOff means that a new route to it would cut this node off from something.
 	cutsOff bool
-	// taken means that an older node has the range's first addresses.
-	taken bool
 }
 
 func (f *Fault) describe(n *cluster.Node, r netip.Prefix, effect string) string {
@@ -109,7 +107,7 @@ func (in *Input) checkOlder(n *cluster.Node, r netip.Prefix) (fault *Fault) {
 			What:  fmt.Sprintf("overlaps pod range %s of the older node %s", other, m.Name),
 			Avoid: "outside " + other.String(),
 			// A wider range can still be routed beside the older one, which wins inside it.
-			taken: other.Addr() == r.Addr(), fatal: other.Addr() == r.Addr() || other.Bits() < r.Bits(),
+			fatal: other.Addr() == r.Addr() || other.Bits() < r.Bits(),
 		}
 		if fault.fatal {
 			break

@@ -44,11 +44,14 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 	}
 	for i, r := range n.Ranges {
 		fault := in.Check(n, r)
+		if fault != nil && in.startTaken(n, r) {
+			fault.fatal = true
+		}
 		p.Ranges[i] = Range{Prefix: r, Routed: in.admit(p, r, fault)}
-		if fault != nil && (fault.taken || fault.fatal) {
+		if fault != nil && fault.fatal {
 			p.Ranges[i].Reason = RangeTaken
 			if i == 0 && !in.Encrypt {
-				p.Endpoint = netip.Addr{} // its tunnel MAC may be the older node's
+				p.Endpoint = netip.Addr{} // its tunnel MAC may be another node's
 			}
 		}
 	}
@@ -80,6 +83,20 @@ func (p *Peer) rangeOf(v6 bool) *Range {
 		}
 	}
 	return nil
+}
+
+// startTaken says that another node has the better claim to the first addresses
+// of a faulty range, from which the tunnel's entries follow.
+func (in *Input) startTaken(n *cluster.Node, r netip.Prefix) bool {
+	for other, m := range in.View.RangesOverlapping(single(r.Addr())) {
+		if m == n || other.Addr() != r.Addr() {
+			continue
+		}
+		if fault := in.Check(m, other); fault == nil || !fault.fatal && cluster.CompareAge(m, n) < 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // admit routes a faulty range only if pods already run in it.
