@@ -54,7 +54,7 @@ func newPatient(t *testing.T) *patient {
 	c := testkit.NewFileCluster(t, lab.NewThreeNodes(t, lab.DualStack)).Start()
 	p := &patient{Cluster: c, node: c.Nodes[0]}
 	pod := p.node.NewPod("pod1")
-	pod.Runtime.CapabilityArgs = map[string]any{"portMappings": []portMapping{{hostPort, lab.EchoPort, "tcp"}}}
+	pod.Runtime.CapabilityArgs = lab.HostPort(hostPort)
 	lab.Must(t, "adding a pod", pod.Add())
 	p.pods = []*lab.Pod{pod, c.Nodes[1].AddPod("pod2"), c.Nodes[2].AddPod("pod3")}
 	waitDirect(t, c)
@@ -63,12 +63,6 @@ func newPatient(t *testing.T) *patient {
 	testkit.Status(t, p.node)
 	p.well = p.state()
 	return p
-}
-
-type portMapping struct {
-	HostPort      int    `json:"hostPort"`
-	ContainerPort int    `json:"containerPort"`
-	Protocol      string `json:"protocol"`
 }
 
 func (p *patient) damage(command string) {

@@ -127,7 +127,7 @@ func TestEncryption(t *testing.T) {
 	})
 	t.Run("hostPort works from outside, a node and a pod", func(t *testing.T) {
 		server := first.NewPod("server")
-		server.Runtime.CapabilityArgs = map[string]any{"portMappings": []portMapping{{hostPort, lab.EchoPort, "tcp"}}}
+		server.Runtime.CapabilityArgs = lab.HostPort(hostPort)
 		lab.Must(t, "adding a pod", server.Add())
 		for family, addr := range first.Addrs {
 			to := netip.AddrPortFrom(addr, hostPort)

@@ -1,0 +1,44 @@
+package testkit
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/podway/podway/internal/lab"
+)
+
+// Usage is what a process takes.
+type Usage struct {
+	// Resident and Peak are in MiB.
+	Resident, Peak float64
+	CPU            time.Duration
+	Descriptors    int
+}
+
+// UsageOf reads a process's usage from /proc.
+func UsageOf(t lab.T, p *lab.Process) (u Usage) {
+	t.Helper()
+	dir := fmt.Sprint("/proc/", p.PID())
+	status, err := os.ReadFile(dir + "/status")
+	lab.Must(t, "reading a process's status", err)
+	for line := range strings.Lines(string(status)) {
+		_, _ = fmt.Sscanf(line, "VmRSS: %f", &u.Resident)
+		_, _ = fmt.Sscanf(line, "VmHWM: %f", &u.Peak)
+	}
+	u.Resident, u.Peak = u.Resident/1024, u.Peak/1024
+	threads, _ := filepath.Glob(dir + "/task/*/schedstat")
+	for _, path := range threads {
+		var ran time.Duration
+		data, _ := os.ReadFile(path)
+		_, _ = fmt.Sscan(string(data), &ran)
+		u.CPU += ran
+	}
+	descriptors, _ := os.ReadDir(dir + "/fd")
+	if u.Descriptors = len(descriptors); u.Resident == 0 || u.CPU == 0 {
+		t.Fatalf("%s gives no usage: %+v", dir, u)
+	}
+	return u
+}
