@@ -19,7 +19,7 @@ const sampleTime = 40 * time.Millisecond
 
 func (r *run) traffic() {
 	var paths []*path
-	for _, w := range []workload{roundTrips, stream, datagrams, connections} {
+	for _, w := range []workload{roundTrips, stream, crowdTrips, datagrams, connections} {
 		for family := range families {
 			if !r.wants(w.of(family)) {
 				continue

@@ -34,6 +34,7 @@ func (w workload) of(family int) measure {
 
 var (
 	roundTrips  = workload{name: "TCP round trips", unit: "thousands per CPU-second", start: startRoundTrips}
+	crowdTrips  = workload{name: "400 flows, TCP round trips", unit: "thousands per CPU-second", start: startCrowdTrips}
 	stream      = workload{name: "TCP stream", unit: "Gbit per CPU-second", start: startStream}
 	datagrams   = workload{name: "UDP round trips", unit: "thousands per CPU-second", start: startDatagrams, warmUp: 2100 * time.Millisecond}
 	connections = workload{name: "TCP connections", unit: "thousands per CPU-second", start: startConnections, opens: true}
@@ -47,8 +48,7 @@ func listen(t lab.T, p *path, family int) socket {
 	return listener
 }
 
-func open(t lab.T, p *path, family int) (client, server socket) {
-	listener := listen(t, p, family)
+func open(t lab.T, p *path, family int, listener socket) (client, server socket) {
 	lab.Must(t, "connecting over "+string(p.subject), p.client.Do(func() (err error) {
 		client, server, err = connect(listener, p.target(family))
 		return err
@@ -63,16 +63,31 @@ func open(t lab.T, p *path, family int) (client, server socket) {
 }
 
 func startRoundTrips(t lab.T, p *path, family int) step {
-	client, server := open(t, p, family)
+	client, server := open(t, p, family, listen(t, p, family))
 	b := make([]byte, 1)
 	return func() (float64, error) { return 1e-3, roundTrip(client, server, b) }
+}
+
+// startCrowdTrips takes turns among so many connections that the fast path has
+// forgotten each before its next packet.
+func startCrowdTrips(t lab.T, p *path, family int) step {
+	var clients, servers [400]socket
+	listener := listen(t, p, family)
+	for i := range clients {
+		clients[i], servers[i] = open(t, p, family, listener)
+	}
+	b, turn := make([]byte, 1), 0
+	return func() (float64, error) {
+		turn = (turn + 1) % len(clients)
+		return 1e-3, roundTrip(clients[turn], servers[turn], b)
+	}
 }
 
 // streamBuffer is shared, so that no subject finds the caches colder than another.
 var streamBuffer = make([]byte, 128<<10)
 
 func startStream(t lab.T, p *path, family int) step {
-	client, server := open(t, p, family)
+	client, server := open(t, p, family, listen(t, p, family))
 	return func() (float64, error) {
 		n, err := pass(client, server, streamBuffer)
 		return float64(n) * 8e-9, err

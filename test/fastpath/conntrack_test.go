@@ -40,23 +40,28 @@ func TestABusyFlowOutlivesItsTimeout(t *testing.T) {
 		w.node.Sysctl("netfilter/nf_conntrack_udp_timeout_stream", fmt.Sprint(timeout))
 		// An entry that expired would come back with another masqueraded port.
 		flows := slices.Concat(w.open(lab.UDP, w.OutsideAddrs...), w.open(lab.TCP, w.OutsideAddrs...))
-		ports := map[flow]uint16{}
-		for start := time.Now(); time.Since(start) < (timeout+4)*time.Second; time.Sleep(200 * time.Millisecond) {
+		// round keeps every flow busy, and returns their ports and the packets on the normal path.
+		round := func() (ports []uint16, normal int) {
 			for _, f := range flows {
-				lab.Must(t, f.String(), f.echo(1))
-				if ports[f] == 0 {
-					e, err := w.entry(f)
-					lab.Must(t, f.String(), err)
-					ports[f] = e.Reverse.DstPort
+				normal += w.normalPackets(f, w.node)
+				e, err := w.entry(f)
+				lab.Must(t, f.String(), err)
+				if ports = append(ports, e.Reverse.DstPort); e.TimeOut > timeout && w.fast && normal == 0 {
+					t.Fatalf("%s: its entry has outgrown the node's timeout: %v", f, e)
 				}
 			}
+			return ports, normal
 		}
-		for _, f := range flows {
-			w.wantUsual(f)
-			e, err := w.entry(f)
-			lab.Must(t, f.String(), err)
-			if e.Reverse.DstPort != ports[f] || e.TimeOut > timeout {
-				t.Errorf("%s left by port %d, and its entry is now %v", f, ports[f], e)
+		first, _ := round()
+		lab.Eventually(t, "the flows take their usual path", func() error {
+			if _, normal := round(); w.fast != (normal == 0) {
+				return fmt.Errorf("%d packets took the normal path", normal)
+			}
+			return nil
+		})
+		for start := time.Now(); time.Since(start) < (timeout+2)*time.Second; time.Sleep(200 * time.Millisecond) {
+			if ports, normal := round(); !slices.Equal(ports, first) || w.fast != (normal == 0) {
+				t.Fatalf("the ports were %v and are %v, and %d packets took the normal path", first, ports, normal)
 			}
 		}
 	})

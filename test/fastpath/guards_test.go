@@ -92,6 +92,7 @@ func TestDeletingTheConntrackEntryHandsAFlowBackToTheFirewall(t *testing.T) {
 		w.node.Run("nft", `table inet site { chain through { type filter hook forward priority filter; ct state established accept; drop; }; }`)
 		w.wantUsual(flows...)
 		lab.Must(t, "flushing conntrack", w.node.Netlink.ConntrackTableFlush(netlink.ConntrackTable))
+		time.Sleep(tick)
 		for _, f := range flows {
 			if err := f.echoWithin(1, lossTime); !errors.Is(err, os.ErrDeadlineExceeded) {
 				t.Errorf("%s: got %v, want silence", f, err)

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
@@ -48,6 +49,7 @@ func TestAFlowThatARuleSteersStaysOffTheFastPath(t *testing.T) {
 	}
 	// IPv4 has to come back the same way, past the node's strict filter. IPv6 returns on the uplink.
 	w.Router.Route(netip.PrefixFrom(w.client.Addrs[0], 32), netip.MustParseAddr("192.168.9.2"))
+	time.Sleep(tick)
 	for _, f := range slices.Concat(running, w.open(lab.TCP, w.OutsideAddrs...)) {
 		before := w.sent(w.node, "side0")
 		w.wantNormal(f)

@@ -100,6 +100,9 @@ func (f flow) echoWithin(size int, timeout time.Duration) error {
 
 const trips = 20
 
+// tick is longer than the fast path remembers what conntrack and the routing table said.
+const tick = 25 * time.Millisecond
+
 // normalPackets makes some round trips and counts their packets on the nodes' normal paths.
 func (w *world) normalPackets(f flow, nodes ...*lab.Node) int {
 	w.t.Helper()

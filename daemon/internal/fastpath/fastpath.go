@@ -125,6 +125,7 @@ func (p *Path) apply(want Desired) (Status, error) {
 	if err := errors.Join(
 		p.programs.Uplink.Set(uint32(found.uplink)),
 		p.programs.Tunnel.Set(uint32(found.tunnel)),
+		p.programs.TunnelPort.Set(uint32(want.TunnelPort)),
 		p.programs.setPods(found.veths),
 	); err != nil {
 		return off, err

@@ -11,7 +11,7 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-// A side is a kind of link, numbered as in bpf/fastpath.c. The connection mark
+// A side is a kind of link, numbered as in bpf/memo.h. The connection mark
 // holds one for each direction of a flow.
 type side uint32
 

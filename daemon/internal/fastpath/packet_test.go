@@ -164,7 +164,12 @@ func TestUnusualPacketsAreLeftUntouched(t *testing.T) {
 				frames[name] = changed(func(p *packet) { p.tcpFlags = flags })
 			}
 		}
+		usual := in.frame()
 		declined := func(name, link string, frame []byte) {
+			// The usual packet goes first, so that the program remembers the flow.
+			if _, carried, err := r.run(p, "pwv1", usual); !carried {
+				t.Fatalf("the usual packet is declined (%v)", err)
+			}
 			if got, carried, err := r.run(p, link, frame); err != nil || carried || !bytes.Equal(got, frame) {
 				t.Errorf("a packet with %s: carried is %v (%v)\n got %x\nwant %x", name, carried, err, got, frame)
 			}

@@ -24,11 +24,12 @@ var object []byte
 // programs is one load of the object. An earlier daemon's programs keep their
 // own maps, so no layout has to stay the same between versions.
 type programs struct {
-	Pod    *ebpf.Program  `ebpf:"podway_pod"`
-	Node   *ebpf.Program  `ebpf:"podway_node"`
-	Pods   *ebpf.Map      `ebpf:"pods"`
-	Uplink *ebpf.Variable `ebpf:"uplink"`
-	Tunnel *ebpf.Variable `ebpf:"tunnel"`
+	Pod        *ebpf.Program  `ebpf:"podway_pod"`
+	Node       *ebpf.Program  `ebpf:"podway_node"`
+	Pods       *ebpf.Map      `ebpf:"pods"`
+	Uplink     *ebpf.Variable `ebpf:"uplink"`
+	Tunnel     *ebpf.Variable `ebpf:"tunnel"`
+	TunnelPort *ebpf.Variable `ebpf:"tunnel_port"`
 }
 
 // loaded is the programs and what has been written to their maps.

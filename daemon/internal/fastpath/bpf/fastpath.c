@@ -1,18 +1,15 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 //
 // The fast path. It runs where a packet enters the node, and forwards it at
-// once if netfilter has granted its flow (see grant.go). It keeps nothing about
-// flows or peers: conntrack and the routing table are asked for every packet.
-// Whatever it declines goes on untouched.
+// once if netfilter has granted its flow (see grant.go). It has no table of flows
+// or peers: it asks conntrack and the routing table. Whatever it declines goes
+// on untouched.
 
-#include "packet.h"
+#include "memo.h"
 
 char _license[] SEC("license") = "Dual BSD/GPL";
 
 #define DECLINE TC_ACT_UNSPEC
-
-// The kinds of link, as numbered in grant.go.
-enum side { NONE, POD, UPLINK, TUNNEL };
 
 // Set before loading.
 const volatile u32 grant_shift = 0; // of the four bits in the connection mark
@@ -21,6 +18,8 @@ const volatile u32 jiffy_us = 0;
 // The links' indexes, or 0 for a link that must not be used.
 volatile u32 uplink = 0;
 volatile u32 tunnel = 0;
+// No flow to this UDP port is granted, so the tunnel's own packets need no lookup.
+volatile u32 tunnel_port = 0;
 
 // pods holds the address of each pod whose veth may be skipped, and the index
 // of that veth. IPv4 addresses are mapped into IPv6.
@@ -38,12 +37,6 @@ INLINE bool pod_at(const u32 *addr, u32 ifindex, bool v6)
 	u32 *veth = bpf_map_lookup_elem(&pods, v6 ? addr : mapped);
 	return veth && *veth == ifindex;
 }
-
-struct flow {
-	struct ends ends; // as the packet must leave
-	enum side exit;   // where the opposite direction enters
-	bool translated;
-};
 
 // lifetime returns the timeout, in jiffies, that conntrack would give the entry
 // for one more packet, or 0 if conntrack must see that packet.
@@ -162,18 +155,55 @@ INLINE bool find_route(struct __sk_buff *skb, const struct packet *p, const stru
 	return route->ifindex == (f->exit == UPLINK ? uplink : tunnel);
 }
 
+INLINE bool rewrite(struct __sk_buff *skb, const struct packet *p, const struct memo *m, bool v6)
+{
+	return (!m->flow.translated || translate(skb, p, &m->flow.ends, v6)) && hop(skb, &m->macs, v6);
+}
+
+// repeat carries a packet as the memo says. One that is half rewritten cannot be handed back.
+INLINE int repeat(struct __sk_buff *skb, const struct packet *p, const struct memo *m, bool v6)
+{
+	if (!rewrite(skb, p, m, v6))
+		return TC_ACT_SHOT;
+	return m->flow.exit == POD ? bpf_redirect_peer(m->out, 0) : bpf_redirect(m->out, 0);
+}
+
 INLINE int forward(struct __sk_buff *skb, enum side entry, bool v6)
 {
-	struct packet p;
-	struct flow f;
-	struct bpf_fib_lookup route;
-	if (!parse(skb, &p, v6) || (entry == POD && !pod_at(p.ends.src, skb->ifindex, v6)))
+	struct packet p = {};
+	if (!parse(skb, &p, v6) || (p.proto == IPPROTO_UDP && ntohs(p.ends.dport) == tunnel_port))
 		return DECLINE;
-	if (!find_flow(skb, &p, entry, &f, v6) || !find_route(skb, &p, &f, &route, v6))
+	struct memo *m = memo_for(&p.ends, v6);
+	if (!m)
 		return DECLINE;
+	u64 now = bpf_jiffies64();
+	bool known = covers(m, now, skb->ifindex, &p, v6);
+	// A bare ACK may answer a FIN or end a handshake, and then conntrack must see it.
+	if (known && !p.bare && !p.opens)
+		return repeat(skb, &p, m, v6);
 
-	// A packet that is half rewritten cannot be handed back.
-	if ((f.translated && !translate(skb, &p, &f.ends, v6)) || !hop(skb, &route, v6))
+	struct flow f = {};
+	if ((entry == POD && !known && !pod_at(p.ends.src, skb->ifindex, v6)) || !find_flow(skb, &p, entry, &f, v6)) {
+		if (known)
+			m->in = 0;
+		return DECLINE;
+	}
+	if (known && f.exit == m->flow.exit && same_ends(&f.ends, &m->flow.ends, v6))
+		return repeat(skb, &p, m, v6);
+
+	struct bpf_fib_lookup route;
+	if (!find_route(skb, &p, &f, &route, v6))
+		return DECLINE;
+	m->jiffy = now;
+	m->in = skb->ifindex;
+	m->out = route.ifindex;
+	m->packet = p;
+	m->flow = f;
+	EACH(i, 3) {
+		m->macs.dst[i] = route.dmac[i];
+		m->macs.src[i] = route.smac[i];
+	}
+	if (!rewrite(skb, &p, m, v6))
 		return TC_ACT_SHOT;
 	if (f.exit == POD)
 		return bpf_redirect_peer(route.ifindex, 0);

@@ -28,8 +28,13 @@ enum { IPPROTO_TCP = 6, IPPROTO_UDP = 17 };
 enum { IP_FRAGMENT = 0x3fff, IPV6_FLOWINFO = 0x0fffffff };
 enum { TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_ACK = 0x10, TCP_URG = 0x20 };
 
+struct macs {
+	u16 dst[3], src[3];
+};
+
 struct eth {
-	u16 dst[3], src[3], proto;
+	struct macs macs;
+	u16 proto;
 };
 
 struct ip4 {
@@ -62,7 +67,7 @@ struct tcp {
 
 enum { AF_INET = 2, AF_INET6 = 10, PACKET_HOST = 0 };
 enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
-enum { BPF_MAP_TYPE_HASH = 1, BPF_F_NO_PREALLOC = 1, BPF_F_CURRENT_NETNS = -1 };
+enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_PERCPU_ARRAY = 6, BPF_F_NO_PREALLOC = 1, BPF_F_CURRENT_NETNS = -1 };
 enum { BPF_F_PSEUDO_HDR = 0x10, BPF_F_MARK_MANGLED_0 = 0x20 };
 
 struct __sk_buff {
@@ -104,9 +109,11 @@ struct bpf_redir_neigh {
 
 static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
 static long (*const bpf_l4_csum_replace)(struct __sk_buff *, u32 offset, u64 from, u64 to, u64 flags) = (void *)11;
+static long (*const bpf_redirect)(u32 ifindex, u64 flags) = (void *)23;
 static long (*const bpf_skb_pull_data)(struct __sk_buff *, u32 len) = (void *)39;
 static long (*const bpf_csum_update)(struct __sk_buff *, u32 sum) = (void *)40;
 static long (*const bpf_fib_lookup)(void *, struct bpf_fib_lookup *, int size, u32 flags) = (void *)69;
+static u64 (*const bpf_jiffies64)(void) = (void *)118;
 static long (*const bpf_redirect_neigh)(u32 ifindex, struct bpf_redir_neigh *, int size, u64 flags) = (void *)152;
 static long (*const bpf_redirect_peer)(u32 ifindex, u64 flags) = (void *)155;
 

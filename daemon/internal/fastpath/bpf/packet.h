@@ -21,7 +21,9 @@ struct packet {
 	u32 class; // the TOS or the flow information, which routing rules can match
 	u16 size;  // of the largest IP packet that this becomes on a wire
 	u8 proto;
+	bool v6;
 	bool opens; // a TCP SYN
+	bool bare;  // a TCP segment without data
 };
 
 // headers returns the frame's start if its first size bytes can be read and written.
@@ -81,7 +83,7 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
 	p->ends.sport = udp->sport;
 	p->ends.dport = udp->dport;
 	p->size = size;
-	p->opens = false;
+	p->v6 = v6;
 
 	// A UDP batch may be a pod's own tunnel, whose segment size cannot be told from here.
 	if (p->proto == IPPROTO_UDP)
@@ -97,6 +99,7 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
 		p->size = header + skb->gso_size;
 	u8 flags = tcp->flags & (TCP_FIN | TCP_SYN | TCP_RST | TCP_ACK | TCP_URG);
 	p->opens = flags == TCP_SYN;
+	p->bare = header == size;
 	return p->opens || flags == TCP_ACK;
 }
 
@@ -146,15 +149,12 @@ INLINE bool translate(struct __sk_buff *skb, const struct packet *p, const struc
 }
 
 // hop counts the TTL down and addresses the frame to the next hop.
-INLINE bool hop(struct __sk_buff *skb, const struct bpf_fib_lookup *route, bool v6)
+INLINE bool hop(struct __sk_buff *skb, const struct macs *macs, bool v6)
 {
 	struct eth *eth = headers(skb, L4_OFFSET(v6));
 	if (!eth)
 		return false;
-	EACH(i, 3) {
-		eth->dst[i] = route->dmac[i];
-		eth->src[i] = route->smac[i];
-	}
+	eth->macs = *macs;
 	if (v6) {
 		((struct ip6 *)(eth + 1))->ttl--;
 		bpf_csum_update(skb, ~(u32)htons(1));
