@@ -17,6 +17,8 @@ type Change struct {
 	Table string
 	// Elements says that only set elements changed.
 	Elements bool
+	// BaseChain says that a chain with a hook was added or changed.
+	BaseChain bool
 }
 
 // Affects reports whether the change may concern a table.
@@ -45,8 +47,9 @@ func Watch(ctx context.Context, changed func(Change)) error {
 					continue
 				}
 				changed(Change{
-					Table:    nlattr.Run(m.Data[genmsgSize:]).Get(attrTable).Text(),
-					Elements: kind == unix.NFT_MSG_NEWSETELEM || kind == unix.NFT_MSG_DELSETELEM,
+					Table:     nlattr.Run(m.Data[genmsgSize:]).Get(attrTable).Text(),
+					Elements:  kind == unix.NFT_MSG_NEWSETELEM || kind == unix.NFT_MSG_DELSETELEM,
+					BaseChain: kind == unix.NFT_MSG_NEWCHAIN && nlattr.Run(m.Data[genmsgSize:]).Get(unix.NFTA_CHAIN_HOOK) != nil,
 				})
 			}
 		}

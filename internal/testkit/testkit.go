@@ -42,6 +42,11 @@ func Tool(name string) Need {
 	return Need{name, func(root string) (string, error) { return output(root, filepath.Join(root, "scripts", "tool"), name) }}
 }
 
+// Script is whatever a script of the checkout prepares, and prints the place of. See Path.
+func Script(name, path string) Need {
+	return Need{name, func(root string) (string, error) { return output(root, filepath.Join(root, path)) }}
+}
+
 // Main is a TestMain: it meets the needs and runs the tests inside the lab.
 func Main(m *testing.M, needs ...Need) {
 	err := meet(needs)

@@ -95,6 +95,7 @@ type agent struct {
 	// retry and routeRetry are the pauses after a failure; 0 while all is well.
 	retry, routeRetry time.Duration
 	policyNodes       policyNodes
+	hostFirewall      hostFirewall
 	counters          status.Counters
 }
 
@@ -128,7 +129,7 @@ func Run(parent context.Context, cfg Config) error {
 	}
 	defer a.close()
 	a.startPolicy(ctx, stop)
-	if err := errors.Join(a.startFastPath(ctx), a.watch(ctx), a.serve(ctx)); err != nil {
+	if err := errors.Join(a.startFastPath(ctx), a.startHostFirewall(ctx), a.watch(ctx), a.serve(ctx)); err != nil {
 		return err
 	}
 	go a.prober.Run(ctx)

@@ -106,6 +106,7 @@ func (a *agent) sync(p *pass, tasks task) (whole bool, err error) {
 		err = a.syncAll(p)
 	}
 	a.tellPolicy(whole, dirty)
+	a.tellHostFirewall(whole)
 	return whole, err
 }
 

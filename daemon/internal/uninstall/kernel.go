@@ -10,6 +10,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/fastpath"
 	"github.com/podway/podway/daemon/internal/host"
+	"github.com/podway/podway/daemon/internal/hostfw"
 	"github.com/podway/podway/daemon/internal/route"
 	"github.com/podway/podway/internal/nft"
 	"github.com/podway/podway/internal/owned"
@@ -21,7 +22,7 @@ func (r *removal) kernel() error {
 	if err := r.links(); err != nil {
 		return err
 	}
-	return errors.Join(r.fastPath(), r.routes(), host.OpenSysctls(r.SysctlDir, r.DataDir).RestoreFilters(), r.tables())
+	return errors.Join(r.fastPath(), r.routes(), host.OpenSysctls(r.SysctlDir, r.DataDir).RestoreFilters(), r.tables(), r.acceptRules())
 }
 
 func isOwn(link netlink.Link) bool {
@@ -81,6 +82,14 @@ func (r *removal) tables() (err error) {
 		if err = errors.Join(err, deleteErr); existed && deleteErr == nil {
 			r.note("nftables table inet %s", name)
 		}
+	}
+	return err
+}
+
+func (r *removal) acceptRules() error {
+	chains, err := hostfw.Remove()
+	for _, chain := range chains {
+		r.note("accept rules in the %s", chain)
 	}
 	return err
 }
