@@ -28,7 +28,7 @@ func inventory(n *lab.Node) string {
 		return err
 	})
 	return fmt.Sprintln(programs, "eBPF programs") + n.Sh(`
-		ip -o link | cut -d: -f2
+		ip -o link 2>/dev/null | cut -d: -f2
 		for f in -4 -6; do ip $f route show table all | grep -v -e ^anycast -e fe80; ip $f rule; done
 		nft list tables; iptables -S; cat /proc/sys/net/ipv4/conf/eth0/rp_filter
 		find `+strings.Join([]string{n.ConfDir, n.BinDir, n.DataDir, owned.RunDir(n.DataDir)}, " ")+` 2>/dev/null | sort`)

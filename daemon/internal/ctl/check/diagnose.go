@@ -34,8 +34,8 @@ func (g *group) diagnose(w *way) Finding {
 	case p.TCPError == "":
 		return w.between(PingFails, w.describe(p)+", TCP passes and ping does not.",
 			"A firewall drops ICMP. Allow it between pods and nodes: path MTU discovery depends on it, and the MTU could not be tested.")
-	case p.To == trial.Node && len(failed) == 1:
-		return w.hostFirewall(w.to, fmt.Sprintf("%s, ping passes and TCP does not (%s).", w.describe(p), p.TCPError))
+	case w.from == w.to || w.probes[podToPod].passed():
+		return w.hostFirewall(p, fmt.Sprintf("%s, ping passes and TCP does not (%s).", w.describe(p), p.TCPError))
 	default:
 		link := w.from.status.Underlay.Link
 		if w.takes(back, plan.Tunnelled) {
@@ -69,11 +69,7 @@ func (g *group) silence(w, back *way, p Probe) Finding {
 	lost := w.describe(p) + ", nothing is answered"
 	switch {
 	case w.from == w.to || !w.probes[podToPod].dead():
-		node := w.from
-		if p.To == trial.Node {
-			node = w.to
-		}
-		return w.hostFirewall(node, lost+".")
+		return w.hostFirewall(p, lost+".")
 	case !w.probes[gateways].dead():
 		node := w.to
 		if w.probes[podToNode].dead() { // which only the sender has to forward
@@ -103,7 +99,12 @@ func (g *group) silence(w, back *way, p Probe) Finding {
 	}
 }
 
-func (w *way) hostFirewall(node *member, evidence string) Finding {
+// hostFirewall blames the node that is one end of a probe.
+func (w *way) hostFirewall(p Probe, evidence string) Finding {
+	node := w.from
+	if p.To == trial.Node {
+		node = w.to
+	}
 	return at(HostFirewall, node, evidence, "The node's own firewall stops traffic between it and pods. Allow the pod ranges there; "+
 		"if only some ports are meant to be open, name one with --port.")
 }

@@ -102,7 +102,7 @@ func decodeKubeadm(text []byte) (d kubeadmDocument, err error) {
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && e.Field == "" {
 		return d, errors.New("it is not a Kubernetes object")
 	} else if ok {
-		return d, fmt.Errorf("%s cannot be a %s", e.Field, e.Value)
+		return d, fmt.Errorf("%s cannot hold a value of type %s", strings.ToLower(e.Field[:1])+e.Field[1:], e.Value)
 	}
 	if d.Kind == "ConfigMap" {
 		return decodeKubeadm([]byte(d.Data.ClusterConfiguration))
