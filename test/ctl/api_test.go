@@ -36,7 +36,7 @@ func (c *cluster) api(args ...string) outcome {
 }
 
 func preflightReadsTheCluster(c *cluster) {
-	c.api("preflight").want(0, `10.96.0.0/12, from ServiceCIDR "kubernetes"`, "Nodes 3", "No problem")
+	c.api("preflight").want(0, `10.96.0.0/12, from ServiceCIDR "kubernetes"`, "Nodes 3; the smallest pod range holds 253 pods", "No problem")
 	c.api("preflight", "--service-cidr", "10.244.2.0/23").want(1, "10.244.2.0/24 of node node2 overlaps", "of node node3 overlaps", "would work")
 }
 

@@ -62,6 +62,7 @@ func TestManifest(t *testing.T) {
 				s.run("LoadBalancerAsOnK3s", loadBalancerAsOnK3s)
 			})
 		}
+		s.run("KubectlPodwayReachesEveryNode", kubectlPodwayReachesEveryNode)
 		s.run("UpgradeAndRollbackLoseNoPacket", upgradeAndRollbackLoseNoPacket)
 		s.run("UninstallLeavesNothing", uninstallLeavesNothing)
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -107,6 +108,9 @@ func (p *page) line(t tone, format string, args ...any) {
 
 func (p *page) gap() { p.line(plain, "") }
 
+// unbreakable is a word, or a command in quotes that a person may want to copy.
+var unbreakable = regexp.MustCompile(`(?:"(?:[^"\\]|\\.)*"|\S)+`)
+
 // item adds a heading, and indented paragraphs below it.
 func (p *page) item(t tone, heading string, paragraphs ...string) {
 	const width = 100
@@ -114,7 +118,7 @@ func (p *page) item(t tone, heading string, paragraphs ...string) {
 	p.line(t, "%s", heading)
 	for _, paragraph := range paragraphs {
 		line := " "
-		for word := range strings.FieldsSeq(escape(paragraph)) {
+		for _, word := range unbreakable.FindAllString(escape(paragraph), -1) {
 			if len(line) > 1 && len(line)+len(word) >= width {
 				p.line(plain, "%s", line)
 				line = " "

@@ -146,7 +146,9 @@ func showPreflight(p *page, r preflight.Report) {
 	if len(r.Networks) > 0 {
 		p.row("Node network", join(r.Networks))
 	}
-	if r.Nodes > 0 {
+	if r.PodsPerNode > 0 {
+		p.row("Nodes", fmt.Sprintf("%d; the smallest pod range holds %s pods", r.Nodes, amount(int64(r.PodsPerNode))))
+	} else if r.Nodes > 0 {
 		p.row("Nodes", fmt.Sprint(r.Nodes))
 	}
 	for _, text := range r.Warnings {

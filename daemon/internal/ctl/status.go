@@ -44,7 +44,7 @@ func isWell(n status.Node) bool {
 // amount spares the reader the size of an IPv6 range.
 func amount(n int64) string {
 	if n >= math.MaxInt32 {
-		return "billions"
+		return "over 2 billion"
 	}
 	return fmt.Sprint(n)
 }

@@ -59,6 +59,7 @@ func (j *judge) judgeNodes(assigned bool) {
 			j.warn("node %s has no pod range yet, and Podway waits there until it has", n.Name)
 		}
 		for _, r := range n.Ranges {
+			j.PodsPerNode = min(cmp.Or(j.PodsPerNode, podsIn(r)), podsIn(r))
 			if fault := j.in.Check(n, r); fault != nil {
 				j.problem(r, "pod range %s of node %s %s: it needs a range %s", r, n.Name, fault.What, fault.Avoid)
 			} else if i := slices.IndexFunc(j.Plan.Networks, r.Overlaps); i >= 0 {

@@ -42,10 +42,11 @@ type Report struct {
 	ClusterCIDRs []Capacity             `json:"clusterCIDRs"`
 	Services     []cluster.ServiceRange `json:"serviceRanges"`
 	Networks     []netip.Prefix         `json:"nodeNetworks"`
-	// Nodes counts those that exist.
-	Nodes    int      `json:"nodes"`
-	Problems []string `json:"problems"`
-	Warnings []string `json:"warnings"`
+	// Nodes counts those that exist, and PodsPerNode is what the smallest of their ranges holds.
+	Nodes       int      `json:"nodes"`
+	PodsPerNode int      `json:"podsPerNode,omitempty"`
+	Problems    []string `json:"problems"`
+	Warnings    []string `json:"warnings"`
 	// Suggested are cluster CIDRs that would work, for each family that has a problem.
 	Suggested []Capacity `json:"suggested"`
 }

@@ -1,0 +1,44 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/internal/kubelab"
+)
+
+// The operator is on no node, so each command goes by exec into a Podway pod.
+func kubectlPodwayReachesEveryNode(s *scene) {
+	dir := s.t.TempDir()
+	built := kubelab.Repo("dist/lab/podway/root/" + runtime.GOARCH + "/usr/local/bin/podwayctl")
+	lab.Must(s.t, "installing the kubectl plugin", os.Symlink(built, filepath.Join(dir, "kubectl-podway")))
+	podway := func(args ...string) string {
+		s.t.Helper()
+		var out strings.Builder
+		cmd := s.Command("kubectl", append([]string{"podway"}, args...)...)
+		cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, "PATH="+dir), &out, &out
+		if err := s.Control.Do(cmd.Run); err != nil {
+			s.t.Fatalf("kubectl podway %s: %v\n%s", args, err, &out)
+		}
+		return out.String()
+	}
+	out := podway("check", "--timeout", "20s")
+	if strings.Contains(out, "No pod could be added") {
+		s.t.Errorf("the DaemonSet's rights do not suffice for the check's pod:\n%s", out)
+	}
+	lab.Must(s.t, "reading the check", holds(out, "ok direct", "ok vxlan", "Passed", "on 3 nodes"))
+	lab.Must(s.t, "reading the status", holds(podway("status", "--node", "node3"), "node3, podwayd lab-current", "well"))
+	client, backend := s.clients[0], s.backends()[1]
+	leases := podway("leases", "--node", client.node)
+	if lab.Must(s.t, "reading the leases", holds(leases, client.addrs[0].String(), "default/"+client.name)); strings.Contains(leases, "podwayctl-check") {
+		s.t.Errorf("the check left its pod:\n%s", leases)
+	}
+	lab.Must(s.t, "reading the explanation", holds(podway("explain", client.name, "svc/"+backend.name+":80"),
+		backend.addrs[0].String(), "vxlan: it is not on the same link", "not translated", "passes"))
+	lab.Must(s.t, "fetching a report", holds(podway("report", "--node", "node2", filepath.Join(dir, "report.tar.gz")), "Wrote"))
+}
