@@ -50,6 +50,17 @@ func TestCheckPassesAndLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestCheckDealsALargeClusterIntoGroups(t *testing.T) {
+	t.Parallel()
+	site := lab.NewSite(t, lab.IPv4)
+	for range 13 {
+		site.AddNode(site.Near)
+	}
+	started := testkit.NewFileCluster(t, site).Start("--mode", "vxlan", "--fast-path=false")
+	c := withOperator(t, started, "--cluster-file", started.File)
+	c.ctl("check", "--timeout", "20s").want(0, fmt.Sprintf("Passed: %d probes on 13 nodes", 13*2+(7*6+6*5)*5), "in 2 groups")
+}
+
 func TestCheckWorksWithoutSysAdmin(t *testing.T) {
 	t.Parallel()
 	c := fileCluster(t, lab.DualStack)
@@ -177,6 +188,19 @@ func TestCheckNamesTheCause(t *testing.T) {
 			c.Nodes[0].Run("nft", "add table ip old; add chain ip old out { type nat hook postrouting priority 100; };"+
 				"add rule ip old out ip saddr 10.244.1.0/24 ip daddr 192.168.1.12 masquerade")
 			c.names("SourceTranslated between node1 and node2", "arrived as 192.168.1.11")
+		},
+		"PingIsFiltered": func(c *cluster) {
+			c.Start()
+			rule(c.Router, "forward", "udp dport 4789 @th,312,8 1 drop")
+			c.names("PingFails "+toNode3, "drops ICMP")
+		},
+		"NodeHasNoRange": func(c *cluster) {
+			c.Start()
+			_ = c.Nodes[2].Daemon.Stop(syscall.SIGTERM)
+			c.Nodes[2].Ranges = nil
+			lab.WriteClusterFile(c.t, c.File, c.Nodes, c.ServiceRanges())
+			c.StartDaemon(c.Nodes[2])
+			c.names("DaemonNotReady on node3", "--allocate-node-cidrs")
 		},
 		"NoKeyIsAnnounced": func(c *cluster) {
 			c.Start("--encryption", "wireguard") // the cluster file has no keys

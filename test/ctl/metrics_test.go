@@ -64,7 +64,7 @@ func TestMetricsFollowTheNodeAndDoNotGrow(t *testing.T) {
 	c.StartDaemon(c.Nodes[1])
 	n.WaitReady()
 	small := awaitMetrics(t, n, map[string]float64{
-		"podway_ready": 1, `podway_peers{path="direct"}`: 1, `podway_peers{path="vxlan"}`: 1, `podway_peers{path="none"}`: 0, `podway_syncs_total{result="ok"}`: 1,
+		"podway_ready": 1, "go_goroutines": 1, `podway_peers{path="direct"}`: 1, `podway_peers{path="vxlan"}`: 1, `podway_peers{path="none"}`: 0, `podway_syncs_total{result="ok"}`: 1,
 		`podway_syncs_total{result="error"}`: 0, `podway_addresses{family="ipv4",state="free"}`: 253, `podway_problems{kind="PodRangeRefused"}`: 0,
 	})
 	if status, page := get(t, c.Router, "http://192.168.1.11:9763/metrics"); status != http.StatusOK || !strings.Contains(page, "podway_ready 1") {

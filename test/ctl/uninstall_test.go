@@ -3,10 +3,12 @@ package ctl
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -78,6 +80,22 @@ func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestUninstallCanStay(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	p := lab.NewHost(t, "clean").Start(exec.Command(testkit.Bin("podwayctl"), "uninstall", "--stay", "--cni-conf-dir", dir, "--cni-bin-dir", dir, "--data-dir", dir))
+	lab.Eventually(t, "it is done", func() error {
+		if !strings.Contains(p.Output(), "Nothing of Podway's is left") {
+			return fmt.Errorf("it says %q", p.Output())
+		}
+		return nil
+	})
+	if time.Sleep(300 * time.Millisecond); p.Exited() {
+		t.Error("it did not stay")
+	}
+	lab.Must(t, "ending it", p.Stop(syscall.SIGTERM))
 }
 
 func TestUninstallEmptiesAMountedDataFolder(t *testing.T) {

@@ -86,7 +86,10 @@ func showCheck(p *page, r check.Report) {
 		}
 		p.item(bad, fmt.Sprint(f.Cause, " ", where), f.Evidence, f.Remedy)
 	}
-	if p.gap(); len(r.Findings) > 0 {
+	if p.gap(); len(r.Groups) > 1 {
+		p.line(plain, "The nodes were checked in %d groups, so not every pair was. Name a pair with --node.", len(r.Groups))
+	}
+	if len(r.Findings) > 0 {
 		p.line(bad, "Failed: %s, from %s on %s.", count(len(r.Findings), "finding"), count(r.Probes, "probe"), count(nodes, "node"))
 	} else {
 		p.line(good, "Passed: %s on %s. Pods and nodes reach each other without NAT, and no pod range is refused.", count(r.Probes, "probe"), count(nodes, "node"))

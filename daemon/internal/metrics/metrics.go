@@ -5,6 +5,7 @@ package metrics
 
 import (
 	"net/http"
+	"runtime"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,6 +29,9 @@ type State struct {
 func Handler(dataDir string, state func() State) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&node{state: state}, newCalls(dataDir), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// Of the runtime's series, this is the one that shows a leak.
+	registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "go_goroutines", Help: "Goroutines of the daemon."},
+		func() float64 { return float64(runtime.NumGoroutine()) }))
 	// A compressor would cost more memory than the whole page.
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4, ErrorHandling: promhttp.ContinueOnError})
 }

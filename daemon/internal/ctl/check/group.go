@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -72,10 +73,8 @@ func (g *group) run(ctx context.Context) {
 	g.each(func(m *member) { m.join(ctx, g) })
 	for _, from := range g.members {
 		for _, to := range g.members {
-			for _, v6 := range []bool{false, true} {
-				if from.site.Listener(trial.Pod, v6).IsValid() && to.site.Listener(trial.Pod, v6).IsValid() {
-					g.ways = append(g.ways, &way{from: from, to: to, v6: v6, probes: map[leg]Probe{}})
-				}
+			if from.out == nil && to.out == nil {
+				g.addWays(from, to)
 			}
 		}
 	}
@@ -95,6 +94,19 @@ func (g *group) run(ctx context.Context) {
 	g.judge()
 }
 
+func (g *group) addWays(from, to *member) {
+	before := len(g.ways)
+	for _, v6 := range []bool{false, true} {
+		if from.site.Listener(trial.Pod, v6).IsValid() && to.site.Listener(trial.Pod, v6).IsValid() {
+			g.ways = append(g.ways, &way{from: from, to: to, v6: v6, probes: map[leg]Probe{}})
+		}
+	}
+	if len(g.ways) == before {
+		g.findings = append(g.findings, (&way{from: from, to: to}).between(NoPath,
+			fmt.Sprintf("The pods of %s and %s have no address family in common.", from.name, to.name), "Give all Nodes pod ranges of the same families."))
+	}
+}
+
 // send makes all probes that start on a member.
 func (g *group) send(ctx context.Context, m *member) (err error) {
 	var probes []trial.Probe
@@ -112,8 +124,8 @@ func (g *group) send(ctx context.Context, m *member) (err error) {
 		}
 		for _, l := range legs {
 			to, size := w.to.site.Listener(l.to, w.v6), min(m.status.MTU, w.to.status.MTU)
-			if l == underlay { // the tunnel runs over the first address, whatever it carries
-				to = w.to.site.Listeners[trial.Node][0]
+			if l == underlay { // the tunnel runs over IPv4 where it can, whatever it carries
+				to = cmp.Or(w.to.site.Listener(trial.Node, false), w.to.site.Listener(trial.Node, true))
 			}
 			if !slices.Contains(promised, l) {
 				size = trial.SmallPing
@@ -125,11 +137,16 @@ func (g *group) send(ctx context.Context, m *member) (err error) {
 		}
 	}
 	results, err := session.Send.Call(ctx, m.session, probes)
-	m.probes = min(len(results), len(record))
-	for i, result := range results[:m.probes] {
+	if err != nil {
+		return err
+	}
+	if m.probes = len(results); m.probes != len(probes) {
+		return fmt.Errorf("%s answered %d probes with %d results", m.name, len(probes), m.probes)
+	}
+	for i, result := range results {
 		record[i](result)
 	}
-	return err
+	return nil
 }
 
 func (g *group) judge() {
