@@ -129,7 +129,8 @@ func Run(parent context.Context, cfg Config) error {
 	}
 	defer a.close()
 	a.startPolicy(ctx, stop)
-	if err := errors.Join(a.startFastPath(ctx), a.startHostFirewall(ctx), a.watch(ctx), a.serve(ctx)); err != nil {
+	a.startHostFirewall(ctx)
+	if err := errors.Join(a.startFastPath(ctx), a.watch(ctx), a.serve(ctx)); err != nil {
 		return err
 	}
 	go a.prober.Run(ctx)

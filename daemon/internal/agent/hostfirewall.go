@@ -17,14 +17,14 @@ type hostFirewall struct {
 	peers  []hostfw.Member
 }
 
-func (a *agent) startHostFirewall(ctx context.Context) error {
+func (a *agent) startHostFirewall(ctx context.Context) {
 	k := &a.hostFirewall.keeper
 	k.Problems, k.Delay = a.problems, a.fight.delay
 	k.Repaired = func(what string) {
 		a.fight.record([]string{what})
 		a.queue.add(clusterChanged, 0) // a pass reports a fight
 	}
-	return k.Start(ctx)
+	k.Start(ctx)
 }
 
 func (a *agent) tellHostFirewall(whole bool) {

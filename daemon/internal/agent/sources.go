@@ -60,6 +60,7 @@ func (a *agent) watch(ctx context.Context) error {
 		return err
 	}
 	err = nft.Watch(ctx, func(change nft.Change) {
+		a.hostFirewall.keeper.Notice(change)
 		if change.Affects(owned.NodeTable) {
 			a.queue.add(damaged, gather+a.fight.delay())
 		}

@@ -112,7 +112,7 @@ func (n *Node) commands(f finding, all []finding) (commands []string) {
 		say = phrases{from: cmd + "--zone=trusted --add-source=%s", port: cmd + f.zone() + "--add-port=%d/udp"}
 		if f.need == podTraffic { // from nodes, and from anywhere to a hostPort
 			commands = []string{cmd + "--new-policy=podway", cmd + "--policy=podway --set-target=ACCEPT",
-				cmd + "--policy=podway --add-ingress-zone=ANY --add-egress-zone=trusted"}
+				cmd + "--policy=podway --add-ingress-zone=ANY", cmd + "--policy=podway --add-egress-zone=trusted"}
 		}
 	case f.owner() == ufw && f.need == podTraffic:
 		say = phrases{from: "ufw route prepend allow from %s", to: "ufw route prepend allow to %s"}

@@ -89,24 +89,26 @@ func (s signal) raise() {
 	}
 }
 
-// Start watches the firewall until ctx ends. Nothing happens before the first Set.
-func (k *Keeper) Start(ctx context.Context) error {
+// Start runs the keeper until ctx ends. Nothing happens before the first Set.
+func (k *Keeper) Start(ctx context.Context) {
 	k.filterChanged, k.anyChanged = make(signal, 1), make(signal, 1)
 	k.retry = time.AfterFunc(pollEvery, k.filterChanged.raise)
 	k.retry.Stop()
 	go k.keepAccepts(ctx)
 	go k.keepDiagnosis(ctx)
-	return nft.Watch(ctx, func(change nft.Change) {
-		if change.Affects(filterTable) {
-			k.filterChanged.raise()
+}
+
+// Notice takes what nft.Watch reports. It does not block.
+func (k *Keeper) Notice(change nft.Change) {
+	if change.Affects(filterTable) {
+		k.filterChanged.raise()
+	}
+	if !harmless(change.Table) {
+		if change.BaseChain || change.Table == "" {
+			k.hooksKnown.Store(false)
 		}
-		if !harmless(change.Table) {
-			if change.BaseChain || change.Table == "" {
-				k.hooksKnown.Store(false)
-			}
-			k.anyChanged.raise()
-		}
-	})
+		k.anyChanged.raise()
+	}
 }
 
 // harmless names the tables that drop only what the cluster asked them to.

@@ -1,0 +1,2 @@
+// Package hostfw tests the daemon beside a host's own firewall, with real packets.
+package hostfw
