@@ -22,6 +22,8 @@ import (
 const (
 	namespaces, podsEach = 100, 100
 	samples              = 40
+	// pause lets the last sample's work end.
+	pause = 100 * time.Millisecond
 )
 
 // specs select the local pod, app=app0, six times. One set holds every pod of the cluster.
@@ -81,7 +83,7 @@ func populate(scenes []*scene, n *lab.Node) []*lab.Pod {
 // measure returns the sorted results of f.
 func measure(count int, f func(i int) time.Duration) (results []time.Duration) {
 	for i := range count {
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(pause)
 		results = append(results, f(i))
 	}
 	slices.Sort(results)
@@ -123,6 +125,7 @@ func BenchmarkPolicy(b *testing.B) {
 	timeAdds := func(prefix string) []time.Duration {
 		return measure(samples, func(i int) time.Duration {
 			pod := scenes[i].schedule(n, fmt.Sprint(prefix, i))
+			time.Sleep(pause) // as a kubelet takes to make the sandbox
 			start := time.Now()
 			lab.Must(b, "adding a pod", pod.Add())
 			took := time.Since(start)
