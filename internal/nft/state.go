@@ -7,8 +7,10 @@ type state struct {
 	exists bool
 	// foreign means that only replacing the table can mend it.
 	foreign bool
-	sets    map[string]*setState
-	chains  map[string]*chainState
+	// shed means that the elements are left out.
+	shed   bool
+	sets   map[string]*setState
+	chains map[string]*chainState
 }
 
 type setState struct {

@@ -25,6 +25,17 @@ func NewWriter(name string) *Writer {
 // last written. Call it when another program may have changed the table.
 func (w *Writer) Forget() { w.known = nil }
 
+// Shed frees the memory of the sets' elements. The next Apply reads the kernel,
+// and until then Update must be given exactly what changes.
+func (w *Writer) Shed() {
+	if w.known != nil {
+		w.known.shed = true
+		for _, set := range w.known.sets {
+			set.elements = nil
+		}
+	}
+}
+
 // Close releases the writer's socket and leaves the table in place.
 func (w *Writer) Close() {
 	if w.conn != nil {
@@ -39,7 +50,7 @@ func (w *Writer) Apply(want Table) (changed bool, err error) {
 	if err != nil {
 		return false, w.fail("encoding", err)
 	}
-	if w.known == nil {
+	if w.known == nil || w.known.shed {
 		if err := w.open(); err != nil {
 			return false, err
 		}
@@ -80,14 +91,16 @@ func (w *Writer) Update(remove, add []Member) error {
 	}
 	gone, fresh := map[*setState][]Element{}, map[*setState][]Element{}
 	for _, m := range remove {
-		if set := w.known.sets[m.Set]; set.elements[m.Element] {
+		if set := w.known.sets[m.Set]; w.known.shed || set.elements[m.Element] {
 			delete(set.elements, m.Element)
 			gone[set] = append(gone[set], m.Element)
 		}
 	}
 	for _, m := range add {
 		if set := w.known.sets[m.Set]; !set.elements[m.Element] {
-			set.elements[m.Element] = true
+			if !w.known.shed {
+				set.elements[m.Element] = true
+			}
 			fresh[set] = append(fresh[set], m.Element)
 		}
 	}

@@ -65,7 +65,9 @@ type agent struct {
 	store     *attachment.Store
 	fight     fight
 
-	ready atomic.Bool
+	// started drops what only the start needed.
+	started sync.Once
+	ready   atomic.Bool
 	// elder says that this node reports its peers' problems as Events.
 	elder atomic.Bool
 	// passBegan is in Unix seconds, and 0 between passes.
@@ -94,6 +96,7 @@ type agent struct {
 	synced time.Time
 	// retry and routeRetry are the pauses after a failure; 0 while all is well.
 	retry, routeRetry time.Duration
+	policyActive      bool
 	policyNodes       policyNodes
 	hostFirewall      hostFirewall
 	counters          status.Counters

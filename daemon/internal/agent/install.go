@@ -47,6 +47,7 @@ func (a *agent) install(p *pass) {
 	if first {
 		a.ready.Store(true)
 		a.queue.add(podsChanged, 0)
+		a.queue.add(tidy, tidyAfter)
 		slog.Info("ready", "conflist", conflist.Path())
 	}
 }

@@ -56,6 +56,9 @@ func (a *agent) loop(ctx context.Context) {
 		a.run(tasks)
 		a.passBegan.Store(0)
 		a.mu.Unlock()
+		if tasks.has(tidy) && a.ready.Load() {
+			go a.giveMemoryBack()
+		}
 	}
 }
 

@@ -18,6 +18,7 @@ func (a *agent) startPolicy(ctx context.Context, fail func(error)) {
 		Client: a.client, NodeName: a.cfg.NodeName, DataDir: a.cfg.DataDir, Enabled: a.cfg.NetworkPolicy, Problems: a.problems,
 		SetWaitForPolicy: func(wait bool) error {
 			_, err := a.state.update(func(s *nodestate.State) { s.WaitForPolicy = wait })
+			a.setPolicyActive(wait)
 			return err
 		},
 	})
@@ -47,8 +48,23 @@ func (a *agent) policySynced() bool {
 // policyNodes is the nodes as the enforcer knows them, by name.
 type policyNodes []policy.Node
 
+// setPolicyActive spares a cluster with no policy the list of its nodes.
+func (a *agent) setPolicyActive(active bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.policyActive = active; !active {
+		a.policyNodes = nil
+		a.enforcer.SetNodes(nil)
+	} else if a.in.View != nil {
+		a.tellPolicy(true, nil)
+	}
+}
+
 // tellPolicy passes on the addresses of the dirty nodes, or of all.
 func (a *agent) tellPolicy(all bool, dirty []string) {
+	if !a.policyActive {
+		return
+	}
 	nodes := slices.Clone(a.policyNodes) // the enforcer keeps the last one
 	if all {
 		nodes, dirty = nodes[:0], nil

@@ -17,6 +17,7 @@ const (
 	podsDamaged
 	podsChanged
 	filesChanged
+	tidy // give memory back
 )
 
 func (t task) has(one task) bool { return t&one != 0 }

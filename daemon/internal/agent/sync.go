@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/netip"
 	"reflect"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -42,7 +41,6 @@ func (a *agent) syncAll(p *pass) error {
 	}
 	a.planPeers()
 	// The guards come before the routes that they guard.
-	a.firewall.Forget()
 	changed, err := a.firewall.Apply(a.firewallNode(), maps.Values(a.peers))
 	if a.note(p, changed, "nftables table "+owned.NodeTable); err != nil {
 		return err
@@ -60,14 +58,9 @@ func (a *agent) syncAll(p *pass) error {
 		a.synced = time.Now()
 		slog.Info("routes are in place", "ranges", local.Serves, "peers", len(a.peers), "underlay", a.in.Host.Underlay.Name, "mtu", local.PodMTU)
 	}
-	if len(a.peers) > manyPeers {
-		go debug.FreeOSMemory()
-	}
+	a.queue.add(tidy, tidyAfter)
 	return stateErr
 }
-
-// manyPeers is the size from which a whole pass leaves garbage worth returning at once.
-const manyPeers = 200
 
 // readSelf finds this node in the cluster and on the machine. Once the node
 // runs, the last good answers stand in for missing ones.

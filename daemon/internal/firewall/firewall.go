@@ -46,7 +46,7 @@ type Firewall struct{ *nft.Writer }
 // New returns the firewall of the calling thread's network namespace.
 func New() Firewall { return Firewall{nft.NewWriter(owned.NodeTable)} }
 
-// Apply writes the table for a node and its peers.
+// Apply reads the table, and makes it right for a node and its peers.
 func (f Firewall) Apply(node Node, peers iter.Seq[*plan.Peer]) (changed bool, err error) {
 	r := renderer{Node: node, sets: map[string]*nft.Set{}, lengths: map[nft.Family][]int{}}
 	for _, family := range nft.Families {
@@ -73,6 +73,7 @@ func (f Firewall) Apply(node Node, peers iter.Seq[*plan.Peer]) (changed bool, er
 	for _, name := range slices.Sorted(maps.Keys(r.sets)) {
 		table.Sets = append(table.Sets, *r.sets[name])
 	}
+	defer f.Shed()
 	return f.Writer.Apply(table)
 }
 

@@ -18,6 +18,18 @@ const (
 
 func single(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
 
+// hostRoute puts a route to one address in one of Podway's own tables. The
+// kernel hashes IPv4 next hops by link and metric but not by gateway, so with one
+// metric each new route would be compared with all others.
+func hostRoute(hop route.Route, table uint32, to netip.Addr) route.Route {
+	hop.Table, hop.Dst, hop.Src = table, single(to), netip.Addr{}
+	if to.Is4() {
+		b := to.As4()
+		hop.Metric = uint32(b[2] ^ b[3])
+	}
+	return hop
+}
+
 // LocalRoutes returns the routes and rules that do not belong to one peer.
 func (in *Input) LocalRoutes(l *Local, covers Covers) (s route.State) {
 	for _, r := range l.Serves {
@@ -64,14 +76,13 @@ func (in *Input) PeerRoutes(l *Local, p *Peer, links route.Links) (s route.State
 			s.Routes = append(s.Routes, hop)
 		}
 		if r.Probe {
-			s.Routes = append(s.Routes, route.Route{
-				Table: owned.ProbeTable, Dst: single(owned.ProbeAddr(r.Prefix)), Kind: route.Unicast, Via: r.Via, Link: links.Underlay,
-			})
+			underlay := route.Route{Kind: route.Unicast, Via: r.Via, Link: links.Underlay}
+			s.Routes = append(s.Routes, hostRoute(underlay, owned.ProbeTable, owned.ProbeAddr(r.Prefix)))
 		}
 		if _, serves := rangeOfFamily(l.Serves, r.Prefix.Addr().Is6()); serves {
 			for _, a := range p.Addresses {
-				if hop.Table, hop.Dst, hop.Src = owned.PeerTable, single(a), (netip.Addr{}); a.Is6() == r.Prefix.Addr().Is6() {
-					s.Routes = append(s.Routes, hop)
+				if a.Is6() == r.Prefix.Addr().Is6() {
+					s.Routes = append(s.Routes, hostRoute(hop, owned.PeerTable, a))
 				}
 			}
 		}

@@ -22,13 +22,14 @@ type Neighbour struct {
 	Forward bool
 }
 
-func (n Neighbour) key() Neighbour {
+func (n Neighbour) hashes() (key, whole hash) {
+	whole = hashOf(n)
 	if n.Forward {
 		n.Addr = netip.Addr{}
 	} else {
 		n.MAC = MAC{}
 	}
-	return n
+	return hashOf(n), whole
 }
 
 func (n Neighbour) String() string {

@@ -46,8 +46,8 @@ type Route struct {
 	Kind     Kind
 	// OnLink takes Via as a neighbour without looking for a route to it.
 	OnLink bool
-
-	metric uint32
+	// Metric is 0 for the family's default.
+	Metric uint32
 }
 
 type routeKey struct {
@@ -55,7 +55,9 @@ type routeKey struct {
 	table, metric uint32
 }
 
-func (r Route) key() routeKey { return routeKey{r.Dst, r.Table, r.metric} }
+func (r Route) hashes() (key, whole hash) {
+	return hashOf(routeKey{r.Dst, r.Table, r.Metric}), hashOf(r)
+}
 
 func (r Route) String() string {
 	if r.Table == MainTable {
@@ -88,7 +90,7 @@ func (r Route) encode(b nlattr.Run, add bool) (kind uint16, _ nlattr.Run) {
 	}
 	b = append(b, family(r.Dst.Addr()), byte(r.Dst.Bits()), 0, 0, 0, owned.Protocol, scope, byte(r.Kind))
 	b = binary.NativeEndian.AppendUint32(b, flags)
-	b = b.AddUint32(unix.RTA_TABLE, r.Table).AddAddr(unix.RTA_DST, r.Dst.Addr()).AddUint32(unix.RTA_PRIORITY, r.metric)
+	b = b.AddUint32(unix.RTA_TABLE, r.Table).AddAddr(unix.RTA_DST, r.Dst.Addr()).AddUint32(unix.RTA_PRIORITY, r.Metric)
 	if add {
 		b = b.AddAddr(unix.RTA_GATEWAY, r.Via).AddAddr(unix.RTA_PREFSRC, r.Src).AddUint32(unix.RTA_OIF, uint32(r.Link))
 	}
@@ -127,12 +129,12 @@ func parseRoute(m []byte) (r Route, ours bool) {
 		case unix.RTA_OIF:
 			r.Link = int32(value.Uint32())
 		case unix.RTA_PRIORITY:
-			r.metric = value.Uint32()
+			r.Metric = value.Uint32()
 		}
 	}
 	r.Dst = prefix(m[0], dst, m[1])
-	if m[0] == unix.AF_INET6 && r.metric == ipv6DefaultMetric {
-		r.metric = 0
+	if m[0] == unix.AF_INET6 && r.Metric == ipv6DefaultMetric {
+		r.Metric = 0
 	}
 	if r.Kind == Unreachable {
 		r.Link = 0 // IPv6 reports lo

@@ -26,7 +26,7 @@ type Rule struct {
 	family byte // only of a rule that has neither From nor To
 }
 
-func (r Rule) key() Rule { return r }
+func (r Rule) hashes() (key, whole hash) { return hashOf(r), hashOf(r) }
 
 func (r Rule) String() string {
 	if r.From.IsValid() {

@@ -91,9 +91,9 @@ func failure(m syscall.NetlinkMessage) error {
 	return unix.Errno(code)
 }
 
-// dump passes each answer to each, and starts over after calling reset if a
-// concurrent change interrupts it.
-func (s *socket) dump(kind uint16, request nlattr.Run, reset func(), each func([]byte)) error {
+// dump passes each answer to each, and starts over if a concurrent change
+// interrupts it. So each may see an object more than once.
+func (s *socket) dump(kind uint16, request nlattr.Run, each func([]byte)) error {
 	for range dumpAttempts {
 		err := s.send(s.appendMessage(nil, unix.NLM_F_DUMP, func(b nlattr.Run) (uint16, nlattr.Run) { return kind, append(b, request...) }))
 		if err != nil {
@@ -103,7 +103,6 @@ func (s *socket) dump(kind uint16, request nlattr.Run, reset func(), each func([
 		if !interrupted || err != nil {
 			return err
 		}
-		reset()
 	}
 	return errors.New("it kept changing while it was read")
 }
@@ -127,13 +126,9 @@ func (s *socket) readDump(each func([]byte)) (interrupted bool, err error) {
 	}
 }
 
-type message interface {
-	encode(b nlattr.Run, add bool) (kind uint16, _ nlattr.Run)
-}
-
 // write adds or deletes objects, and yields those that the kernel refused. It
 // asks for no acknowledgement: the kernel has done the work when send returns.
-func write[T message](s *socket, objects []T, add bool) iter.Seq2[T, error] {
+func write[T object](s *socket, objects []T, add bool) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		var flags uint16
 		if add {

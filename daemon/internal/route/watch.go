@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/bits"
 	"net/netip"
+	"slices"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
@@ -147,9 +148,10 @@ func (k *Kernel) classify(kind uint16, m []byte, pods podLinks) Event {
 			return when(kind == unix.RTM_DELNEIGH && (permanent || pods[index]) && pods.has(index), PodDamaged)
 		}
 		n, permanent := parseNeighbour(m)
-		want, wanted := k.neighbours[n.key()]
+		key, whole := n.hashes()
+		want, wanted := k.want[key]
 		present := kind == unix.RTM_NEWNEIGH && permanent
-		return when(present != wanted || present && want != n, Damaged)
+		return when(present != wanted || present && want != whole, Damaged)
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		return k.classifyLink(kind == unix.RTM_NEWLINK, index, m, pods)
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
@@ -177,7 +179,8 @@ func (l Links) has(index int32) bool {
 
 func (k *Kernel) classifyRoute(added bool, m []byte) Event {
 	r, ours := parseRoute(m)
-	switch _, wanted := k.routes[r.key()]; {
+	key, _ := r.hashes()
+	switch _, wanted := k.want[key]; {
 	case ours && r.toPod() && added:
 		return PodChanged
 	case ours && r.toPod():
@@ -193,14 +196,8 @@ func (k *Kernel) classifyRoute(added bool, m []byte) Event {
 	}
 }
 
-// isLocal reports whether an address lies in a range that is covered as this node's.
 func (k *Kernel) isLocal(a netip.Addr) bool {
-	for bits := range a.BitLen() {
-		if k.routes[routeKey{dst: netip.PrefixFrom(a, bits).Masked(), table: MainTable}].Kind == Unreachable {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(k.covered, func(p netip.Prefix) bool { return p.Contains(a) })
 }
 
 func (k *Kernel) classifyLink(present bool, index int32, m []byte, pods podLinks) Event {
