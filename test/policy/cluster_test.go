@@ -38,6 +38,8 @@ type scene struct {
 }
 
 func newScene(t testing.TB, c *testkit.Cluster) *scene {
+	c = new(*c)
+	c.API = c.API.For(t)
 	s := &scene{Cluster: c, TB: t, namespace: "n" + strings.ToLower(rand.Text()[:8])}
 	c.API.Create("/api/v1/namespaces", "metadata: {name: "+s.namespace+"}")
 	return s

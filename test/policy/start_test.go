@@ -91,27 +91,36 @@ func firstPolicyCatchesPodsThatAreStarting(s *scene) {
 	for i := range 24 {
 		pods = append(pods, s.schedule(n, fmt.Sprint("pod", i)))
 	}
+	add := func(pod *lab.Pod) error {
+		if err := pod.Add(); err != nil {
+			return err
+		}
+		if set, missing := listSet(n, "isolated-ingress"); missing == nil && !strings.Contains(set, s.hostLink(pod)) {
+			return errors.New("it runs and is not isolated")
+		}
+		return nil
+	}
 	var adds sync.WaitGroup
 	for i, pod := range pods {
 		adds.Go(func() {
-			if err := pod.Add(); err != nil {
+			if err := add(pod); err != nil {
 				s.Errorf("adding %s: %v", pod.Name, err)
 			}
 		})
-		if i == len(pods)/3 {
+		switch i {
+		case 4:
 			s.policy("deny", denyAll)
+		case len(pods) - 4:
+			s.waitEnforcing(true)
 		}
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(10 * time.Millisecond)
 	}
 	adds.Wait()
-	var set string
-	lab.Eventually(s, "the table exists", func() (err error) {
-		set, err = listSet(n, "isolated-ingress")
-		return err
-	})
+	set, err := listSet(n, "isolated-ingress")
+	lab.Must(s, "listing the isolated pods", err)
 	for _, pod := range pods {
 		if !strings.Contains(set, s.hostLink(pod)) {
-			s.Errorf("%s runs and is not isolated", pod.Name)
+			s.Errorf("%s started before the table, and was missed", pod.Name)
 		}
 	}
 }
