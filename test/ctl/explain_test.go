@@ -67,6 +67,8 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 		{"shop/web node/node2:22", 0, []string{"Path direct", "not translated"}},
 		{"shop/web 203.0.113.2:443", 0, []string{"Path outside", "masqueraded to 192.168.1.11"}},
 		{"shop/web 10.244.2.99:80", 1, []string{"no pod has it"}},
+		{"shop/web 10.96.0.99:80", 1, []string{"in a service range"}},
+		{"203.0.113.2 shop/web:80", 0, []string{"needs a route of its own", "no policy stops it"}},
 		{"shop/web node/node3:30003", 1, []string{"ask about svc/shop/db:80"}},
 		{"shop/web node/node3:15432", 1, []string{"hostPort", "ask about pod/shop/db:5432"}},
 		{"web shop/db:1", 1, []string{"namespace default", `"web" not found`}},

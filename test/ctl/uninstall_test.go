@@ -71,6 +71,7 @@ func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
 
 			_ = n.Daemon.Stop(syscall.SIGKILL)
 			write(t, filepath.Join(n.ConfDir, "."+owned.Conflist+".new"), "left by a crash")
+			n.Run("nft", "add table inet "+owned.PolicyTable) // a cluster file has no policies
 			uninstall(t, n).want(0, "removed link pwv", "removed link pwi", owned.Conflist, "Nothing of Podway's is left")
 			if diff := cmp.Diff(before, inventory(n)); diff != "" {
 				t.Errorf("the node differs (-before +after):\n%s", diff)
@@ -84,7 +85,7 @@ func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
 
 func TestUninstallCanStay(t *testing.T) {
 	t.Parallel()
-	dir := t.TempDir()
+	dir := filepath.Join(t.TempDir(), "none")
 	p := lab.NewHost(t, "clean").Start(exec.Command(testkit.Bin("podwayctl"), "uninstall", "--stay", "--cni-conf-dir", dir, "--cni-bin-dir", dir, "--data-dir", dir))
 	lab.Eventually(t, "it is done", func() error {
 		if !strings.Contains(p.Output(), "Nothing of Podway's is left") {
@@ -109,6 +110,10 @@ func TestUninstallEmptiesAMountedDataFolder(t *testing.T) {
 	n.WaitReady()
 	n.AddPod("pod")
 	_ = n.Daemon.Stop(syscall.SIGTERM)
+	wrong := t.TempDir()
+	if o := uninstall(t, n, "--data-dir", wrong).want(0, "There was no "+wrong+"/node.json"); strings.Contains(o.out, "Nothing of Podway's is left") {
+		t.Errorf("the data folder is still there, but %s", o)
+	}
 	runProgram(t, n.Host, "env", "PODWAY_DATA_DIR="+n.DataDir, "PODWAY_CNI_CONF_DIR="+n.ConfDir, "PODWAY_CNI_BIN_DIR="+n.BinDir,
 		testkit.Bin("podwayctl"), "uninstall").want(0)
 	if left := n.Run("find", n.DataDir, n.ConfDir, n.BinDir, "-mindepth", "1"); left != "" {

@@ -90,7 +90,7 @@ func showFlow(p *page, f explain.Flow) {
 	switch {
 	case !f.Passes:
 		p.cells(cell{plain, "Result"}, cell{bad, "fails"})
-	case f.Path == explain.Unknown:
+	case f.Path == explain.Unknown || f.From.Node == "":
 		p.cells(cell{plain, "Result"}, cell{warning, "no policy stops it"})
 	default:
 		p.cells(cell{plain, "Result"}, cell{good, "passes"})

@@ -11,10 +11,6 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-type uninstalled struct {
-	Removed []string `json:"removed"`
-}
-
 func uninstallCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninstall",
@@ -37,12 +33,15 @@ func uninstallCommand() *cobra.Command {
 		if self, err := os.Executable(); err == nil {
 			node.PluginDir = filepath.Dir(self)
 		}
-		removed, err := node.Run()
-		err = errors.Join(err, show(cmd, output, uninstalled{append([]string{}, removed...)}, func(p *page, u uninstalled) {
+		outcome, err := node.Run()
+		err = errors.Join(err, show(cmd, output, outcome, func(p *page, u uninstall.Outcome) {
 			for _, what := range u.Removed {
 				p.line(plain, "removed %s", what)
 			}
-			if err == nil {
+			for _, path := range u.Missing {
+				p.line(warning, "There was no %s. If podwayd used another folder, run this again with it.", path)
+			}
+			if err == nil && len(u.Missing) == 0 {
 				p.line(good, "Nothing of Podway's is left on this node.")
 			}
 		}))

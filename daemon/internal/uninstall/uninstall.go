@@ -8,11 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -23,26 +25,38 @@ type Node struct {
 	PluginDir string
 }
 
+// Outcome is what a run did.
+type Outcome struct {
+	// Removed has a line for each thing.
+	Removed []string `json:"removed"`
+	// Missing are files that a daemon writes and that were not there, though
+	// other things were. The daemon may have had other folders.
+	Missing []string `json:"missing,omitempty"`
+}
+
 type removal struct {
 	Node
 	removed []string
 }
 
-// Run removes all that it finds, and returns a line for each thing. It carries
-// on after an error, and can be run again.
-func (n Node) Run() (removed []string, err error) {
+// Run removes all that it finds. It carries on after an error, and can be run again.
+func (n Node) Run() (Outcome, error) {
 	unlock, err := n.keepDaemonOut()
 	if err != nil {
-		return nil, err
+		return Outcome{Removed: []string{}}, err
 	}
 	defer unlock()
-	r := &removal{Node: n}
+	r := &removal{Node: n, removed: []string{}}
+	missing := slices.DeleteFunc([]string{filepath.Join(n.CNIConfDir, owned.Conflist), filepath.Join(n.CNIBinDir, "podway"), nodestate.Path(n.DataDir)}, exists)
 	// The config goes first, so that the runtime adds no pod meanwhile.
 	err = errors.Join(r.plugins(), r.kernel())
 	if err == nil { // else the next run needs the record of the sysctls
 		err = r.state()
 	}
-	return r.removed, err
+	if len(r.removed) == 0 {
+		missing = nil
+	}
+	return Outcome{r.removed, missing}, err
 }
 
 func (r *removal) note(format string, args ...any) {

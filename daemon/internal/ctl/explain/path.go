@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/cluster"
 	"github.com/podway/podway/daemon/internal/ctl/session"
 	"github.com/podway/podway/daemon/internal/plan"
 	"github.com/podway/podway/daemon/internal/policy"
@@ -102,6 +103,8 @@ func (n *daemon) follow(ctx context.Context, f *Flow, pinned bool) error {
 		f.Path, f.Reason = plan.NoPath, fmt.Sprintf("%s does not use Podway's route to %s, and finds %s", f.From.Node, r.Range, route)
 	case inRange || f.From.Kind != Node && slices.Contains(peer.Addresses, to):
 		f.Path, f.Reason, f.LastHandshake = r.Path, r.Reason, peer.LastHandshake
+	case f.To.Kind == Address && slices.ContainsFunc(n.status.Services, func(s cluster.ServiceRange) bool { return s.Prefix.Contains(to) }):
+		f.Path, f.Reason, f.Seen = plan.NoPath, "the address is in a service range, and no Service is known to have it", netip.Addr{}
 	case route.Error != "":
 		f.Path, f.Reason = plan.NoPath, fmt.Sprintf("%s has %s", f.From.Node, route)
 	case f.To.Node == f.From.Node || route.Table == unix.RT_TABLE_LOCAL:
