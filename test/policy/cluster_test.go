@@ -35,6 +35,8 @@ type scene struct {
 	*testkit.Cluster
 	testing.TB
 	namespace string
+	// fastPath says whether the daemons run with it.
+	fastPath bool
 }
 
 func newScene(t testing.TB, c *testkit.Cluster) *scene {

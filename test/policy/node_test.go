@@ -54,7 +54,7 @@ func podsChangeElementsAndNoChain(s *scene) {
 	s.API.Delete(podsOf(s.namespace) + "/" + pod.Name)
 	lab.Eventually(s, "the pod's elements are gone", func() error {
 		if now, err := listTable(n); err != nil || strings.Contains(now, link) {
-			return fmt.Errorf("%s (%v)", now, err)
+			return fmt.Errorf("%s (error: %w)", now, err)
 		}
 		return nil
 	})

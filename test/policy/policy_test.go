@@ -15,6 +15,7 @@ import (
 // two nodes share a LAN, and the third is reached through the tunnel.
 func TestPolicy(t *testing.T) {
 	c := testkit.NewCluster(t, lab.NewThreeNodes(t, lab.DualStack)).Start()
+	fastPath := true
 	run := func(t *testing.T, parallel bool, tests ...func(*scene)) {
 		for _, test := range tests {
 			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
@@ -23,6 +24,7 @@ func TestPolicy(t *testing.T) {
 					t.Parallel()
 				}
 				s := newScene(t, c)
+				s.fastPath = fastPath
 				t.Cleanup(s.deletePolicies)
 				test(s)
 			})
@@ -53,6 +55,7 @@ func TestPolicy(t *testing.T) {
 		run(t, true, append([]func(*scene){podMissingFromTheAPIIsRefused, ipvsIsReported}, packets...)...)
 	})
 	t.Run("FastPathOff", func(t *testing.T) {
+		fastPath = false
 		for _, n := range c.Nodes {
 			restart(c, n, syscall.SIGTERM, "--fast-path=false")
 		}

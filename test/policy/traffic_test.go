@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/internal/testkit"
@@ -68,10 +70,12 @@ func ipBlockMatchesANodeOnEitherPath(s *scene) {
 	}
 }
 
+const conversePort = 4000
+
 // converse exchanges datagrams from a fixed port, so that every call is the same flow.
 func converse(pod *lab.Pod, to netip.Addr, rounds int, timeout time.Duration) error {
 	return pod.Do(func() error {
-		conn, err := net.DialUDP("udp", &net.UDPAddr{Port: 4000}, net.UDPAddrFromAddrPort(echo(to)))
+		conn, err := net.DialUDP("udp", &net.UDPAddr{Port: conversePort}, net.UDPAddrFromAddrPort(echo(to)))
 		if err != nil {
 			return err
 		}
@@ -102,6 +106,16 @@ func reusedAddressInheritsNothing(s *scene) {
 			lab.Must(s, "the trusted pod's flow", converse(trusted, addr, 5, lab.Patience))
 		}
 		time.Sleep(pause)
+	}
+	var flows []*netlink.ConntrackFlow
+	lab.Must(s, "listing flows", n.Do(func() (err error) {
+		flows, err = netlink.ConntrackTableList(netlink.ConntrackTable, netlink.FAMILY_V4)
+		return err
+	}))
+	if granted := slices.ContainsFunc(flows, func(f *netlink.ConntrackFlow) bool {
+		return f.Forward.SrcPort == conversePort && f.Forward.SrcIP.Equal(trusted.Addrs[0].AsSlice()) && f.Mark&owned.ConnMarkGrant != 0
+	}); granted != s.fastPath {
+		s.Errorf("the flow was handed to the fast path: %t, want %t", granted, s.fastPath)
 	}
 
 	// The API still shows the old pod, and its address, when the heir starts.
