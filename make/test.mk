@@ -3,7 +3,7 @@
 # The programs that "go test ./..." runs. Tests have no network, so these are installed first.
 TEST_TOOLS += etcd kube-apiserver kube-proxy kubectl helm nft iptables conntrack ip tc promtool
 # Build tags keep the slow suites out of "go test ./...". Static checks cover them all.
-ALL_TAGS := e2e,bench
+ALL_TAGS := e2e,bench,vm
 
 .PHONY: test test-tools lint lint-go lint-scripts
 

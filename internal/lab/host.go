@@ -38,17 +38,35 @@ type Host struct {
 // NewHost returns an empty namespace with its loopback up.
 func NewHost(t T, name string) *Host {
 	t.Helper()
+	return newHost(t, name, netns.New)
+}
+
+// AdoptHost returns a namespace that exists already. What a test does to it
+// outlasts the lab, so this is only for a virtual machine that is thrown away.
+func AdoptHost(t T, name, path string) *Host {
+	t.Helper()
+	return newHost(t, name, func() (netns.NsHandle, error) {
+		ns, err := netns.GetFromPath(path)
+		if err == nil {
+			err = netns.Set(ns)
+		}
+		return ns, err
+	})
+}
+
+func newHost(t T, name string, enter func() (netns.NsHandle, error)) *Host {
+	t.Helper()
 	if os.Getenv(stageVariable) != stageReady {
 		t.Fatalf("lab.Enter was not called")
 	}
 	h := &Host{Name: name, t: t}
-	Must(t, "creating the namespace of "+name, onOwnThread(h.create))
+	Must(t, "creating the namespace of "+name, onOwnThread(func() error { return h.create(enter) }))
 	t.Cleanup(h.Destroy)
 	Must(t, "raising lo", h.Netlink.LinkSetUp(h.Link("lo")))
 	return h
 }
 
-func (h *Host) create() (err error) {
+func (h *Host) create(enter func() (netns.NsHandle, error)) (err error) {
 	// Tests that run side by side may choose the same name.
 	for n := 1; ; n++ {
 		h.Path = filepath.Join(netnsDir, h.Name)
@@ -64,7 +82,7 @@ func (h *Host) create() (err error) {
 			return err
 		}
 	}
-	if h.ns, err = netns.New(); err != nil {
+	if h.ns, err = enter(); err != nil {
 		return err
 	}
 	if err := unix.Mount("/proc/thread-self/ns/net", h.Path, "", unix.MS_BIND, ""); err != nil {

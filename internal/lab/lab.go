@@ -4,6 +4,7 @@
 package lab
 
 import (
+	"os"
 	"time"
 )
 
@@ -18,7 +19,11 @@ type T interface {
 }
 
 // Patience bounds every wait. It is generous, as nothing here measures speed.
-const Patience = 60 * time.Second
+// PODWAY_LAB_PATIENCE, a duration, raises it for an emulated machine.
+var Patience = func() time.Duration {
+	asked, _ := time.ParseDuration(os.Getenv("PODWAY_LAB_PATIENCE"))
+	return max(asked, time.Minute)
+}()
 
 // Eventually waits until check returns nil, and fails with its last error otherwise.
 func Eventually(t T, what string, check func() error) {

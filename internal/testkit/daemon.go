@@ -24,6 +24,7 @@ type DaemonStatus struct {
 	Peers      map[string]int
 	Counters   struct{ Syncs, Repairs, Writes int }
 	Problems   []struct{ Kind, Message string }
+	FastPath   struct{ State, Reason string }
 	Encryption struct {
 		PublicKey string
 		InProcess bool
