@@ -42,6 +42,16 @@ func setAddress(c *testkit.Cluster, name, addr string) {
 	c.API.Patch(nodes+name+"/status", fmt.Sprintf(`{"status":{"addresses":[{"type":"InternalIP","address":%q}]}}`, addr))
 }
 
+// move gives a node another IPv4 address in its subnet.
+func move(c *testkit.Cluster, n *lab.Node, last byte) {
+	old, next := n.Addrs[0], n.Addrs[0].As4()
+	next[3] = last
+	n.Addrs[0] = netip.AddrFrom4(next)
+	gateway := netip.PrefixFrom(old, 24).Masked().Addr().Next()
+	n.Sh(fmt.Sprintf("ip addr del %s/24 dev eth0; ip addr add %s/24 dev eth0; ip route add default via %s", old, n.Addrs[0], gateway))
+	setAddress(c, n.Name, n.Addrs[0].String())
+}
+
 // The cases share one API server, which takes seconds to start, and each leaves the cluster well.
 func TestMembership(t *testing.T) {
 	t.Parallel()
@@ -175,15 +185,8 @@ func TestMembership(t *testing.T) {
 		n.AddPod("fresh")
 	})
 	t.Run("peers follow a changed address", func(t *testing.T) {
-		for _, i := range []int{1, 2} {
-			n := c.Nodes[i]
-			old, subnet := n.Addrs[0], netip.PrefixFrom(n.Addrs[0], 24).Masked().Addr().Next()
-			n.Addrs = addrs(fmt.Sprintf("192.168.%d.80", i))
-			n.Sh(fmt.Sprintf("ip addr del %s/24 dev eth0; ip addr add %s/24 dev eth0; ip route add default via %s", old, n.Addrs[0], subnet))
-			// The daemon's connection to the API server died with the address; a host would reset it.
-			n.AddAddr("lo", netip.PrefixFrom(old, 32))
-			c.Router.Route(netip.PrefixFrom(old, 32), n.Addrs[0])
-			setAddress(c, n.Name, n.Addrs[0].String())
+		for _, n := range c.Nodes[1:3] {
+			move(c, n, 80)
 			testkit.WaitPromises(t, pods)
 		}
 	})

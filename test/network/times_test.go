@@ -86,6 +86,15 @@ func TestTimesOfMembership(t *testing.T) {
 			}
 		}))
 	}
+	var moves []time.Duration
+	for i := range 3 {
+		moves = append(moves, timed(func() {
+			move(c, c.Nodes[2], byte(80+i))
+			lab.Eventually(t, "its pod answers", func() error { return pods[0].ReachUntranslated(pods[2].Addrs[0], 100*time.Millisecond) })
+		}))
+		time.Sleep(time.Second)
+	}
+	s.report("a node's address changes, until its pod answers", 5*time.Second, moves)
 	s.report("a Node is created, until its first pod answers", time.Second, joins)
 	s.report("a Node is deleted, until its routes are gone", time.Second, leaves)
 }

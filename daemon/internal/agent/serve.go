@@ -7,7 +7,10 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/status"
 	"github.com/podway/podway/internal/owned"
@@ -45,7 +48,11 @@ func (a *agent) serve(ctx context.Context) error {
 }
 
 func listen(ctx context.Context, network, address string, handler http.Handler) error {
-	listener, err := (&net.ListenConfig{}).Listen(ctx, network, address)
+	// At boot the address may not be there yet, and the pods' network must not wait for it.
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+	}}
+	listener, err := config.Listen(ctx, network, address)
 	if err != nil {
 		return err
 	}

@@ -80,6 +80,9 @@ func (a *agent) readSelf(p *pass) error {
 		return errWaiting
 	}
 	facts, err := host.Inspect(a.devices.Netlink, a.in.Self, a.cfg.Iface)
+	if old := a.in.Host; a.client != nil && old != nil && !a.problems.Has("host") && (err != nil || lost(old.V4, facts.V4) || lost(old.V6, facts.V6)) {
+		a.client.Reconnect()
+	}
 	if a.report("host", NoUnderlay, err); err == nil {
 		p.planned = p.planned || !reflect.DeepEqual(facts, a.in.Host)
 		a.in.Host = facts
@@ -89,6 +92,8 @@ func (a *agent) readSelf(p *pass) error {
 	}
 	return nil
 }
+
+func lost(was, is netip.Addr) bool { return was.IsValid() && was != is }
 
 // hostDiffers looks at the machine and Podway's links, at a cost that does not
 // grow with the cluster, and reports whether the rest has to be looked at too.

@@ -5,6 +5,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"net"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/connrotation"
 
 	"github.com/podway/podway/internal/version"
 )
@@ -26,7 +28,13 @@ type Client struct {
 	Core, Networking *rest.RESTClient
 	// Server is the API server's URL.
 	Server string
+
+	dialer *connrotation.Dialer
 }
+
+// Reconnect ends all connections, so that watches open new ones. One from an
+// address that the node has lost would take most of a minute to time out.
+func (c *Client) Reconnect() { c.dialer.CloseAll() }
 
 // LoadConfig reads a kubeconfig, or the pod's own credentials if the path is
 // empty. A server that is not empty replaces the address found there.
@@ -62,6 +70,11 @@ func NewClient(config *rest.Config) (*Client, error) {
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.DisableCompression = true // the API server's CPU is scarcer than the cluster's network
 	config.QPS = -1                  // callers pace themselves
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: requestTimeout}).DialContext
+	}
+	dialer := connrotation.NewDialer(config.Dial)
+	config.Dial = dialer.DialContext
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the connection to %s: %w", config.Host, err)
@@ -70,7 +83,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 		config.APIPath, config.GroupVersion = path, &version
 		return rest.RESTClientForConfigAndClient(config, httpClient)
 	}
-	c := &Client{Server: config.Host}
+	c := &Client{Server: config.Host, dialer: dialer}
 	if c.Core, err = group("/api", corev1.SchemeGroupVersion); err != nil {
 		return nil, err
 	}
