@@ -54,10 +54,12 @@ func TestBenchmark(t *testing.T) {
 
 	// Each part is a subtest so that its nodes are gone before the next begins.
 	part := func(name string, f func()) {
+		done := len(r.tables)
 		t.Run(name, func(sub *testing.T) {
 			r.T = sub
 			f()
 		})
+		printTables(os.Stdout, r.tables[done:])
 	}
 	part("traffic", r.traffic)
 	part("pods", r.pods)
@@ -66,7 +68,6 @@ func TestBenchmark(t *testing.T) {
 	}
 
 	fmt.Printf("\n%s\n", hardware())
-	r.print(os.Stdout)
 	if missed := r.checkFloors(os.Stdout); missed > 0 {
 		t.Errorf("%d floors are missed", missed)
 	}

@@ -22,7 +22,8 @@ func floors() []floor {
 	all := []floor{
 		{addOne, podwayPlugin, references, 2},
 		{addOne, podwayPlugin.crowded(), []subject{podwayPlugin}, 0.85}, // flat
-		{firstPacket6, podwayPlugin, references, 100},
+		{firstPacket6, podwayPlugin, []subject{ptpPlugin}, 100},
+		{firstPacket6, podwayPlugin, []subject{bridgePlugin}, 100},
 		{delOne, podwayPlugin, references, 1},
 	}
 	for family := range families {

@@ -91,8 +91,8 @@ func (t *table) ratio(s, base subject) (ratio float64, measured bool) {
 	return quantile(ratios, 0.5), true
 }
 
-func (r *results) print(w io.Writer) {
-	for _, t := range r.tables {
+func printTables(w io.Writer, tables []*table) {
+	for _, t := range tables {
 		fmt.Fprintf(w, "\n%s, %s\n", t.name, t.unit)
 		out := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 		fmt.Fprintf(out, "\t\tmedian\tquartiles\tspeed against %s\n", t.baseline)

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -141,4 +142,25 @@ func (w *world) veth(pod netip.Addr) string {
 	link, err := w.node.Netlink.LinkByIndex(routes[0].LinkIndex)
 	lab.Must(w.t, "finding the link", err)
 	return link.Attrs().Name
+}
+
+func TestEncryptionEndsTheFlowsThatWereCarriedInClear(t *testing.T) {
+	w := newWorld(t, true)
+	local := w.open(lab.TCP, w.local.Addrs...)
+	remote := slices.Concat(w.open(lab.UDP, w.direct.Addrs...), w.dial(w.direct.Host, lab.UDP, lab.EchoPort, w.client.Addrs...))
+	w.wantFast(slices.Concat(local, remote)...)
+
+	w.restart(w.node, "--encryption=wireguard") // its peers have no key
+	w.wantFast(local...)
+	for _, pod := range []*lab.Pod{w.client, w.direct} {
+		pod.Run("nft", `table inet test { chain in { type filter hook input priority 0; udp dport 7007 counter; }; }`)
+	}
+	for _, f := range remote {
+		_ = f.echoWithin(1, lossTime/4)
+	}
+	for _, pod := range []*lab.Pod{w.client, w.direct} {
+		if counted := pod.Sh("nft list table inet test"); !strings.Contains(counted, "packets 0 ") {
+			t.Errorf("%s received datagrams in clear:\n%s", pod.Name, counted)
+		}
+	}
 }
