@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -56,13 +57,8 @@ func (s *Store[T]) Allocate(req Request, detail func([]netip.Addr) T) (Lease[T],
 			}
 			continue
 		}
-		for a := range pool.after(cursors[i]) {
-			if free(a) && !slices.Contains(addrs, a) {
-				addrs[i], cursors[i] = a, a
-				break
-			}
-		}
-		if !addrs[i].IsValid() {
+		addrs[i] = s.first(pool.after(cursors[i]), func(a netip.Addr) bool { return free(a) && !slices.Contains(addrs, a) })
+		if cursors[i] = addrs[i]; !addrs[i].IsValid() {
 			return Lease[T]{}, fmt.Errorf("%w in range %s", ErrFull, pool)
 		}
 	}
@@ -72,6 +68,43 @@ func (s *Store[T]) Allocate(req Request, detail func([]netip.Addr) T) (Lease[T],
 	}
 	s.writeCursors(cursors)
 	return lease, nil
+}
+
+// first returns the first free candidate, or the zero address. A long run of
+// leases is crossed with one listing of the folder, not with a look at each.
+func (s *Store[T]) first(candidates iter.Seq[netip.Addr], free func(netip.Addr) bool) netip.Addr {
+	const longRun = 16
+	listed, looks := map[string]bool{}, 0
+	var skipped []netip.Addr
+	for a := range candidates {
+		if listed[a.String()] {
+			skipped = append(skipped, a)
+		} else if free(a) {
+			return a
+		} else if looks++; looks == longRun {
+			listed = s.names()
+		}
+	}
+	// A claim that a killed process left is listed, yet free.
+	if i := slices.IndexFunc(skipped, free); i >= 0 {
+		return skipped[i]
+	}
+	return netip.Addr{}
+}
+
+// names returns what the folder holds, as far as it can be read.
+func (s *Store[T]) names() map[string]bool {
+	dir, err := os.Open(s.dir)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	list, _ := dir.Readdirnames(0)
+	names := make(map[string]bool, len(list))
+	for _, name := range list {
+		names[name] = true
+	}
+	return names
 }
 
 // wanted puts each requested address in the place of its pool.

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
@@ -98,5 +99,20 @@ func TestCacheNoticesAChangedLease(t *testing.T) {
 				t.Fatalf("got %v, %v; want %v", leases, err, lease)
 			}
 		}
+	}
+}
+
+func TestAClaimWithoutALeaseIsFoundBehindALongRun(t *testing.T) {
+	dir := t.TempDir()
+	store := open(t, dir)
+	for i := range 61 {
+		_, err := store.Allocate(request(strconv.Itoa(i), "10.0.0.0/26"), count)
+		must(t, err)
+	}
+	// What a Release leaves when it is killed half way.
+	must(t, os.Remove(filepath.Join(dir, "networks", "net", string(request("41", "10.0.0.0/26").Owner.Key())+".test")))
+	lease, err := store.Allocate(request("last", "10.0.0.0/26"), count)
+	if want := netip.MustParseAddr("10.0.0.43"); err != nil || lease.Addrs[0] != want {
+		t.Fatalf("got %v, %v; want %s", lease.Addrs, err, want)
 	}
 }
