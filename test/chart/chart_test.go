@@ -17,7 +17,9 @@ import (
 	"github.com/podway/podway/internal/testkit"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, testkit.Podway, testkit.Tool("helm"), testkit.Tool("promtool")) }
+func TestMain(m *testing.M) {
+	testkit.Main(m, testkit.Podway, testkit.Tool("helm"), testkit.Tool("promtool"))
+}
 
 func render(args ...string) (string, error) {
 	out, err := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"), args...).CombinedOutput()

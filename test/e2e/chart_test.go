@@ -16,13 +16,15 @@ import (
 // refusedRange lies inside the lab's service range.
 const refusedRange = "10.100.0.0/24"
 
+const chartDataDir = "/var/lib/other/podway"
+
 func giveNode3AServiceRange(s *scene) {
 	ranges, _ := json.Marshal(s.Stack.Pick(refusedRange, "fd00:10:244:99::/64"))
 	s.Kubectl("patch", "node", "node3", "--patch", fmt.Sprintf(`{"spec":{"podCIDR":%q,"podCIDRs":%s}}`, refusedRange, ranges))
 }
 
 func (s *scene) chartValues() []string {
-	return []string{"cni.confDir=" + s.CNIConfDir, "cni.binDir=" + s.CNIBinDir, "dataDir=/var/lib/other/podway", "maxUnavailable=3", "metrics.enabled=true"}
+	return []string{"cni.confDir=" + s.CNIConfDir, "cni.binDir=" + s.CNIBinDir, "dataDir=" + chartDataDir, "maxUnavailable=3", "metrics.enabled=true"}
 }
 
 func (s *scene) daemonLog(node string) (string, error) {

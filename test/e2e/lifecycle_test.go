@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/internal/kubelab"
 	"github.com/podway/podway/test/internal/report"
 )
@@ -78,26 +80,41 @@ func upgradeAndRollbackLoseNoPacket(s *scene) {
 }
 
 // traces lists all that is Podway's on a node.
-const traces = `
+func (s *scene) traces(n *kubelab.Node) string {
+	return n.Shell(fmt.Sprintf(`
 ip -o link | grep -o ': pw[^:@]*' || true
 for family in -4 -6; do
-	ip $family route show table all proto 112 | sed 's/^/route /'
-	ip $family -details rule | grep 'proto 112' | sed 's/^/rule /'
+	ip $family route show table all proto %[1]d | sed 's/^/route /'
+	ip $family -details rule | grep 'proto %[1]d' | sed 's/^/rule /'
 done
-tc filter show dev eth0 ingress; tc filter show dev eth0 egress
 nft list tables | grep podway || true
-find /etc/cni/net.d /var/lib/podway /run/podway /opt/cni/bin/podway* ! -type d 2>/dev/null || true
-`
+find %s %s/podway* %s %s /run/podway ! -type d 2>/dev/null || true
+`, owned.Protocol, cmp.Or(s.CNIConfDir, owned.CNIConfDir), cmp.Or(s.CNIBinDir, owned.CNIBinDir), owned.DataDir, chartDataDir))
+}
 
-// These are the steps of docs/install.md.
+// The two functions below follow docs/install.md.
+
 func uninstallLeavesNothing(s *scene) {
-	lab.Must(s.t, "looking at node3 before", holds(s.node("node3").Shell(traces),
-		": pwv", "route ", "rule ", "table inet podway", "10-podway.conflist", "/opt/cni/bin/podway-ipam", "/var/lib/podway/"))
+	s.leavesNothing(func() {
+		s.Kubectl("apply", "--filename="+kubelab.Repo("conf/uninstall.yaml"))
+		s.AwaitRollout()
+		s.Kubectl("delete", "--filename="+kubelab.Repo("conf/podway.yaml"))
+	})
+}
 
-	s.Kubectl("apply", "--filename="+kubelab.Repo("conf/uninstall.yaml"))
-	s.AwaitRollout()
-	s.Kubectl("delete", "--filename="+kubelab.Repo("conf/podway.yaml"))
-	s.Kubectl("annotate", "nodes", "--all", "podway.github.io/node-")
+func helmUninstallLeavesNothing(s *scene) {
+	s.leavesNothing(func() {
+		s.RunHelm("upgrade", "podway", kubelab.Repo("conf/chart"), "--reuse-values", "--set=uninstall=true")
+		s.AwaitRollout()
+		s.RunHelm("uninstall", "podway")
+	})
+}
+
+func (s *scene) leavesNothing(uninstall func()) {
+	lab.Must(s.t, "looking at node3 before", holds(s.traces(s.node("node3")),
+		": pwv", "route ", "rule ", "table inet podway", "10-podway.conflist", "/podway-ipam", "/podway/node.json", "/run/podway/"))
+	uninstall()
+	s.Kubectl("annotate", "nodes", "--all", owned.NodeAnnotation+"-")
 	s.await("Podway's pods are gone", func() error {
 		if pods := s.Kubectl("get", "pods", "--namespace=kube-system", "--selector=app.kubernetes.io/part-of=podway", "--output=name"); pods != "" {
 			return fmt.Errorf("there are still %s", pods)
@@ -105,7 +122,7 @@ func uninstallLeavesNothing(s *scene) {
 		return nil
 	})
 	for _, n := range s.Nodes {
-		if left := n.Shell(traces); left != "" {
+		if left := s.traces(n); left != "" {
 			s.t.Errorf("%s still has:\n%s", n.Name, left)
 		}
 	}

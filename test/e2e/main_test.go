@@ -82,6 +82,7 @@ func TestChart(t *testing.T) {
 			s.run("AllocatorChangesOnlyRanges", allocatorChangesOnlyRanges) &&
 			s.run("OverlapIsExplainedAndContained", overlapIsExplainedAndContained) &&
 			s.run("RemedyForTheOverlapWorks", remedyForTheOverlapWorks) &&
-			s.run("Taints", taints)
+			s.run("Taints", taints) &&
+			s.run("UninstallLeavesNothing", helmUninstallLeavesNothing)
 	})
 }

@@ -39,11 +39,17 @@ func (c *Cluster) InstallPodway() {
 // Helm installs or upgrades the chart with values in the form of --set.
 func (c *Cluster) Helm(set ...string) {
 	c.t.Helper()
-	args := append([]string{"upgrade", "--install", "podway", Repo("conf/chart"), "--namespace=kube-system"}, values()...)
+	args := append([]string{"upgrade", "--install", "podway", Repo("conf/chart")}, values()...)
 	for _, value := range set {
 		args = append(args, "--set", value)
 	}
-	c.run("", "helm", args...)
+	c.RunHelm(args...)
+}
+
+// RunHelm runs a helm command in Podway's namespace.
+func (c *Cluster) RunHelm(args ...string) {
+	c.t.Helper()
+	c.run("", "helm", append([]string{"--namespace=kube-system"}, args...)...)
 }
 
 // AwaitRollout waits until every node runs a ready pod of the DaemonSet's latest template.
