@@ -82,16 +82,21 @@ func TestAFlowFollowsItsPeerIntoTheTunnelAndBack(t *testing.T) {
 	}
 }
 
-func TestAFlowFindsItsNextHopsNewMAC(t *testing.T) {
+func TestAFlowRecoversFromAnOutdatedMACOfItsNextHop(t *testing.T) {
 	w := newWorld(t, true)
 	for _, family := range []string{"ipv4", "ipv6"} {
 		for key, value := range map[string]string{"base_reachable_time_ms": "200", "delay_first_probe_time": "1", "retrans_time_ms": "100"} {
 			w.node.Sysctl(fmt.Sprintf("%s/neigh/eth0/%s", family, key), value)
 		}
 	}
+	// The router must have no cause to ask for the node's MAC, which would give away its own.
+	for _, addr := range w.node.Addrs {
+		w.Router.Sh(fmt.Sprintf("ip neigh replace %s dev near nud permanent lladdr %s", addr, w.node.Link("eth0").Attrs().HardwareAddr))
+	}
 	flows := w.open(lab.UDP, w.OutsideAddrs...)
 	w.wantFast(flows...)
-	w.Router.Sh("ip link set near address 02:00:00:00:00:99") // and tells no one
+	w.node.Sh("for hop in 192.168.1.1 fd00:1::1; do ip neigh replace $hop dev eth0 nud stale lladdr 02:00:00:00:00:99; done")
+	time.Sleep(tick)
 	for _, f := range flows {
 		lab.Eventually(t, f.String()+" is answered", func() error { return f.echoWithin(1, lossTime) })
 	}
