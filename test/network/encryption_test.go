@@ -213,6 +213,8 @@ func TestEncryptionReachesANodeBehindNAT(t *testing.T) {
 	}`)
 	shareKeys(t, c.Start(encrypt))
 	pods := c.AddPods()
+	// The hidden node's pod has sent nothing, so only a keepalive can have opened the way.
+	lab.Eventually(t, "the pod behind NAT answers", func() error { return pods[0].ReachUntranslated(pods[2].Addrs[0], lab.Patience/20) })
 	wantSecret(t, c, func() { waitTalk(t, pods) })
 }
 
