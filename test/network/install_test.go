@@ -144,7 +144,7 @@ func TestBadSettingsEndTheDaemonWithTheCauseAndChangeNothing(t *testing.T) {
 	c, n := oneNode(t)
 	broken := filepath.Join(t.TempDir(), "broken.yaml")
 	write(t, broken, []byte("kind: Node\nmetadata: {name: node1}\nspec: {podCIDRs: [banana]}\n"))
-	base := fmt.Sprintf("%s --node-name node1 --cni-conf-dir %s --cni-bin-dir %s --data-dir %s --cluster-file %s",
+	base := fmt.Sprintf("timeout 60 %s --node-name node1 --cni-conf-dir %s --cni-bin-dir %s --data-dir %s --cluster-file %s",
 		testkit.Bin("podwayd"), n.ConfDir, n.BinDir, n.DataDir, c.File)
 	for command, words := range map[string][]string{
 		base + " --mode fast":                 {"--mode", `"fast"`, "auto|direct|vxlan"},
