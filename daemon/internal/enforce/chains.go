@@ -26,8 +26,7 @@ import (
 // Nothing hooks output: that is how a pod's own node passes, whatever source
 // address it uses and whether or not its packets are tracked.
 
-const selfSet = "self"
-
+func selfSet(d policy.Direction) string               { return "self-" + d.String() }
 func isolatedSet(d policy.Direction) string           { return "isolated-" + d.String() }
 func deniedSet(d policy.Direction) string             { return "denied-" + d.String() }
 func slotMap(d policy.Direction, n int) string        { return fmt.Sprint(d, "-", n) }
@@ -121,7 +120,7 @@ func (b *builder) selectAndDeny(d policy.Direction) {
 	b.chain(selectChain(d), nil, append(rules, nft.Goto(denyChain(d)))...)
 
 	// A pod that reaches itself through a Service or hostPort comes back on its own link.
-	self := b.set(nft.Set{Name: selfSet}, nftables.TypeIFName, nftables.TypeIFName)
+	self := b.set(nft.Set{Name: selfSet(d)}, nftables.TypeIFName, nftables.TypeIFName)
 	// The pod's kernel sends listener reports by itself, which are not worth counting.
 	chatter := nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Within(netip.MustParsePrefix("ff02::/16")))
 	b.chain(denyChain(d), nil,

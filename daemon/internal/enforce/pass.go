@@ -32,12 +32,20 @@ type reconciler struct {
 	// program was compiled from this revision of the policies.
 	program  *policy.Program
 	revision uint64
+	// cluster is the view with no attachments, made from these inputs.
+	cluster *policy.View
+	inputs  inputs
 	// view is what the kernel's elements were last made from.
 	view *policy.View
 	// gated is what the node's state is known to say, if anything.
 	gated *bool
 	// absent says that the kernel is known to have no table.
 	absent bool
+}
+
+type inputs struct {
+	podsRevision uint64
+	nodes        *[]policy.Node
 }
 
 // result is how a pass ended. With neither an error nor a view, nothing is enforced.
@@ -131,17 +139,19 @@ func (r *reconciler) podsChanged() {
 }
 
 func (r *reconciler) enforce(policyCount int) result {
-	cluster, synced := r.pods.Cluster()
-	nodes := r.nodes.Load()
-	if !synced || nodes == nil {
-		return result{err: errIncomplete}
+	if now := (inputs{r.pods.Revision(), r.nodes.Load()}); r.cluster == nil || now != r.inputs {
+		cluster, synced := r.pods.Cluster()
+		if !synced || now.nodes == nil {
+			return result{err: errIncomplete}
+		}
+		cluster.Nodes = *now.nodes
+		r.cluster, r.inputs = policy.NewView(cluster, r.cfg.NodeName, nil), now
 	}
-	cluster.Nodes = *nodes
 	attachments, err := r.roster.list()
 	if err != nil {
 		return failure(err)
 	}
-	view := policy.NewView(cluster, r.cfg.NodeName, attachments)
+	view := r.cluster.With(attachments)
 	elements := r.program.Refill(view, r.table.elements)
 	r.absent = false
 	rewritten, err := r.table.apply(r.program, elements)
@@ -176,7 +186,7 @@ func (r *reconciler) standDown() result {
 	if r.pods != nil {
 		r.stopPods()
 	}
-	r.pods, r.program, r.view, r.roster.started = nil, nil, nil, false
+	r.pods, r.program, r.cluster, r.view, r.roster.started = nil, nil, nil, nil, false
 	r.enforced.Store(nil)
 	if !r.absent {
 		existed, err := r.table.remove()

@@ -22,7 +22,7 @@ func contentsOf(program *policy.Program, e policy.Elements) contents {
 			link := nft.Name(pod.Link)
 			add(isolatedSet(d), nft.Element{Key: link})
 			add(deniedSet(d), nft.Element{Key: link})
-			add(selfSet, nft.Element{Key: nft.Concat(link, link)})
+			add(selfSet(d), nft.Element{Key: nft.Concat(link, link)})
 			for n, chain := range pod.Chains {
 				add(slotMap(d, n), nft.Element{Key: link, Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: policyChain(chain)}})
 			}

@@ -26,6 +26,16 @@ func newBase(v *View, earlier Elements) base {
 	if old == nil {
 		return base{view: v}
 	}
+	changed := v.changedSince(old)
+	if len(changed) > mostPatches {
+		return base{view: v}
+	}
+	return base{v, earlier, changed, v.shared == old.shared || maps.EqualFunc(v.aliases, old.aliases, slices.Equal)}
+}
+
+// changedSince returns the addresses whose owner, or whose owner's namespace,
+// may have changed. One may come twice.
+func (v *View) changedSince(old *View) (changed []netip.Addr) {
 	relabelled := map[string]bool{}
 	for _, namespaces := range []map[string]Labels{v.cluster.Namespaces, old.cluster.Namespaces} {
 		for name := range namespaces {
@@ -35,21 +45,34 @@ func newBase(v *View, earlier Elements) base {
 			}
 		}
 	}
-	var changed []netip.Addr
-	for addr, pod := range v.owners {
-		if old.owners[addr] != pod || relabelled[pod.Namespace] {
+	for _, attached := range []map[netip.Addr]*Pod{v.attached, old.attached} {
+		for addr := range attached {
+			if pod := v.Owner(addr); pod != old.Owner(addr) || pod != nil && relabelled[pod.Namespace] {
+				changed = append(changed, addr)
+			}
+		}
+	}
+	if v.shared == old.shared {
+		return changed
+	}
+	kept := 0
+	for addr, pod := range v.listed {
+		was, existed := old.listed[addr]
+		if existed {
+			kept++
+		}
+		if was != pod || relabelled[pod.Namespace] {
 			changed = append(changed, addr)
 		}
 	}
-	for addr := range old.owners {
-		if v.owners[addr] == nil {
-			changed = append(changed, addr)
+	if kept < len(old.listed) {
+		for addr := range old.listed {
+			if v.listed[addr] == nil {
+				changed = append(changed, addr)
+			}
 		}
 	}
-	if len(changed) > mostPatches {
-		return base{view: v}
-	}
-	return base{v, earlier, changed, maps.EqualFunc(v.aliases, old.aliases, slices.Equal)}
+	return changed
 }
 
 func (b base) peers(id ID, peer Peer) []netip.Addr {
@@ -59,7 +82,7 @@ func (b base) peers(id ID, peer Peer) []netip.Addr {
 	}
 	for _, addr := range b.changed {
 		var want []netip.Addr
-		if pod := b.view.owners[addr]; pod != nil && b.view.selects(peer, pod) {
+		if pod := b.view.Owner(addr); pod != nil && b.view.selects(peer, pod) {
 			want = []netip.Addr{addr}
 		}
 		set = patch(set, addr, want, netip.Addr.Compare)
@@ -73,7 +96,7 @@ func (b base) names(id ID, name Name) []netip.AddrPort {
 		return b.view.resolve(name)
 	}
 	for _, addr := range b.changed {
-		want := appendTargets(nil, name.PortName, addr, b.view.owners[addr])
+		want := appendTargets(nil, name.PortName, addr, b.view.Owner(addr))
 		slices.SortFunc(want, netip.AddrPort.Compare)
 		set = patch(set, addr, slices.Compact(want), func(t netip.AddrPort, a netip.Addr) int { return t.Addr().Compare(a) })
 	}
@@ -100,11 +123,16 @@ func patch[T comparable](set []T, addr netip.Addr, want []T, compare func(T, net
 	return slices.Concat(set[:from], want, set[to:])
 }
 
-// Without returns the elements less the addresses that other has in the same
-// set. Isolated stays whole.
+// Without returns the elements that other lacks. A pod whose chains differ stays whole.
 func (e Elements) Without(other Elements) Elements {
+	var isolated [2][]Isolated
+	for _, d := range Directions {
+		isolated[d] = slices.DeleteFunc(slices.Clone(e.Isolated[d]), func(pod Isolated) bool {
+			return slices.ContainsFunc(other.Isolated[d], func(o Isolated) bool { return o.Link == pod.Link && slices.Equal(o.Chains, pod.Chains) })
+		})
+	}
 	return Elements{
-		Isolated:     e.Isolated,
+		Isolated:     isolated,
 		Peers:        subtractEach(e.Peers, other.Peers, netip.Addr.Compare),
 		Names:        subtractEach(e.Names, other.Names, netip.AddrPort.Compare),
 		Tunnels:      subtract(e.Tunnels, other.Tunnels, netip.Addr.Compare),
@@ -140,10 +168,10 @@ func subtract[T comparable](set, other []T, compare func(T, T) int) (rest []T) {
 	return rest
 }
 
-// Vacated returns the addresses that a pod had in an older view and has no more.
+// Vacated returns the addresses that a pod had in an older view and has no more. One may come twice.
 func (v *View) Vacated(older *View) (addrs []netip.Addr) {
-	for addr, was := range older.owners {
-		if now := v.owners[addr]; now != was && (now == nil || now.UID != was.UID || now.Ref != was.Ref) {
+	for _, addr := range v.changedSince(older) {
+		if was, now := older.Owner(addr), v.Owner(addr); was != nil && (now == nil || now.UID != was.UID || now.Ref != was.Ref) {
 			addrs = append(addrs, addr)
 		}
 	}

@@ -109,7 +109,7 @@ func (v *View) resolve(name Name) (targets []netip.AddrPort) {
 	} else {
 		for _, local := range v.locals {
 			for _, addr := range local.Addrs {
-				targets = appendTargets(targets, name.PortName, addr, v.owners[addr])
+				targets = appendTargets(targets, name.PortName, addr, v.Owner(addr))
 			}
 		}
 	}

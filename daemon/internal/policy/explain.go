@@ -84,8 +84,8 @@ func (v Verdict) Allowed() bool { return v.Egress.Allowed() && v.Ingress.Allowed
 func Explain(policies []*Policy, v *View, flow Flow) Verdict {
 	policies = sorted(policies)
 	return Verdict{
-		Egress:  v.decide(policies, Egress, v.owners[flow.Src], flow),
-		Ingress: v.decide(policies, Ingress, v.owners[flow.Dst], flow),
+		Egress:  v.decide(policies, Egress, v.Owner(flow.Src), flow),
+		Ingress: v.decide(policies, Ingress, v.Owner(flow.Dst), flow),
 	}
 }
 
@@ -131,7 +131,7 @@ func (v *View) peerMatches(rule Rule, d Direction, flow Flow) bool {
 		return true
 	}
 	addr := [2]netip.Addr{Ingress: flow.Src, Egress: flow.Dst}[d]
-	if pod := v.owners[addr]; pod != nil && slices.ContainsFunc(rule.Peers, func(p Peer) bool { return v.selects(p, pod) }) {
+	if pod := v.Owner(addr); pod != nil && slices.ContainsFunc(rule.Peers, func(p Peer) bool { return v.selects(p, pod) }) {
 		return true
 	}
 	addrs := []netip.Addr{addr}
@@ -146,7 +146,7 @@ func (v *View) portMatches(rule Rule, flow Flow) bool {
 		return r.Protocol == flow.Protocol && r.First <= flow.Port && flow.Port <= r.Last
 	}
 	named := func(name PortName) bool {
-		pod := v.owners[flow.Dst]
+		pod := v.Owner(flow.Dst)
 		return pod != nil && name.Protocol == flow.Protocol && slices.Contains(pod.Ports, NamedPort{name, flow.Port})
 	}
 	return rule.AnyPort || slices.ContainsFunc(rule.Ports, inRange) || slices.ContainsFunc(rule.NamedPorts, named)

@@ -155,11 +155,13 @@ func TestRefillEqualsFill(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	policies, cluster, attachments := world(0)
 	var last policy.Elements
+	var view *policy.View
 	for step := range uint64(1000) {
 		otherPolicies, other, otherAttachments := world(step)
 		cluster.Pods, cluster.Namespaces = slices.Clone(cluster.Pods), maps.Clone(cluster.Namespaces)
 		i, namespace := random.IntN(len(slots)), policymodel.Namespaces[random.IntN(len(policymodel.Namespaces))]
-		switch random.IntN(8) {
+		change := random.IntN(8)
+		switch change {
 		case 0:
 			policies = otherPolicies
 		case 1:
@@ -176,9 +178,14 @@ func TestRefillEqualsFill(t *testing.T) {
 		default:
 			cluster.Pods[i] = other.Pods[i]
 		}
-		program, view := policy.Compile(policies), policy.NewView(cluster, here.Name, attachments)
+		program, fresh := policy.Compile(policies), policy.NewView(cluster, here.Name, attachments)
+		if change == 3 && view != nil {
+			view = view.With(attachments)
+		} else {
+			view = fresh
+		}
 		last = program.Refill(view, last)
-		got, want := last, program.Fill(view)
+		got, want := last, program.Fill(fresh)
 		if g, w := fmt.Sprint(got.Peers, got.Names, got.BlockTunnels), fmt.Sprint(want.Peers, want.Names, want.BlockTunnels); g != w {
 			t.Fatalf("step %d:\n got %s\nwant %s", step, g, w)
 		}

@@ -8,12 +8,21 @@ import (
 // View is a cluster with every address given to one owner. It is not safe for
 // concurrent use.
 type View struct {
+	*shared
+	locals []Local
+	// attached overrides shared.listed. A nil pod is one that the API lacks.
+	attached map[netip.Addr]*Pod
+	index    index
+}
+
+// shared is the part of a view that does not depend on the attachments.
+type shared struct {
 	cluster Cluster
-	owners  map[netip.Addr]*Pod
+	// here are the node's pods, and listed the addresses of all others.
+	here   []*Pod
+	listed map[netip.Addr]*Pod
 	// aliases maps a node's tunnel address to the addresses that it stands for.
 	aliases map[netip.Addr][]netip.Addr
-	locals  []Local
-	index   index
 }
 
 // Local is an attachment and the pod behind it.
@@ -27,55 +36,54 @@ type Local struct {
 // own pods' addresses: the API learns of them late, and forgets them late.
 // With no node and no attachments, it is the view of the API alone.
 func NewView(cluster Cluster, node string, attachments []Attachment) *View {
-	v := &View{
-		cluster: cluster,
-		owners:  make(map[netip.Addr]*Pod, len(cluster.Pods)),
-		aliases: map[netip.Addr][]netip.Addr{},
-	}
-	named := make(map[Ref]*Pod, len(attachments))
-	for _, a := range attachments {
-		named[a.Pod] = nil
-	}
-	var here []*Pod
+	s := &shared{cluster: cluster, listed: make(map[netip.Addr]*Pod, len(cluster.Pods)), aliases: map[netip.Addr][]netip.Addr{}}
 	for _, pod := range cluster.Pods {
-		if _, ok := named[pod.Ref]; ok {
-			named[pod.Ref] = pod
-		}
 		if node != "" && pod.Node == node {
-			here = append(here, pod)
+			s.here = append(s.here, pod)
 			continue
 		}
 		for _, addr := range pod.Addrs {
-			if rival := v.owners[addr]; rival == nil || pod.outranks(rival) {
-				v.owners[addr] = pod
-			}
-		}
-	}
-	for _, a := range attachments {
-		pod := named[a.Pod]
-		if a.Pod.Name == "" {
-			pod = holderOf(a.Addrs, here)
-		} else if pod != nil && a.UID != "" && a.UID != pod.UID {
-			pod = nil // a namesake, as a StatefulSet makes them
-		}
-		v.locals = append(v.locals, Local{a, pod})
-		for _, addr := range a.Addrs {
-			if pod == nil {
-				delete(v.owners, addr)
-			} else {
-				v.owners[addr] = pod
+			if rival := s.listed[addr]; rival == nil || pod.outranks(rival) {
+				s.listed[addr] = pod
 			}
 		}
 	}
 	for _, n := range cluster.Nodes {
 		for _, addr := range n.TunnelAddrs {
-			delete(v.owners, addr)
+			delete(s.listed, addr)
 			if addrs := n.standsFor(addr); len(addrs) > 0 {
-				v.aliases[addr] = addrs
+				s.aliases[addr] = addrs
 			}
 		}
 	}
-	return v
+	return (&View{shared: s}).With(attachments)
+}
+
+// With returns the view of the same cluster with other attachments, at a cost
+// that does not depend on the cluster's size.
+func (v *View) With(attachments []Attachment) *View {
+	next := &View{shared: v.shared, attached: map[netip.Addr]*Pod{}}
+	for _, a := range attachments {
+		pod := v.podOf(a)
+		next.locals = append(next.locals, Local{a, pod})
+		for _, addr := range a.Addrs {
+			next.attached[addr] = pod
+		}
+	}
+	return next
+}
+
+func (s *shared) podOf(a Attachment) *Pod {
+	if a.Pod.Name == "" {
+		return holderOf(a.Addrs, s.here)
+	}
+	for _, pods := range [][]*Pod{s.here, s.cluster.Pods} {
+		// The UID tells namesakes apart, as a StatefulSet makes them.
+		if i := slices.IndexFunc(pods, func(p *Pod) bool { return p.Ref == a.Pod && (a.UID == "" || a.UID == p.UID) }); i >= 0 {
+			return pods[i]
+		}
+	}
+	return nil
 }
 
 func holderOf(addrs []netip.Addr, pods []*Pod) (holder *Pod) {
@@ -92,7 +100,26 @@ func holderOf(addrs []netip.Addr, pods []*Pod) (holder *Pod) {
 func (v *View) Locals() []Local { return v.locals }
 
 // Owner returns the pod that has an address, or nil.
-func (v *View) Owner(addr netip.Addr) *Pod { return v.owners[addr] }
+func (v *View) Owner(addr netip.Addr) *Pod {
+	if pod, ok := v.attached[addr]; ok {
+		return pod
+	}
+	return v.listed[addr]
+}
+
+// owners yields every address that a pod has.
+func (v *View) owners(yield func(netip.Addr, *Pod) bool) {
+	for addr, pod := range v.attached {
+		if pod != nil && !yield(addr, pod) {
+			return
+		}
+	}
+	for addr, pod := range v.listed {
+		if _, overridden := v.attached[addr]; !overridden && !yield(addr, pod) {
+			return
+		}
+	}
+}
 
 // Knows reports whether the view holds all that policies can ask of a local pod.
 func (v *View) Knows(l Local) bool {

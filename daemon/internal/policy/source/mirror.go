@@ -110,6 +110,12 @@ func (m *mirror[V]) each(visit func(policy.Ref, *V)) (revision uint64, synced bo
 	return m.revision, m.objects != nil
 }
 
+func (m *mirror[V]) currentRevision() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.revision
+}
+
 func (m *mirror[V]) failure() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -51,6 +51,9 @@ func WatchPods(ctx context.Context, client *kube.Client, node string, changed fu
 	}
 }
 
+// Revision changes whenever the cluster does. Read it before Cluster.
+func (p *Pods) Revision() uint64 { return p.pods.currentRevision() + p.namespaces.currentRevision() }
+
 // Cluster returns a snapshot, which has no nodes.
 func (p *Pods) Cluster() (cluster policy.Cluster, synced bool) {
 	cluster.Namespaces = map[string]policy.Labels{}
