@@ -100,7 +100,9 @@ func NewThreeNodes(t T, stack Stack) *Site {
 }
 
 // ServiceRanges are a site's usual service ranges.
-func (s *Site) ServiceRanges() []netip.Prefix { return s.Stack.Pick("10.96.0.0/12", "fd00:10:96::/108") }
+func (s *Site) ServiceRanges() []netip.Prefix {
+	return s.Stack.Pick("10.96.0.0/12", "fd00:10:96::/108")
+}
 
 // WriteClusterFile describes nodes, oldest first, and service ranges for --cluster-file.
 func WriteClusterFile(t T, path string, nodes []*Node, services []netip.Prefix) {

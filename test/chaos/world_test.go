@@ -37,7 +37,9 @@ type world struct {
 
 type ghost struct{ registered, busy bool }
 
-func ghostRange(i int) netip.Prefix { return netip.MustParsePrefix(fmt.Sprintf("10.244.%d.0/24", 100+i)) }
+func ghostRange(i int) netip.Prefix {
+	return netip.MustParsePrefix(fmt.Sprintf("10.244.%d.0/24", 100+i))
+}
 
 type node struct {
 	*lab.Node

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -27,6 +28,8 @@ import (
 
 // MaxSize bounds a cluster file.
 const MaxSize = 64 << 20
+
+var lineBreak, documentEnd = regexp.MustCompile(`\r\n?`), regexp.MustCompile(`(?m)^\.\.\. *$`)
 
 // Cluster is the content of a cluster file.
 type Cluster struct {
@@ -69,6 +72,8 @@ func Parse(data []byte) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The splitter knows less than YAML does, and would hide all but the first document.
+	data = documentEnd.ReplaceAll(lineBreak.ReplaceAll(data, []byte("\n")), []byte("---"))
 	c := &Cluster{names: map[string]bool{}}
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
 	for i := 1; ; i++ {

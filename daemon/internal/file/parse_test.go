@@ -44,6 +44,8 @@ func TestOrdinaryFilesAllMeanTheSame(t *testing.T) {
 	for name, text := range map[string]string{
 		"a BOM":           "\ufeff" + plain,
 		"CRLF":            strings.ReplaceAll(plain, "\n", "\r\n"),
+		"CR":              strings.ReplaceAll(plain, "\n", "\r"),
+		"end markers":     nodeYAML + "...\n" + servicesYAML + "...\n",
 		"UTF-16":          string(wide),
 		"empty documents": "---\n# nothing\n---\n" + plain + "---\n\n---\n",
 		"spaces":          strings.NewReplacer(`"1`, `" 1`, `4"`, `4 "`).Replace(plain),
@@ -84,6 +86,12 @@ func TestWrongFileGetsAnErrorWithTheKeyAndTheValue(t *testing.T) {
 				t.Errorf("with %q for %q the error is %v, and lacks %q", c[1], c[0], err, word)
 			}
 		}
+	}
+}
+
+func TestExampleLoads(t *testing.T) {
+	if c, err := Load("../../../conf/examples/cluster.yaml"); err != nil || len(c.Nodes) != 2 || len(c.Services.Ranges) != 1 {
+		t.Fatalf("it gives %+v, %v", c, err)
 	}
 }
 

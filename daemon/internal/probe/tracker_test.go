@@ -94,9 +94,9 @@ func TestFlappingLinkWaitsLongerEachTimeUntilItHasHeld(t *testing.T) {
 		s.answers = all
 		return s.until(1, time.Hour)
 	}
-	for _, hold := range []time.Duration{2, 8, 32, 128, 300, 300} {
-		if took := flap(); took < hold*time.Second || took > (hold+3)*time.Second {
-			t.Fatalf("it came back after %s, want about %d s", took, hold)
+	for _, hold := range []float64{2, 8, 32, 128, 300, 300} {
+		if took := flap(); took.Seconds() < hold || took.Seconds() > hold+3 {
+			t.Fatalf("it came back after %s, want about %g s", took, hold)
 		}
 	}
 	s.run(forgetAfter)
