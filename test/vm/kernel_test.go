@@ -86,6 +86,17 @@ func TestKernelWireGuardLosesNoPacketWhileTheDaemonRestarts(t *testing.T) {
 	if lost := stream.Stop(); lost > 0 {
 		t.Errorf("%d packets were lost", lost)
 	}
+
+	// Unlike wireguard-go's, this device is still there for the next daemon to remove.
+	for _, n := range c.Nodes {
+		_ = n.Daemon.Stop(syscall.SIGKILL)
+		c.StartDaemon(n)
+		n.WaitReady()
+	}
+	testkit.WaitPromises(t, pods)
+	if _, err := c.Nodes[0].Netlink.LinkByName(owned.WireGuard); err == nil {
+		t.Error("the device outlives encryption")
+	}
 }
 
 func TestNeighbourTableHoldsMorePeersThanItsDefaultLimit(t *testing.T) {
