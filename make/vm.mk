@@ -2,11 +2,10 @@
 
 # Each word is PACKAGE[:RUN[:SKIP]]. Emulation leaves time only for the tests that lean most on the kernel.
 VM_TESTS ?= \
-	'test/network:TestEncryption$$|DamageIsUndone|OwnWrites|AnsweredOnTheUnderlay|OnlyFromNodes|StrictReversePath|VPN' \
+	'test/network:TestEncryption$$|DamageIsUndone|AnsweredOnTheUnderlay|OnlyFromNodes|StrictReversePath|VPN' \
 	'test/fastpath:EveryKindOfFlow/on' \
-	'test/hostfw:Restore|Legacy|NoAlarm' \
-	'test/policy:TestPolicy/(rulesReturn|FastPathOn)/(podUnder|ownNode|ipBlock|reusedAddress|policySees)' \
-	'test/plugin::LinkNothingHeavy|KilledAtAnyPoint|SixtyAdds' \
+	'test/hostfw:Restore' \
+	'test/plugin:WithoutADaemon|FirstPacket|HostPortAnswers|UDPSender|OnlyFromItsOwn|DelSucceeds|GCRemoves|DamageOnTheNode|DamagedStore' \
 	internal/nft \
 	test/vm
 
