@@ -4,7 +4,7 @@
 VM_TESTS ?= \
 	'test/network:TestEncryption$$|DamageIsUndone|AnsweredOnTheUnderlay|OnlyFromNodes|StrictReversePath|VPN' \
 	'test/fastpath:EveryKindOfFlow/on' \
-	'test/hostfw:Restore' \
+	'test/hostfw:Restore|NoAlarm' \
 	'test/plugin:WithoutADaemon|FirstPacket|HostPortAnswers|UDPSender|OnlyFromItsOwn|DelSucceeds|GCRemoves|DamageOnTheNode|DamagedStore' \
 	internal/nft \
 	test/vm
