@@ -10,6 +10,8 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/nlattr"
 )
 
 // Established connections pass without a look at the policies. So when an
@@ -75,31 +77,16 @@ func deleteFlows(socket *nl.SocketHandle, match func(addrs []netip.Addr) bool) e
 	return nil
 }
 
-func appendFlowAddrs(addrs []netip.Addr, entry []byte) []netip.Addr {
+func appendFlowAddrs(addrs []netip.Addr, entry nlattr.Run) []netip.Addr {
 	for _, tuple := range [...]uint16{nl.CTA_TUPLE_ORIG, nl.CTA_TUPLE_REPLY} {
-		ips := attribute(attribute(entry, tuple), nl.CTA_TUPLE_IP)
+		ips := entry.Get(tuple).Get(nl.CTA_TUPLE_IP)
 		for _, kind := range [...]uint16{nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST} {
-			if addr, ok := netip.AddrFromSlice(attribute(ips, kind)); ok {
+			if addr := ips.Get(kind).Addr(); addr.IsValid() {
 				addrs = append(addrs, addr)
 			}
 		}
 	}
 	return addrs
-}
-
-// attribute returns the value of a netlink attribute, or nil.
-func attribute(b []byte, kind uint16) []byte {
-	for len(b) >= unix.SizeofNlAttr {
-		size := int(nl.NativeEndian().Uint16(b))
-		if size < unix.SizeofNlAttr || size > len(b) {
-			break
-		}
-		if nl.NativeEndian().Uint16(b[2:])&nl.NLA_TYPE_MASK == kind {
-			return b[unix.SizeofNlAttr:size]
-		}
-		b = b[min((size+3)&^3, len(b)):]
-	}
-	return nil
 }
 
 // eraser deletes all flows of the addresses that ADDs hand out. Callers that
