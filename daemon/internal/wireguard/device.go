@@ -5,6 +5,7 @@ package wireguard
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -105,7 +106,7 @@ func (d *Device) Rotate(announce func(publicKey string) error) error {
 			return err
 		}
 		if d.key = key; d.backend != nil {
-			if err := d.backend.ConfigureDevice(owned.WireGuard, wgtypes.Config{PrivateKey: &key}); err != nil {
+			if err := errors.Join(d.backend.ConfigureDevice(owned.WireGuard, wgtypes.Config{PrivateKey: &key}), d.callPeers()); err != nil {
 				return fmt.Errorf("giving %s its key: %w", owned.WireGuard, err)
 			}
 		}
@@ -117,4 +118,22 @@ func (d *Device) Rotate(announce func(publicKey string) error) error {
 		return fmt.Errorf("the key was not replaced: %w", err)
 	}
 	return nil
+}
+
+// callPeers starts a handshake with every peer now, while none knows the new
+// key. The device then keeps quiet for five seconds, so the peers' calls cannot
+// cross one of its own, which would spoil both.
+func (d *Device) callPeers() error {
+	device, err := d.read()
+	if err != nil {
+		return err
+	}
+	for _, interval := range []time.Duration{0, keepalive} { // turning keepalives on sends one
+		var config wgtypes.Config
+		for _, p := range device.Peers {
+			config.Peers = append(config.Peers, wgtypes.PeerConfig{PublicKey: p.PublicKey, PersistentKeepaliveInterval: &interval})
+		}
+		err = errors.Join(err, d.backend.ConfigureDevice(owned.WireGuard, config))
+	}
+	return err
 }
