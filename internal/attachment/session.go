@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/nlattr"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
 )
@@ -133,20 +134,9 @@ func podRoutes() (map[int][]netip.Addr, error) {
 }
 
 // nested follows a path of netlink attributes, and returns nil if it ends early.
-func nested(data []byte, path ...uint16) []byte {
-	for len(path) > 0 {
-		if len(data) < unix.SizeofRtAttr {
-			return nil
-		}
-		size, kind := int(binary.NativeEndian.Uint16(data)), binary.NativeEndian.Uint16(data[2:])
-		switch {
-		case size < unix.SizeofRtAttr || size > len(data):
-			return nil
-		case kind&nl.NLA_TYPE_MASK == path[0]:
-			data, path = data[unix.SizeofRtAttr:size], path[1:]
-		default:
-			data = data[min((size+3)&^3, len(data)):]
-		}
+func nested(data nlattr.Run, path ...uint16) []byte {
+	for _, kind := range path {
+		data = data.Get(kind)
 	}
 	return data
 }
