@@ -34,7 +34,8 @@ func TestUfwIsReportedWithItsCommand(t *testing.T) {
 
 	w.sh("ufw default reject routed")
 	w.wantBlocked(w.pods[0].Host, w.pods[1].Addrs...)
-	w.obey("ufw blocks forwarded pod traffic;")
+	// ufw reloads one family after the other, and may be slow enough for a report in between.
+	w.obey("ufw blocks forwarded pod traffic;", "allow to 10.244.0.0/22", "allow to fd00:10:244::/62")
 	w.wantOpen()
 }
 

@@ -1,8 +1,10 @@
 package hostfw
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/testkit"
@@ -96,6 +98,33 @@ func TestRulesThatLetPodsPassRaiseNoAlarm(t *testing.T) {
 	done`)
 	w.wantOpen()
 	w.wantNoAlarm()
+}
+
+func TestTheStagesOfAReloadAreNotReported(t *testing.T) {
+	const stages, betweenReadings = 15, time.Second
+	w := newWorld(t).start()
+	name := func(stage int) string { return fmt.Sprintf("stage%02d", stage) }
+	var fleeting []string
+	var began time.Time
+	for stage := range stages {
+		rules := "table inet " + name(stage) + " { chain c { type filter hook forward priority 0; policy drop; }; }"
+		if stage > 0 {
+			rules += "; delete table inet " + name(stage-1)
+		}
+		before := time.Now()
+		w.node.Run("nft", rules)
+		if time.Since(began) < betweenReadings {
+			fleeting = append(fleeting, name(stage-1))
+		}
+		began = before
+		time.Sleep(betweenReadings / 5)
+	}
+	testkit.WaitProblem(t, w.node, name(stages-1))
+	for _, table := range fleeting {
+		if strings.Contains(w.node.Daemon.Output(), table) {
+			t.Errorf("the daemon reported table %s, which was there for a moment", table)
+		}
+	}
 }
 
 func TestAnOddNameStaysOutOfCommands(t *testing.T) {

@@ -15,6 +15,17 @@ import (
 type doctor struct {
 	// listed are the base chains of nftables, as last listed.
 	listed []*baseChain
+	// last is the latest diagnosis.
+	last []problem.Problem
+}
+
+// confirms takes a diagnosis, and reports whether the one before was the same.
+// Firewall managers reload one family and one chain at a time, and a reading in
+// between gives a command that does half the job, or blames the wrong program.
+func (d *doctor) confirms(problems []problem.Problem) bool {
+	same := slices.Equal(problems, d.last)
+	d.last = problems
+	return same
 }
 
 // finding is a base chain that drops a sample.

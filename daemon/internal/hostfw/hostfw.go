@@ -173,23 +173,38 @@ func (k *Keeper) keepDiagnosis(ctx context.Context) {
 			time.Sleep(gather)
 		case <-time.After(pollEvery):
 		}
-		k.mu.Lock()
-		node := k.node
-		k.mu.Unlock()
-		if node == nil || !due && !hasLegacy(nft.IPv4) && !hasLegacy(nft.IPv6) {
+		if !due && !hasLegacy(nft.IPv4) && !hasLegacy(nft.IPv6) {
 			continue
 		}
 		began := threadTime()
-		relist := !k.hooksKnown.Swap(true)
-		problems, err := d.diagnose(node, relist, !k.Problems.Has("accept rules"))
-		if due = err != nil; due {
-			k.hooksKnown.Store(false)
-			slog.Debug("reading the host's firewall", "error", err)
-		} else {
-			k.Problems.Set("host firewall", problems...)
+		if due = !k.examine(&d); due {
+			time.Sleep(shortestRest)
+			due = !k.examine(&d)
 		}
 		time.Sleep(min(max(restFactor*(threadTime()-began), shortestRest), longestRest))
 	}
+}
+
+// examine reads the firewall once, and reports whether the problem list is now up to date.
+func (k *Keeper) examine(d *doctor) (done bool) {
+	k.mu.Lock()
+	node := k.node
+	k.mu.Unlock()
+	if node == nil {
+		return true
+	}
+	relist := !k.hooksKnown.Swap(true)
+	problems, err := d.diagnose(node, relist, !k.Problems.Has("accept rules"))
+	if err != nil {
+		k.hooksKnown.Store(false)
+		slog.Debug("reading the host's firewall", "error", err)
+		return false
+	}
+	if !d.confirms(problems) {
+		return false
+	}
+	k.Problems.Set("host firewall", problems...)
+	return true
 }
 
 func threadTime() time.Duration {
