@@ -64,7 +64,7 @@ func (o *options) define(f *pflag.FlagSet) {
 // fromEnvironment sets each flag that the command line left alone.
 func fromEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		name := "PODWAY_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		name := owned.Variable(f.Name)
 		value := strings.TrimSpace(os.Getenv(name))
 		if f.Changed || value == "" || err != nil || f.Name == "help" || f.Name == "version" {
 			return

@@ -12,6 +12,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
@@ -117,9 +118,9 @@ func (n *namespace) differences(r *Record, veth netlink.Link, want Expected) (fo
 	for _, route := range want.Routes {
 		// In any table, since the plugin "sbr" moves them.
 		if !slices.ContainsFunc(routes, func(have netlink.Route) bool {
-			return netconf.Prefix(have.Dst) == route.Dst && (!route.Gateway.IsValid() || netconf.Addr(have.Gw) == route.Gateway) &&
+			return ips.Prefix(have.Dst) == route.Dst && (!route.Gateway.IsValid() || ips.Addr(have.Gw) == route.Gateway) &&
 				have.Table != sourceTableBase+have.LinkIndex
-		}) && route.Dst != netconf.Single(route.Gateway) {
+		}) && route.Dst != ips.Single(route.Gateway) {
 			found = append(found, "the pod lacks its route to "+route.Dst.String())
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 )
 
@@ -52,7 +53,7 @@ func (s *session) claimFlows(r *Record) error {
 	}
 	local := slices.Concat(slices.Collect(maps.Values(byLink))...)
 	return forgetFlows(r.Addrs, func(flow *netlink.ConntrackFlow) bool {
-		to := netconf.Addr(flow.Forward.DstIP)
+		to := ips.Addr(flow.Forward.DstIP)
 		mapped := func(at netip.Addr) bool {
 			return ports[port{flow.Forward.Protocol, netip.AddrPortFrom(at, flow.Forward.DstPort)}]
 		}
@@ -63,6 +64,6 @@ func (s *session) claimFlows(r *Record) error {
 // dropFlows keeps a removed pod's clients from reaching the next holder of its address.
 func dropFlows(r *Record) error {
 	return forgetFlows(r.Addrs, func(flow *netlink.ConntrackFlow) bool {
-		return slices.Contains(r.Addrs, netconf.Addr(flow.Reverse.SrcIP))
+		return slices.Contains(r.Addrs, ips.Addr(flow.Reverse.SrcIP))
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"
 )
@@ -48,7 +49,7 @@ func (s *session) createVeth(r *Record, pod *namespace, mtu int) (netlink.Link, 
 
 // addAddr gives a link an address that is usable at once and brings no route.
 func addAddr(h *netlink.Handle, link netlink.Link, addr netip.Addr, enableIPv6 func() error) error {
-	a := &netlink.Addr{IPNet: netconf.IPNet(netconf.Single(addr))}
+	a := &netlink.Addr{IPNet: ips.IPNet(ips.Single(addr))}
 	if addr.Is6() {
 		a.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
 	}
@@ -72,7 +73,7 @@ func (s *session) addHostAddr(link netlink.Link, addr netip.Addr) error {
 
 func hostRoute(link netlink.Link, addr netip.Addr) *netlink.Route {
 	return &netlink.Route{
-		LinkIndex: link.Attrs().Index, Dst: netconf.IPNet(netconf.Single(addr)),
+		LinkIndex: link.Attrs().Index, Dst: ips.IPNet(ips.Single(addr)),
 		Scope: netlink.SCOPE_LINK, Protocol: owned.Protocol,
 	}
 }

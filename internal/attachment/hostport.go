@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/nftables"
 
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/nft"
 )
@@ -118,7 +119,7 @@ func (m portMap) decode(key, value []byte) {
 	}
 	key, hostIP := key[len(key)-8:], key[:len(key)-8]
 	pod, ok := netip.AddrFromSlice(value[:len(value)-4])
-	at := cmp.Or(netconf.Addr(hostIP), unspecified(pod))
+	at := cmp.Or(ips.Addr(hostIP), unspecified(pod))
 	for _, protocol := range []netconf.Protocol{netconf.TCP, netconf.UDP, netconf.SCTP} {
 		if ok && protocol.Number() == key[0] {
 			l := listener{protocol, netip.AddrPortFrom(at, binary.BigEndian.Uint16(key[4:]))}

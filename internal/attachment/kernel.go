@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/nldump"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -24,7 +25,7 @@ type kernel struct {
 
 func (s *session) readKernel() (k *kernel, err error) {
 	k = &kernel{qdiscs: sync.OnceValues(func() ([]netlink.Qdisc, error) {
-		return dump(func() ([]netlink.Qdisc, error) { return s.host.QdiscList(nil) })
+		return nldump.Retry(func() ([]netlink.Qdisc, error) { return s.host.QdiscList(nil) })
 	})}
 	if k.links, err = s.readLinks(); err != nil || len(k.links) == 0 {
 		return k, err
@@ -38,7 +39,7 @@ func (s *session) readKernel() (k *kernel, err error) {
 
 // readLinks returns the veths and shapers, by the names that they should have.
 func (s *session) readLinks() (map[string]netlink.Link, error) {
-	all, err := dump(listLinks)
+	all, err := nldump.Retry(listLinks)
 	if err != nil {
 		return nil, fmt.Errorf("listing links: %w", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/nldump"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -13,7 +14,7 @@ import (
 // are asked for by table and name. What does not exist is empty. google/nftables
 // notices neither that nor an interrupted dump.
 func dumpTable(kind int, name string) ([][]byte, error) {
-	messages, err := dump(func() ([][]byte, error) {
+	messages, err := nldump.Retry(func() ([][]byte, error) {
 		req := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|kind, unix.NLM_F_DUMP)
 		req.AddData(&nl.Nfgenmsg{NfgenFamily: unix.NFPROTO_INET})
 		req.AddData(nl.NewRtAttr(1, nl.ZeroTerminated(owned.PodsTable)))

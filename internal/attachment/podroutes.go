@@ -10,7 +10,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/nldump"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -49,7 +51,7 @@ func podRoutesFor(r *Record, subnets []netip.Prefix, configured []netconf.Route,
 }
 
 func (n *namespace) routes() ([]netlink.Route, error) {
-	routes, err := dump(func() ([]netlink.Route, error) {
+	routes, err := nldump.Retry(func() ([]netlink.Route, error) {
 		return n.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Type: unix.RTN_UNICAST}, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE)
 	})
 	if err != nil {
@@ -59,7 +61,7 @@ func (n *namespace) routes() ([]netlink.Route, error) {
 }
 
 func sameDestination(have netlink.Route, want netconf.Route) bool {
-	return netconf.Prefix(have.Dst) == want.Dst && have.Table == cmp.Or(want.Table, unix.RT_TABLE_MAIN)
+	return ips.Prefix(have.Dst) == want.Dst && have.Table == cmp.Or(want.Table, unix.RT_TABLE_MAIN)
 }
 
 // addRoutes ranks each route behind any that the pod already has to the same place.
@@ -71,7 +73,7 @@ func (n *namespace) addRoutes(link netlink.Link, r *Record, routes []netconf.Rou
 	index := link.Attrs().Index
 	add := func(route netconf.Route) error {
 		add := &netlink.Route{
-			LinkIndex: index, Dst: netconf.IPNet(route.Dst), Gw: route.Gateway.AsSlice(), Protocol: owned.Protocol,
+			LinkIndex: index, Dst: ips.IPNet(route.Dst), Gw: route.Gateway.AsSlice(), Protocol: owned.Protocol,
 			MTU: route.MTU, AdvMSS: route.AdvMSS, Priority: route.Priority, Table: route.Table,
 		}
 		if !route.Gateway.IsValid() {
@@ -99,12 +101,12 @@ func (n *namespace) addRoutes(link netlink.Link, r *Record, routes []netconf.Rou
 		if err := n.NeighSet(neighbour); err != nil {
 			return fmt.Errorf("adding the pod's neighbour %s: %w", hop, err)
 		}
-		if err := add(netconf.Route{Dst: netconf.Single(hop)}); err != nil {
+		if err := add(netconf.Route{Dst: ips.Single(hop)}); err != nil {
 			return err
 		}
 	}
 	for _, route := range routes {
-		if route.Dst != netconf.Single(route.Gateway) {
+		if route.Dst != ips.Single(route.Gateway) {
 			if err := add(route); err != nil {
 				return err
 			}
@@ -128,7 +130,7 @@ func (n *namespace) routeBySource() error {
 		return err
 	}
 	for _, route := range routes {
-		dst := netconf.Prefix(route.Dst)
+		dst := ips.Prefix(route.Dst)
 		if route.Protocol != owned.Protocol || route.Table != unix.RT_TABLE_MAIN || dst.Bits() != 0 {
 			continue
 		}
@@ -157,6 +159,6 @@ func (n *namespace) dropSourceRules(addrs []netip.Addr) {
 
 func sourceRule(addr netip.Addr, table int) *netlink.Rule {
 	rule := netlink.NewRule()
-	rule.Src, rule.Table, rule.Priority, rule.Protocol = netconf.IPNet(netconf.Single(addr)), table, sourceRulePriority, owned.Protocol
+	rule.Src, rule.Table, rule.Priority, rule.Protocol = ips.IPNet(ips.Single(addr)), table, sourceRulePriority, owned.Protocol
 	return rule
 }

@@ -4,12 +4,14 @@ import (
 	"fmt"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/podway/podway/internal/nldump"
 )
 
 // Running returns the finished attachments as their links' aliases describe
 // them, without the store. The records have no namespace, hostPorts or bandwidth.
 func Running() ([]Record, error) {
-	links, err := dump(netlink.LinkList)
+	links, err := nldump.Retry(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods' links: %w", err)
 	}

@@ -13,16 +13,14 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/nldump"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
 )
 
-const (
-	netlinkTimeout = 30 * time.Second
-	dumpAttempts   = 100
-)
+const netlinkTimeout = 30 * time.Second
 
 // session is one operation on the store and the node's kernel.
 type session struct {
@@ -60,17 +58,6 @@ func newHandle(ns netns.NsHandle) (*netlink.Handle, error) {
 	return h, h.SetSocketTimeout(netlinkTimeout)
 }
 
-// dump repeats a dump that a change interrupted.
-func dump[T any](list func() (T, error)) (result T, err error) {
-	for attempt := range dumpAttempts {
-		if result, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-		time.Sleep(time.Duration(attempt) * time.Millisecond)
-	}
-	return result, err
-}
-
 func isGone(err error) bool {
 	_, notFound := errors.AsType[netlink.LinkNotFoundError](err)
 	return notFound || errors.Is(err, unix.ENODEV)
@@ -90,13 +77,13 @@ func findLink(h *netlink.Handle, name string) (netlink.Link, error) {
 
 // addrsOf returns the addresses of every link, by its index.
 func addrsOf(h *netlink.Handle) (map[int][]netip.Addr, error) {
-	list, err := dump(func() ([]netlink.Addr, error) { return h.AddrList(nil, netlink.FAMILY_ALL) })
+	list, err := nldump.Retry(func() ([]netlink.Addr, error) { return h.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("listing addresses: %w", err)
 	}
 	addrs := map[int][]netip.Addr{}
 	for _, a := range list {
-		addrs[a.LinkIndex] = append(addrs[a.LinkIndex], netconf.Addr(a.IP))
+		addrs[a.LinkIndex] = append(addrs[a.LinkIndex], ips.Addr(a.IP))
 	}
 	return addrs, nil
 }
@@ -104,7 +91,7 @@ func addrsOf(h *netlink.Handle) (map[int][]netip.Addr, error) {
 // podRoutes returns the node's routes to its pods, by the index of their link.
 // It skips the thousands of routes to peers without decoding them.
 func podRoutes() (map[int][]netip.Addr, error) {
-	routes, err := dump(func() (map[int][]netip.Addr, error) {
+	routes, err := nldump.Retry(func() (map[int][]netip.Addr, error) {
 		routes := map[int][]netip.Addr{}
 		for family, bits := range map[uint8]uint8{unix.AF_INET: 32, unix.AF_INET6: 128} {
 			req := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
@@ -117,7 +104,7 @@ func podRoutes() (map[int][]netip.Addr, error) {
 				data = data[m.Len():]
 				if oif := nested(data, unix.RTA_OIF); len(oif) == 4 && nested(data, unix.RTA_GATEWAY) == nil {
 					index := int(binary.NativeEndian.Uint32(oif))
-					routes[index] = append(routes[index], netconf.Addr(nested(data, unix.RTA_DST)))
+					routes[index] = append(routes[index], ips.Addr(nested(data, unix.RTA_DST)))
 				}
 				return true
 			})

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/nldump"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
 )
@@ -108,7 +109,7 @@ func (s *session) isShaped(r *Record, k *kernel) (bool, error) {
 		return true, nil
 	}
 	ifb := k.links[shaperLink(r.Key())]
-	filters, err := dump(func() ([]netlink.Filter, error) {
+	filters, err := nldump.Retry(func() ([]netlink.Filter, error) {
 		return s.host.FilterList(k.links[r.HostLink], netlink.HANDLE_MIN_INGRESS)
 	})
 	return isUp(ifb) && slices.ContainsFunc(filters, func(f netlink.Filter) bool {

@@ -3,11 +3,11 @@ package netconf
 import (
 	"encoding/json"
 	"errors"
-	"net"
-	"net/netip"
 
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
+
+	"github.com/podway/podway/internal/ips"
 )
 
 // PrevResult returns the result of the plugins before this one, or nil.
@@ -54,7 +54,7 @@ func ParseResult(data []byte) (*types100.Result, error) {
 
 // CNI returns the route as a result holds it.
 func (r Route) CNI() *types.Route {
-	route := &types.Route{Dst: *IPNet(r.Dst), GW: r.Gateway.AsSlice(), MTU: r.MTU, AdvMSS: r.AdvMSS, Priority: r.Priority}
+	route := &types.Route{Dst: *ips.IPNet(r.Dst), GW: r.Gateway.AsSlice(), MTU: r.MTU, AdvMSS: r.AdvMSS, Priority: r.Priority}
 	if r.Table != 0 {
 		route.Table = &r.Table
 	}
@@ -63,32 +63,9 @@ func (r Route) CNI() *types.Route {
 
 // RouteOf is the opposite of Route.CNI.
 func RouteOf(route *types.Route) Route {
-	r := Route{Dst: Prefix(&route.Dst).Masked(), Gateway: Addr(route.GW), MTU: route.MTU, AdvMSS: route.AdvMSS, Priority: route.Priority}
+	r := Route{Dst: ips.Prefix(&route.Dst).Masked(), Gateway: ips.Addr(route.GW), MTU: route.MTU, AdvMSS: route.AdvMSS, Priority: route.Priority}
 	if route.Table != nil {
 		r.Table = *route.Table
 	}
 	return r
 }
-
-// IPNet converts a prefix for a library, host bits included.
-func IPNet(p netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
-}
-
-// Prefix converts a library's prefix, host bits included. Nil gives zero.
-func Prefix(n *net.IPNet) netip.Prefix {
-	if n == nil {
-		return netip.Prefix{}
-	}
-	bits, _ := n.Mask.Size()
-	return netip.PrefixFrom(Addr(n.IP), bits)
-}
-
-// Addr converts a library's address. Nil gives zero.
-func Addr(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
-}
-
-// Single returns the prefix that holds addr alone.
-func Single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

@@ -13,6 +13,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
@@ -55,7 +56,7 @@ func add(c *cni.Call) (*types100.Result, error) {
 	for i, addr := range lease.Addrs {
 		r, _ := config.Pools[i].Find(addr)
 		result.IPs = append(result.IPs, &types100.IPConfig{
-			Address: *netconf.IPNet(netip.PrefixFrom(addr, r.Subnet.Bits())), Gateway: r.Gateway.AsSlice(),
+			Address: *ips.IPNet(netip.PrefixFrom(addr, r.Subnet.Bits())), Gateway: r.Gateway.AsSlice(),
 		})
 	}
 	for _, route := range config.Routes {
@@ -88,7 +89,7 @@ func check(c *cni.Call) error {
 		return err
 	}
 	for _, addr := range lease.Addrs {
-		if !slices.ContainsFunc(result.IPs, func(ip *types100.IPConfig) bool { return netconf.Addr(ip.Address.IP) == addr }) {
+		if !slices.ContainsFunc(result.IPs, func(ip *types100.IPConfig) bool { return ips.Addr(ip.Address.IP) == addr }) {
 			return fmt.Errorf("%s holds %s, which prevResult lacks", c.Owner, addr)
 		}
 	}

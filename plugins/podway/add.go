@@ -9,7 +9,7 @@ import (
 
 	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/gate"
-	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/plugins/internal/cni"
 )
 
@@ -50,7 +50,7 @@ func add(c *cni.Call) (*types100.Result, error) {
 		&types100.Interface{Name: r.IfName, Mac: r.PodMAC().String(), Mtu: config.MTU, Sandbox: c.Netns})
 	for i, addr := range r.Addrs {
 		result.IPs = append(result.IPs, &types100.IPConfig{
-			Interface: new(len(result.Interfaces) - 1), Address: *netconf.IPNet(netconf.Single(addr)), Gateway: r.Gateways[i].AsSlice(),
+			Interface: new(len(result.Interfaces) - 1), Address: *ips.IPNet(ips.Single(addr)), Gateway: r.Gateways[i].AsSlice(),
 		})
 	}
 	for _, route := range routes {

@@ -6,6 +6,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/ipam"
 	"github.com/podway/podway/plugins/internal/cni"
@@ -27,7 +28,7 @@ func check(c *cni.Call) error {
 		want.MAC, _ = net.ParseMAC(link.Mac)
 		for _, ip := range result.IPs {
 			if ip.Interface != nil && *ip.Interface == i {
-				want.Addrs = append(want.Addrs, netconf.Addr(ip.Address.IP))
+				want.Addrs = append(want.Addrs, ips.Addr(ip.Address.IP))
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/ipam"
 	"github.com/podway/podway/plugins/internal/cni"
@@ -68,7 +69,7 @@ func assign(c *cni.Call, config *netconf.Config) (attachment.Assignment, error) 
 		return a, cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: it gave the pod no address", c.IPAMType)
 	}
 	for _, ip := range result.IPs {
-		prefix, gateway := netconf.Prefix(&ip.Address), netconf.Addr(ip.Gateway)
+		prefix, gateway := ips.Prefix(&ip.Address), ips.Addr(ip.Gateway)
 		addr := prefix.Addr()
 		if addr.Is6() && config.MTU < netconf.MinMTUv6 {
 			return a, cni.Errorf(types.ErrInvalidNetworkConfig, "mtu is %d: IPv6 needs at least %d", config.MTU, netconf.MinMTUv6)

@@ -6,7 +6,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/podway/podway/internal/attachment"
-	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/plugins/internal/cni"
 )
 
@@ -22,11 +22,11 @@ func addLoopback(c *cni.Call) (*types100.Result, error) {
 	}
 	result = &types100.Result{Interfaces: []*types100.Interface{{Name: "lo", Mac: "00:00:00:00:00:00", Sandbox: c.Netns}}}
 	for _, addr := range addrs {
-		prefix := netconf.Single(addr)
+		prefix := ips.Single(addr)
 		if addr.Is4() && addr.IsLoopback() {
 			prefix = netip.PrefixFrom(addr, 8)
 		}
-		result.IPs = append(result.IPs, &types100.IPConfig{Interface: new(0), Address: *netconf.IPNet(prefix)})
+		result.IPs = append(result.IPs, &types100.IPConfig{Interface: new(0), Address: *ips.IPNet(prefix)})
 	}
 	return result, nil
 }

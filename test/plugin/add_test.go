@@ -12,6 +12,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/vishvananda/netlink"
 
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/netconf"
 )
@@ -266,7 +267,7 @@ func TestPodSendsOnlyFromItsOwnAddresses(t *testing.T) {
 			return err
 		}))
 		defer server.Close()
-		sender.AddAddr("lo", netconf.Single(other.addrs[i]))
+		sender.AddAddr("lo", ips.Single(other.addrs[i]))
 		for _, from := range []netip.Addr{other.addrs[i], sender.addrs[i]} {
 			lab.Eventually(t, "the pod sends", func() error {
 				return sender.Do(func() error {
@@ -293,13 +294,13 @@ func TestInterruptedDumpFailsNoCall(t *testing.T) {
 	addr := netip.MustParseAddr("172.30.0.0")
 	for range 1500 {
 		addr = addr.Next()
-		n.AddAddr("eth0", netconf.Single(addr))
+		n.AddAddr("eth0", ips.Single(addr))
 	}
 	stop := make(chan struct{})
 	var churn sync.WaitGroup
 	defer churn.Wait()
 	defer close(stop)
-	eth0, flicker := n.Link("eth0"), &netlink.Addr{IPNet: netconf.IPNet(netconf.Single(addr.Next()))}
+	eth0, flicker := n.Link("eth0"), &netlink.Addr{IPNet: ips.IPNet(ips.Single(addr.Next()))}
 	churn.Go(func() {
 		// In bursts, so that even a slow dump gets its turn.
 		for i := 1; ; i++ {

@@ -19,6 +19,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/testkit"
@@ -241,7 +242,7 @@ func (p *pod) take(output []byte) (err error) {
 	}
 	p.output, p.addrs = output, nil
 	for _, ip := range p.result.IPs {
-		p.addrs = append(p.addrs, netconf.Addr(ip.Address.IP))
+		p.addrs = append(p.addrs, ips.Addr(ip.Address.IP))
 	}
 	return nil
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/podway/podway/daemon/internal/problem"
 	"github.com/podway/podway/daemon/internal/route"
 	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/daemon/internal/wireguard"
 	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/version"
@@ -54,7 +55,7 @@ type agent struct {
 	feed     *cluster.Feed
 	problems *problem.List
 	// problemsChanged wakes the writer of Events.
-	problemsChanged chan struct{}
+	problemsChanged wake.Signal
 	// client and publisher are nil with a cluster file.
 	client    *kube.Client
 	publisher *kube.Publisher
@@ -107,7 +108,7 @@ func Run(parent context.Context, cfg Config) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
 	a := &agent{
-		cfg: cfg, queue: newQueue(), problemsChanged: make(chan struct{}, 1), firewall: firewall.New(),
+		cfg: cfg, queue: newQueue(), problemsChanged: wake.New(), firewall: firewall.New(),
 		store: attachment.Open(cfg.DataDir), plugins: install.Plugins{From: cfg.PluginDir, To: cfg.CNIBinDir},
 	}
 	a.store.SysctlDir = cfg.SysctlDir

@@ -65,13 +65,15 @@ func (a *agent) tellPolicy(all bool, dirty []string) {
 	if !a.policyActive {
 		return
 	}
-	nodes := slices.Clone(a.policyNodes) // the enforcer keeps the last one
+	var nodes policyNodes
 	if all {
-		nodes, dirty = nodes[:0], nil
+		dirty = nil
 		for n := range a.in.View.Nodes() {
 			nodes = append(nodes, a.policyNode(n))
 		}
 		slices.SortFunc(nodes, func(x, y policy.Node) int { return strings.Compare(x.Name, y.Name) })
+	} else {
+		nodes = slices.Clone(a.policyNodes) // the enforcer keeps the last one
 	}
 	for _, name := range dirty {
 		i, found := slices.BinarySearchFunc(nodes, name, func(n policy.Node, name string) int { return strings.Compare(n.Name, name) })

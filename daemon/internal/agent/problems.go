@@ -25,10 +25,7 @@ func (a *agent) logProblems(raised, cleared []problem.Problem) {
 }
 
 func (a *agent) wakeEvents() {
-	select {
-	case a.problemsChanged <- struct{}{}:
-	default:
-	}
+	a.problemsChanged.Raise()
 }
 
 func (a *agent) eventProblems() []problem.Problem {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/podway/podway/daemon/internal/wake"
 )
 
 // task is a set of reasons for a pass.
@@ -26,10 +28,10 @@ func (t task) has(one task) bool { return t&one != 0 }
 type queue struct {
 	mu   sync.Mutex
 	due  map[task]time.Time
-	wake chan struct{}
+	wake wake.Signal
 }
 
-func newQueue() *queue { return &queue{due: map[task]time.Time{}, wake: make(chan struct{}, 1)} }
+func newQueue() *queue { return &queue{due: map[task]time.Time{}, wake: wake.New()} }
 
 // add makes a task due after a delay, unless it is due sooner.
 func (q *queue) add(t task, delay time.Duration) {
@@ -40,10 +42,7 @@ func (q *queue) add(t task, delay time.Duration) {
 		return
 	}
 	q.due[t] = at
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
+	q.wake.Raise()
 }
 
 // take waits for the tasks that are due, and returns none once ctx has ended.

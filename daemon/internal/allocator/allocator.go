@@ -17,6 +17,7 @@ import (
 	"github.com/podway/podway/daemon/internal/cluster"
 	"github.com/podway/podway/daemon/internal/kube"
 	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/wake"
 )
 
 const (
@@ -32,13 +33,8 @@ const (
 
 // run assigns ranges until ctx ends.
 func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logger) {
-	wake := make(chan struct{}, 1)
-	feed := cluster.NewFeed(func() {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
-	})
+	changed := wake.New()
+	feed := cluster.NewFeed(changed.Raise)
 	problems := problem.NewList(func(raised, _ []problem.Problem) {
 		for _, p := range raised {
 			log.Warn(p.Message, "kind", p.Kind)
@@ -54,7 +50,7 @@ func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logge
 		select {
 		case <-ctx.Done():
 			return
-		case <-wake:
+		case <-changed:
 		case <-retry:
 		}
 		if view, _ = feed.Drain(view); view == nil {

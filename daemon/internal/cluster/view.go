@@ -5,6 +5,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+
+	"github.com/podway/podway/internal/ips"
 )
 
 // View is the cluster's nodes, indexed so that a question about one node costs
@@ -55,7 +57,7 @@ func (v *View) eachEntry(n *Node, f func(*index, entry)) {
 		f(&v.ranges, entry{r, n})
 	}
 	for _, a := range n.allAddresses() {
-		f(&v.addresses, entry{hostPrefix(a), n})
+		f(&v.addresses, entry{ips.Single(a), n})
 	}
 }
 
@@ -78,7 +80,7 @@ func (v *View) AddressesIn(p netip.Prefix) iter.Seq2[netip.Addr, *Node] {
 // Holders yields the nodes that report an address as one they send from.
 func (v *View) Holders(a netip.Addr) iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
-		for _, n := range v.addresses.overlapping(hostPrefix(a)) {
+		for _, n := range v.addresses.overlapping(ips.Single(a)) {
 			if slices.Contains(n.Senders(), a) && !yield(n) {
 				return
 			}
@@ -106,11 +108,9 @@ func (v *View) Entangled(n *Node) bool {
 		}
 	}
 	for _, a := range n.allAddresses() {
-		if other(v.ranges.overlapping(hostPrefix(a))) {
+		if other(v.ranges.overlapping(ips.Single(a))) {
 			return true
 		}
 	}
-	return slices.ContainsFunc(n.Senders(), func(a netip.Addr) bool { return other(v.addresses.overlapping(hostPrefix(a))) })
+	return slices.ContainsFunc(n.Senders(), func(a netip.Addr) bool { return other(v.addresses.overlapping(ips.Single(a))) })
 }
-
-func hostPrefix(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }

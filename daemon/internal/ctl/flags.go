@@ -33,7 +33,7 @@ func (f folder) Set(text string) (err error) {
 
 // folderFlag defines a flag as podwayd has it, with its environment variable.
 func folderFlag(cmd *cobra.Command, into *string, name, standard, usage string) {
-	variable := "PODWAY_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+	variable := owned.Variable(name)
 	if value := (folder{into}); value.Set(strings.TrimSpace(os.Getenv(variable))) != nil {
 		*into = standard
 	}

@@ -76,7 +76,7 @@ func (e *Enforcer) admit(ctx context.Context, req gate.Request) error {
 	}
 	w := &waiter{link: req.HostLink, news: make(chan admission, 1)}
 	defer e.waiting.enter(w)()
-	e.urgent.raise()
+	e.urgent.Raise()
 	brief, long := time.After(briefPatience), time.After(patience)
 
 	if err := e.eraser.erase(req.Addrs); err != nil {

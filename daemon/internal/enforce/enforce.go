@@ -15,6 +15,7 @@ import (
 	"github.com/podway/podway/daemon/internal/kube"
 	"github.com/podway/podway/daemon/internal/policy"
 	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/gate"
 	"github.com/podway/podway/internal/nft"
 	"github.com/podway/podway/internal/owned"
@@ -63,27 +64,17 @@ type Enforcer struct {
 	eraser  eraser
 
 	// wake asks for a pass soon, and urgent for one at once.
-	wake, urgent signal
+	wake, urgent wake.Signal
 	tampered     atomic.Bool
 	nodes        atomic.Pointer[[]policy.Node]
 	enforced     atomic.Pointer[enforced]
 }
 
-// signal wakes a loop. Many raises before it looks count as one.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // New returns an Enforcer that has touched nothing yet.
 func New(cfg Config) *Enforcer {
 	return &Enforcer{
-		cfg: cfg, synced: make(chan struct{}), wake: make(signal, 1), urgent: make(signal, 1),
-		sweeper: sweeper{problems: cfg.Problems, wake: make(signal, 1)},
+		cfg: cfg, synced: make(chan struct{}), wake: wake.New(), urgent: wake.New(),
+		sweeper: sweeper{problems: cfg.Problems, wake: wake.New()},
 	}
 }
 
@@ -96,7 +87,7 @@ func (e *Enforcer) SetNodes(nodes []policy.Node) {
 	if old == nil || !slices.EqualFunc(*old, nodes, func(a, b policy.Node) bool {
 		return a.Name == b.Name && slices.Equal(a.Addrs, b.Addrs) && slices.Equal(a.TunnelAddrs, b.TunnelAddrs)
 	}) {
-		e.wake.raise()
+		e.wake.Raise()
 	}
 }
 
@@ -110,7 +101,7 @@ func (e *Enforcer) Run(parent context.Context) error {
 	err := nft.Watch(ctx, func(c nft.Change) {
 		if c.Affects(owned.PolicyTable) {
 			e.tampered.Store(true)
-			e.wake.raise()
+			e.wake.Raise()
 		}
 	})
 	if err != nil {

@@ -63,7 +63,7 @@ func failure(err error) result {
 func newReconciler(ctx context.Context, e *Enforcer) *reconciler {
 	r := &reconciler{Enforcer: e, table: newTable(), roster: roster{store: attachment.Open(e.cfg.DataDir)}}
 	if e.cfg.Client != nil {
-		r.policies = source.WatchPolicies(ctx, e.cfg.Client, e.wake.raise)
+		r.policies = source.WatchPolicies(ctx, e.cfg.Client, e.wake.Raise)
 	}
 	return r
 }
@@ -132,9 +132,9 @@ func (r *reconciler) watchProblems() []problem.Problem {
 // podsChanged hurries if an ADD may be waiting for just this pod.
 func (r *reconciler) podsChanged() {
 	if len(r.waiting.all()) > 0 {
-		r.urgent.raise()
+		r.urgent.Raise()
 	} else {
-		r.wake.raise()
+		r.wake.Raise()
 	}
 }
 

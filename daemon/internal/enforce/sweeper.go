@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/wake"
 )
 
 // sweeper deletes, in the background, the flows between this node's isolated
 // pods and addresses that pods on other nodes have given up.
 type sweeper struct {
 	problems  *problem.List
-	wake      signal
+	wake      wake.Signal
 	conntrack conntrack
 
 	mu                sync.Mutex
@@ -30,7 +31,7 @@ func (s *sweeper) add(vacated, isolated addrSet) {
 	maps.Copy(vacated, s.vacated)
 	maps.Copy(isolated, s.isolated)
 	s.vacated, s.isolated = vacated, isolated
-	s.wake.raise()
+	s.wake.Raise()
 }
 
 func (s *sweeper) run(ctx context.Context) {

@@ -4,7 +4,6 @@ package host
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/cluster"
+	"github.com/podway/podway/internal/nldump"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -156,18 +156,8 @@ func pick(addrs []address, link *netlink.LinkAttrs, self *cluster.Node, v6, name
 	return slices.MinFunc(candidates, func(a, b address) int { return cmp.Compare(a.prefix.Bits(), b.prefix.Bits()) }).prefix.Addr()
 }
 
-// Retry repeats a dump that a concurrent change interrupted.
-func Retry[T any](dump func() (T, error)) (result T, err error) {
-	for range 20 {
-		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return result, err
-}
-
 func listAddresses(nl *netlink.Handle) ([]address, error) {
-	all, err := Retry(func() ([]netlink.Addr, error) { return nl.AddrList(nil, netlink.FAMILY_ALL) })
+	all, err := nldump.Retry(func() ([]netlink.Addr, error) { return nl.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/host"
 	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/nft"
 	"github.com/podway/podway/internal/owned"
 )
@@ -71,7 +72,7 @@ type Keeper struct {
 	// Delay is how long such a repair has to wait.
 	Delay func() time.Duration
 
-	filterChanged, anyChanged signal
+	filterChanged, anyChanged wake.Signal
 	// hooksKnown says that no base chain has appeared since they were listed.
 	hooksKnown atomic.Bool
 
@@ -80,19 +81,10 @@ type Keeper struct {
 	retry *time.Timer
 }
 
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // Start runs the keeper until ctx ends. Nothing happens before the first Set.
 func (k *Keeper) Start(ctx context.Context) {
-	k.filterChanged, k.anyChanged = make(signal, 1), make(signal, 1)
-	k.retry = time.AfterFunc(pollEvery, k.filterChanged.raise)
+	k.filterChanged, k.anyChanged = wake.New(), wake.New()
+	k.retry = time.AfterFunc(pollEvery, k.filterChanged.Raise)
 	k.retry.Stop()
 	go k.keepAccepts(ctx)
 	go k.keepDiagnosis(ctx)
@@ -101,13 +93,13 @@ func (k *Keeper) Start(ctx context.Context) {
 // Notice takes what nft.Watch reports. It does not block.
 func (k *Keeper) Notice(change nft.Change) {
 	if change.Affects(filterTable) {
-		k.filterChanged.raise()
+		k.filterChanged.Raise()
 	}
 	if !harmless(change.Table) {
 		if change.BaseChain || change.Table == "" {
 			k.hooksKnown.Store(false)
 		}
-		k.anyChanged.raise()
+		k.anyChanged.Raise()
 	}
 }
 
@@ -123,7 +115,7 @@ func (k *Keeper) Set(node Node) {
 	if !reflect.DeepEqual(k.node, &node) {
 		k.node = &node
 		k.accept()
-		k.anyChanged.raise()
+		k.anyChanged.Raise()
 	}
 }
 

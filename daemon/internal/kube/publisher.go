@@ -12,6 +12,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/cluster"
 	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -45,7 +46,7 @@ type Publisher struct {
 	client   *Client
 	node     string
 	problems *problem.List
-	wake     chan struct{}
+	wake     wake.Signal
 	writing  sync.Mutex
 
 	mu   sync.Mutex
@@ -55,17 +56,14 @@ type Publisher struct {
 
 // NewPublisher returns the publisher of a node.
 func NewPublisher(client *Client, node string, problems *problem.List) *Publisher {
-	return &Publisher{client: client, node: node, problems: problems, wake: make(chan struct{}, 1)}
+	return &Publisher{client: client, node: node, problems: problems, wake: wake.New()}
 }
 
 func (p *Publisher) change(f func()) {
 	p.mu.Lock()
 	f()
 	p.mu.Unlock()
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	p.wake.Raise()
 }
 
 func (p *Publisher) observe(have *published) { p.change(func() { p.have = have }) }

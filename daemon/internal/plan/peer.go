@@ -7,6 +7,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/cluster"
 	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/internal/ips"
 )
 
 // Peer is the plan for one other node.
@@ -88,7 +89,7 @@ func (p *Peer) rangeOf(v6 bool) *Range {
 // startTaken says that another node has the better claim to the first addresses
 // of a faulty range, from which the tunnel's entries follow.
 func (in *Input) startTaken(n *cluster.Node, r netip.Prefix) bool {
-	for other, m := range in.View.RangesOverlapping(single(r.Addr())) {
+	for other, m := range in.View.RangesOverlapping(ips.Single(r.Addr())) {
 		if m == n || other.Addr() != r.Addr() {
 			continue
 		}

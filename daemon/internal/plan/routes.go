@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/podway/podway/daemon/internal/route"
+	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -16,13 +17,11 @@ const (
 	priorityTunnel
 )
 
-func single(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
-
 // hostRoute puts a route to one address in one of Podway's own tables. The
 // kernel hashes IPv4 next hops by link and metric but not by gateway, so with one
 // metric each new route would be compared with all others.
 func hostRoute(hop route.Route, table uint32, to netip.Addr) route.Route {
-	hop.Table, hop.Dst, hop.Src = table, single(to), netip.Addr{}
+	hop.Table, hop.Dst, hop.Src = table, ips.Single(to), netip.Addr{}
 	if to.Is4() {
 		b := to.As4()
 		hop.Metric = uint32(b[2] ^ b[3])
@@ -41,7 +40,7 @@ func (in *Input) LocalRoutes(l *Local, covers Covers) (s route.State) {
 			continue
 		}
 		// A route and no address, so that nothing ever picks it as a source.
-		probe := single(owned.ProbeAddr(r))
+		probe := ips.Single(owned.ProbeAddr(r))
 		s.Routes = append(s.Routes, route.Route{Table: route.LocalTable, Dst: probe, Kind: route.Local, Link: route.Loopback})
 		s.Rules = append(s.Rules, route.Rule{Priority: priorityProbes, From: probe, Table: owned.ProbeTable})
 	}
@@ -49,7 +48,7 @@ func (in *Input) LocalRoutes(l *Local, covers Covers) (s route.State) {
 		s.Rules = append(s.Rules, route.Rule{Priority: priorityPods, To: cover, Table: route.MainTable, MinBits: uint32(cover.Bits())})
 	}
 	if source := in.Host.TunnelSource; !in.Encrypt && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
-		rule := route.Rule{Priority: priorityTunnel, From: single(source), UDPPort: in.VXLANPort, Table: route.MainTable}
+		rule := route.Rule{Priority: priorityTunnel, From: ips.Single(source), UDPPort: in.VXLANPort, Table: route.MainTable}
 		if _, ok := in.Host.Gateway(source.Is6()); !ok {
 			rule.MinBits = 1 // the default route leads elsewhere, and a later rule may know better
 		}

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -32,7 +33,7 @@ const echoID = 0x7077
 type Prober struct {
 	// payload tells answers from what a host that never saw the probe could send.
 	payload []byte
-	wake    chan struct{}
+	wake    wake.Signal
 
 	mu      sync.Mutex
 	tracker tracker
@@ -45,7 +46,7 @@ type Prober struct {
 // when a range becomes proven or stops being so.
 func New(changed func(netip.Prefix)) *Prober {
 	return &Prober{
-		payload: []byte("podway path probe " + rand.Text()), wake: make(chan struct{}, 1),
+		payload: []byte("podway path probe " + rand.Text()), wake: wake.New(),
 		tracker: tracker{targets: map[netip.Addr]*target{}, changed: changed},
 	}
 }
@@ -102,7 +103,7 @@ func (p *Prober) Add(r netip.Prefix, proven bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.tracker.add(r, proven, time.Now())
-	p.poke()
+	p.wake.Raise()
 }
 
 // Remove stops probing a range and forgets it.
@@ -118,13 +119,6 @@ func (p *Prober) Proven(r netip.Prefix) (proven, probed bool) {
 	defer p.mu.Unlock()
 	t := p.tracker.targets[r.Addr()]
 	return t != nil && t.proven, t != nil
-}
-
-func (p *Prober) poke() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
 }
 
 // Run sends probes until ctx ends.
@@ -179,7 +173,7 @@ func (p *Prober) receive(socket *net.IPConn) {
 			p.mu.Lock()
 			p.tracker.answered(addr, time.Now())
 			p.mu.Unlock()
-			p.poke()
+			p.wake.Raise()
 		}
 	}
 }
