@@ -7,12 +7,11 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"sync"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 
@@ -63,15 +62,14 @@ func (s *Store) Add(req Request) (*Record, []netconf.Route, error) {
 	if err := session.locks.lockForAdd(session.own); err != nil {
 		return nil, nil, err
 	}
-	a := &adder{session: session, Request: req, leases: leases, pod: pod, hasTable: sync.OnceValue(tableExists)}
-	go a.hasTable() // on another core, while this one makes the veth
+	a := &adder{session: session, Request: req, leases: leases, pod: pod}
 	if err := a.makeRoom(); err != nil {
 		return nil, nil, err
 	}
 	r, routes, err := a.attempt()
 	if errors.Is(err, errRouted) && req.Delegate == nil {
 		// The store does not know a running pod: it is damaged, or another network has the same range.
-		routed, listErr := podRoutes()
+		routed, listErr := a.podRoutes()
 		if a.avoid = slices.Concat(slices.Collect(maps.Values(routed))...); listErr == nil && slices.Contains(a.avoid, a.refused) {
 			return a.attempt()
 		}
@@ -84,8 +82,6 @@ type adder struct {
 	Request
 	leases *ipam.Store[Detail]
 	pod    *namespace
-	// hasTable looks once. A pod without hostPorts needs no more than that.
-	hasTable func() bool
 
 	avoid   []netip.Addr
 	refused netip.Addr
@@ -93,12 +89,12 @@ type adder struct {
 
 // makeRoom refuses to touch a live attachment, and removes the remains of a dead one.
 func (a *adder) makeRoom() error {
-	link, err := findLink(a.host, hostLink(a.own))
+	link, err := a.host.FindLink(hostLink(a.own))
 	if err != nil {
 		return err
 	}
 	if link != nil {
-		routes, err := podRoutes()
+		routes, err := a.podRoutes()
 		if err != nil {
 			return err
 		}
@@ -111,7 +107,7 @@ func (a *adder) makeRoom() error {
 			return err
 		}
 	}
-	if taken, err := findLink(a.pod.Handle, a.Owner.IfName); err != nil {
+	if taken, err := a.pod.FindLink(a.Owner.IfName); err != nil {
 		return err
 	} else if taken != nil {
 		return fmt.Errorf("CNI_IFNAME %q %w in %s", a.Owner.IfName, ErrExists, a.Netns)
@@ -155,32 +151,35 @@ func (a *adder) connect(r *Record, routes []netconf.Route) error {
 		return err
 	}
 	for _, addr := range r.Addrs {
-		if err := a.host.RouteAdd(hostRoute(veth, addr)); errors.Is(err, unix.EEXIST) {
+		if err := a.host.Route(rtnl.Create, hostRoute(veth, addr)); errors.Is(err, unix.EEXIST) {
 			a.refused = addr
 			return fmt.Errorf("giving %s to the pod: %w", addr, errRouted)
 		} else if err != nil {
 			return fmt.Errorf("adding the node's route to %s: %w", addr, err)
 		}
 	}
-	if err := a.host.LinkSetAlias(veth, r.alias()); err != nil {
+	if err := a.host.SetAlias(veth, r.alias()); err != nil {
 		return fmt.Errorf("setting the alias of %s: %w", r.HostLink, err)
 	}
-	if err := errors.Join(awaitReady(a.host, veth, r.hostAddrs()), awaitReady(a.pod.Handle, peer, r.Addrs)); err != nil {
+	if err := errors.Join(awaitReady(a.host, veth, r.hostAddrs()), awaitReady(a.pod.Conn, peer, r.Addrs)); err != nil {
 		return err
 	}
 	return a.claimFlows(r)
 }
 
 // plug makes the veth, with both ends up and addressed.
-func (a *adder) plug(r *Record) (veth, peer netlink.Link, err error) {
+func (a *adder) plug(r *Record) (veth, peer *rtnl.Link, err error) {
 	if veth, err = a.createVeth(r, a.pod, a.Config.MTU); err != nil {
 		return nil, nil, err
 	}
-	if peer, err = a.pod.LinkByName(r.IfName); err == nil {
-		_ = a.pod.LinkSetIP6AddrGenMode(peer, addrGenNone)
-		err = a.pod.LinkSetUp(peer)
+	peer = &rtnl.Link{Index: veth.Peer, Name: r.IfName}
+	if veth.Peer == 0 { // CNI_NETNS_OVERRIDE put both ends in one namespace
+		if peer, err = a.pod.Link(r.IfName); err != nil {
+			return nil, nil, err
+		}
 	}
-	if err != nil {
+	_ = a.pod.SkipLinkLocal(peer)
+	if err := a.pod.SetUp(peer); err != nil {
 		return nil, nil, fmt.Errorf("raising %s in the pod: %w", r.IfName, err)
 	}
 	for _, addr := range r.hostAddrs() {
@@ -189,7 +188,7 @@ func (a *adder) plug(r *Record) (veth, peer netlink.Link, err error) {
 		}
 	}
 	for _, addr := range r.Addrs {
-		if err := addAddr(a.pod.Handle, peer, addr, func() error { return a.pod.enableIPv6(r.IfName) }); err != nil {
+		if err := addAddr(a.pod.Conn, peer, addr, func() error { return a.pod.enableIPv6(r.IfName) }); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -198,7 +197,7 @@ func (a *adder) plug(r *Record) (veth, peer netlink.Link, err error) {
 
 // filter puts the source check and the pod's hostPorts in force.
 func (a *adder) filter(r *Record) error {
-	if len(r.HostPorts) == 0 && a.hasTable() {
+	if len(r.HostPorts) == 0 && tableExists() {
 		return nil
 	}
 	if _, err := a.syncTable(); err != nil || !r.needsLocalnet() {

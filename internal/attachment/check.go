@@ -10,11 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 
@@ -92,34 +91,33 @@ func (s *session) differences(r *Record, k *kernel) (found []string, err error) 
 	return found, err
 }
 
-func (n *namespace) differences(r *Record, veth netlink.Link, want Expected) (found []string, err error) {
-	link, err := findLink(n.Handle, r.IfName)
+func (n *namespace) differences(r *Record, veth *rtnl.Link, want Expected) (found []string, err error) {
+	link, err := n.FindLink(r.IfName)
 	if link == nil {
 		return []string{"the pod has no " + r.IfName}, err
 	}
-	attrs := link.Attrs()
-	if link.Type() != "veth" || attrs.NetNsID < 0 || attrs.ParentIndex != veth.Attrs().Index {
+	if link.Kind != "veth" || link.Peer != veth.Index {
 		return []string{r.IfName + " is not the peer of " + r.HostLink}, nil
 	}
-	if !isUp(link) {
+	if !link.Up {
 		found = append(found, r.IfName+" is down")
 	}
-	if want.MAC != nil && !bytes.Equal(attrs.HardwareAddr, want.MAC) {
-		found = append(found, fmt.Sprintf("%s has MAC %s, not %s", r.IfName, attrs.HardwareAddr, want.MAC))
+	if want.MAC != nil && !bytes.Equal(link.MAC, want.MAC) {
+		found = append(found, fmt.Sprintf("%s has MAC %s, not %s", r.IfName, link.MAC, want.MAC))
 	}
-	addrs, err := addrsOf(n.Handle)
+	addrs, err := n.Addrs()
 	if err != nil {
 		return nil, err
 	}
-	for _, addr := range without(slices.Concat(r.Addrs, want.Addrs), addrs[attrs.Index]) {
+	for _, addr := range without(slices.Concat(r.Addrs, want.Addrs), addrs[link.Index]) {
 		found = append(found, r.IfName+" lacks the address "+addr.String())
 	}
 	routes, err := n.routes()
 	for _, route := range want.Routes {
 		// In any table, since the plugin "sbr" moves them.
-		if !slices.ContainsFunc(routes, func(have netlink.Route) bool {
-			return ips.Prefix(have.Dst) == route.Dst && (!route.Gateway.IsValid() || ips.Addr(have.Gw) == route.Gateway) &&
-				have.Table != sourceTableBase+have.LinkIndex
+		if !slices.ContainsFunc(routes, func(have rtnl.Route) bool {
+			return have.Dst == route.Dst && (!route.Gateway.IsValid() || have.Via == route.Gateway) &&
+				have.Table != sourceTable(have.Link)
 		}) && route.Dst != ips.Single(route.Gateway) {
 			found = append(found, "the pod lacks its route to "+route.Dst.String())
 		}

@@ -47,7 +47,7 @@ func (s *session) claimFlows(r *Record) error {
 	if len(ports) == 0 {
 		return nil
 	}
-	byLink, err := addrsOf(s.host)
+	byLink, err := s.host.Addrs()
 	if err != nil {
 		return err
 	}

@@ -4,21 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
-	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/rtnl"
 )
-
-// addrGenNone keeps the kernel from making a link-local address, which it
-// would spend a second on checking for duplicates.
-const addrGenNone = 1
 
 // solicitor is the source of the node's neighbour solicitations. The node looks
 // a pod's MAC up like any other, since a later plugin in the chain may change it.
@@ -34,48 +28,40 @@ func (r *Record) hostAddrs() []netip.Addr {
 }
 
 // createVeth returns the node's end, up. The pod's is down.
-func (s *session) createVeth(r *Record, pod *namespace, mtu int) (netlink.Link, error) {
-	veth := netlink.NewVeth(netlink.NewLinkAttrs())
-	veth.Name, veth.HardwareAddr, veth.Flags = r.HostLink, r.HostMAC(), net.FlagUp
-	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = r.IfName, r.PodMAC(), netlink.NsFd(pod.fd)
-	// By default the kernel sets up a queue for each CPU, and uses one.
-	veth.MTU, veth.NumTxQueues, veth.NumRxQueues = mtu, 1, 1
-	if err := s.host.LinkAdd(veth); err != nil {
+func (s *session) createVeth(r *Record, pod *namespace, mtu int) (*rtnl.Link, error) {
+	err := s.host.AddVeth(rtnl.Link{Name: r.HostLink, MAC: r.HostMAC(), MTU: mtu, Up: true}, rtnl.Link{Name: r.IfName, MAC: r.PodMAC(), MTU: mtu}, int(pod.fd))
+	if err != nil {
 		return nil, fmt.Errorf("creating the veth %s: %w", r.HostLink, err)
 	}
-	_ = s.host.LinkSetIP6AddrGenMode(veth, addrGenNone) // fails where there is no IPv6
-	return veth, nil
+	veth, err := s.host.Link(r.HostLink)
+	if err == nil {
+		_ = s.host.SkipLinkLocal(veth)
+	}
+	return veth, err
 }
 
-// addAddr gives a link an address that is usable at once and brings no route.
-func addAddr(h *netlink.Handle, link netlink.Link, addr netip.Addr, enableIPv6 func() error) error {
-	a := &netlink.Addr{IPNet: ips.IPNet(ips.Single(addr))}
-	if addr.Is6() {
-		a.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
-	}
-	err := h.AddrAdd(link, a)
+// addAddr succeeds if the link has the address already.
+func addAddr(conn rtnl.Conn, link *rtnl.Link, addr netip.Addr, enableIPv6 func() error) error {
+	err := conn.AddAddr(link, addr)
 	if errors.Is(err, unix.EACCES) && addr.Is6() {
 		if err = enableIPv6(); err == nil {
-			err = h.AddrAdd(link, a)
+			err = conn.AddAddr(link, addr)
 		}
 	}
 	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("adding %s to %s: %w", addr, link.Attrs().Name, err)
+		return fmt.Errorf("adding %s to %s: %w", addr, link.Name, err)
 	}
 	return nil
 }
 
-func (s *session) addHostAddr(link netlink.Link, addr netip.Addr) error {
+func (s *session) addHostAddr(link *rtnl.Link, addr netip.Addr) error {
 	return addAddr(s.host, link, addr, func() error {
-		return setSysctl("0", s.SysctlDir, "ipv6/conf", link.Attrs().Name, "disable_ipv6")
+		return setSysctl("0", s.SysctlDir, "ipv6/conf", link.Name, "disable_ipv6")
 	})
 }
 
-func hostRoute(link netlink.Link, addr netip.Addr) *netlink.Route {
-	return &netlink.Route{
-		LinkIndex: link.Attrs().Index, Dst: ips.IPNet(ips.Single(addr)),
-		Scope: netlink.SCOPE_LINK, Protocol: owned.Protocol,
-	}
+func hostRoute(link *rtnl.Link, addr netip.Addr) rtnl.Route {
+	return rtnl.Route{Kind: rtnl.Unicast, Table: unix.RT_TABLE_MAIN, Link: link.Index, Dst: ips.Single(addr), LinkScope: true}
 }
 
 // needsLocalnet says whether a hostPort may be reached at 127.0.0.1.
@@ -98,31 +84,30 @@ type fault struct {
 // faults is the whole of what CHECK reports and Repair mends on the node's side.
 func (s *session) faults(r *Record, k *kernel) ([]fault, error) {
 	link := k.links[r.HostLink]
-	attrs := link.Attrs()
 	var faults []fault
 	found := func(what string, mend func() error) { faults = append(faults, fault{what, mend}) }
 
-	if attrs.Name != r.HostLink {
-		found("it was renamed to "+attrs.Name, func() error { return s.rename(link, r.HostLink) })
+	if link.Name != r.HostLink {
+		found("it was renamed to "+link.Name, func() error { return s.rename(link, r.HostLink) })
 		return faults, nil // which may take it down: the next look finds the rest
 	}
-	if !bytes.Equal(attrs.HardwareAddr, r.HostMAC()) {
-		found("its MAC was changed", func() error { return s.host.LinkSetHardwareAddr(link, r.HostMAC()) })
+	if !bytes.Equal(link.MAC, r.HostMAC()) {
+		found("its MAC was changed", func() error { return s.host.SetMAC(link, r.HostMAC()) })
 	}
-	if !isUp(link) {
-		found("it is down", func() error { return s.host.LinkSetUp(link) })
+	if !link.Up {
+		found("it is down", func() error { return s.host.SetUp(link) })
 	}
-	if attrs.Alias != r.alias() {
-		found("its alias is wrong", func() error { return s.host.LinkSetAlias(link, r.alias()) })
+	if link.Alias != r.alias() {
+		found("its alias is wrong", func() error { return s.host.SetAlias(link, r.alias()) })
 	}
-	for _, addr := range without(r.hostAddrs(), k.addrs[attrs.Index]) {
+	for _, addr := range without(r.hostAddrs(), k.addrs[link.Index]) {
 		found("it lacks the address "+addr.String(), func() error { return s.addHostAddr(link, addr) })
 	}
-	for _, addr := range without(r.Addrs, k.routes[attrs.Index]) {
-		found("the route to "+addr.String()+" is missing", func() error { return s.host.RouteReplace(hostRoute(link, addr)) })
+	for _, addr := range without(r.Addrs, k.routes[link.Index]) {
+		found("the route to "+addr.String()+" is missing", func() error { return s.host.Route(rtnl.Replace, hostRoute(link, addr)) })
 	}
-	for _, addr := range without(k.routes[attrs.Index], r.Addrs) {
-		found("it has a stray route to "+addr.String(), func() error { return s.host.RouteDel(hostRoute(link, addr)) })
+	for _, addr := range without(k.routes[link.Index], r.Addrs) {
+		found("it has a stray route to "+addr.String(), func() error { return s.host.Route(rtnl.Delete, hostRoute(link, addr)) })
 	}
 	if r.needsLocalnet() && sysctlIs("0", s.SysctlDir, "ipv4/conf", r.HostLink, "route_localnet") {
 		found("route_localnet is off", func() error { return s.allowLocalnet(r) })
@@ -137,10 +122,10 @@ func (s *session) faults(r *Record, k *kernel) ([]fault, error) {
 	return faults, err
 }
 
-func (s *session) rename(link netlink.Link, name string) error {
-	err := s.host.LinkSetName(link, name)
+func (s *session) rename(link *rtnl.Link, name string) error {
+	err := s.host.SetName(link, name)
 	if errors.Is(err, unix.EBUSY) { // before Linux 6.2
-		err = errors.Join(s.host.LinkSetDown(link), s.host.LinkSetName(link, name))
+		err = errors.Join(s.host.SetDown(link), s.host.SetName(link, name))
 	}
 	return err
 }

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 	"runtime"
+	"slices"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/rtnl"
 )
 
 // ErrNamespace is the cause when a path does not lead to a pod's network namespace.
@@ -17,7 +19,7 @@ var ErrNamespace = errors.New("not a pod's network namespace")
 
 // namespace is a pod's. Only the plugin opens one.
 type namespace struct {
-	*netlink.Handle
+	rtnl.Conn
 	fd netns.NsHandle
 }
 
@@ -31,13 +33,33 @@ func openNamespace(path string) (*namespace, error) {
 	if kind, _ := unix.IoctlRetInt(raw, unix.NS_GET_NSTYPE); kind != unix.CLONE_NEWNET {
 		err = fmt.Errorf("CNI_NETNS %q is %w", path, ErrNamespace)
 	} else {
-		n.Handle, err = newHandle(n.fd)
+		n.Conn, err = openIn(n.fd)
 	}
 	if err != nil {
 		_ = n.fd.Close()
 		return nil, err
 	}
 	return n, nil
+}
+
+// openIn enters a namespace just to open a socket there.
+func openIn(ns netns.NsHandle) (conn rtnl.Conn, err error) {
+	runtime.LockOSThread()
+	home, err := netns.GetFromPath("/proc/thread-self/ns/net")
+	if err == nil {
+		defer home.Close()
+		err = netns.Set(ns)
+	}
+	if err != nil {
+		runtime.UnlockOSThread()
+		return conn, fmt.Errorf("entering the pod's namespace: %w", err)
+	}
+	conn, err = rtnl.Open()
+	if err := netns.Set(home); err != nil {
+		panic(fmt.Errorf("leaving the pod's namespace: %w", err)) // all else would happen in the wrong one
+	}
+	runtime.UnlockOSThread()
+	return conn, err
 }
 
 func (n *namespace) close() {
@@ -61,25 +83,13 @@ func (n *namespace) enableIPv6(link string) error {
 
 // awaitReady returns once a link carries packets, and takes those for its IPv6
 // addresses. The kernel does both in the background, mostly before it is asked.
-func awaitReady(h *netlink.Handle, link netlink.Link, addrs []netip.Addr) error {
-	index := link.Attrs().Index
+func awaitReady(conn rtnl.Conn, link *rtnl.Link, addrs []netip.Addr) error {
 	ready := func() (bool, error) {
-		now, err := h.LinkByIndex(index)
-		if err != nil || now.Attrs().OperState != netlink.OperUp {
-			return false, err
-		}
-		for _, addr := range addrs {
-			if addr.Is4() {
-				continue
-			}
-			routes, _ := h.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{OifIndex: index})
-			if len(routes) == 0 || routes[0].Type != unix.RTN_LOCAL {
-				return false, nil
-			}
-		}
-		return true, nil
+		now, err := conn.Link(link.Name)
+		return err == nil && now.Ready && !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is6() && !conn.Takes(link, a) }), err
 	}
-	deadline := time.Now().Add(netlinkTimeout)
+	const patience = 30 * time.Second
+	deadline := time.Now().Add(patience)
 	for pause := 20 * time.Microsecond; time.Now().Before(deadline); pause = min(2*pause, 10*time.Millisecond) {
 		if ok, err := ready(); ok || err != nil {
 			return err
@@ -87,18 +97,18 @@ func awaitReady(h *netlink.Handle, link netlink.Link, addrs []netip.Addr) error 
 		// time.Sleep would round this up to a millisecond.
 		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(pause))), nil)
 	}
-	return fmt.Errorf("link %s did not become ready in %s", link.Attrs().Name, netlinkTimeout)
+	return fmt.Errorf("link %s did not become ready in %s", link.Name, patience)
 }
 
 // RaiseLoopback sets lo up in a pod, and returns its addresses.
 func RaiseLoopback(path string) ([]netip.Addr, error) {
-	return onLoopback(path, func(n *namespace, lo netlink.Link) error { return n.LinkSetUp(lo) })
+	return onLoopback(path, func(n *namespace, lo *rtnl.Link) error { return n.SetUp(lo) })
 }
 
 // CheckLoopback fails unless lo is up in a pod.
 func CheckLoopback(path string) error {
-	_, err := onLoopback(path, func(_ *namespace, lo netlink.Link) error {
-		if !isUp(lo) {
+	_, err := onLoopback(path, func(_ *namespace, lo *rtnl.Link) error {
+		if !lo.Up {
 			return errors.New("the pod's loopback interface is down")
 		}
 		return nil
@@ -106,19 +116,19 @@ func CheckLoopback(path string) error {
 	return err
 }
 
-func onLoopback(path string, do func(*namespace, netlink.Link) error) ([]netip.Addr, error) {
+func onLoopback(path string, do func(*namespace, *rtnl.Link) error) ([]netip.Addr, error) {
 	n, err := openNamespace(path)
 	if err != nil {
 		return nil, err
 	}
 	defer n.close()
-	lo, err := n.LinkByName("lo")
+	lo, err := n.Link("lo")
 	if err == nil {
 		err = do(n, lo)
 	}
 	if err != nil {
 		return nil, err
 	}
-	addrs, err := addrsOf(n.Handle)
-	return addrs[lo.Attrs().Index], err
+	addrs, err := n.Addrs()
+	return addrs[lo.Index], err
 }

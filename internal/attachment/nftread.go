@@ -1,26 +1,28 @@
 package attachment
 
 import (
+	"bytes"
 	"errors"
 
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
 // dumpTable lists the elements of a set or the rules of a chain, both of which
 // are asked for by table and name. What does not exist is empty. google/nftables
 // notices neither that nor an interrupted dump.
-func dumpTable(kind int, name string) ([][]byte, error) {
-	messages, err := nldump.Retry(func() ([][]byte, error) {
-		req := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|kind, unix.NLM_F_DUMP)
-		req.AddData(&nl.Nfgenmsg{NfgenFamily: unix.NFPROTO_INET})
-		req.AddData(nl.NewRtAttr(1, nl.ZeroTerminated(owned.PodsTable)))
-		req.AddData(nl.NewRtAttr(2, nl.ZeroTerminated(name)))
-		return req.Execute(unix.NETLINK_NETFILTER, 0)
-	})
+func dumpTable(kind uint16, name string) ([]nlattr.Run, error) {
+	socket, err := nlsock.Open(unix.NETLINK_NETFILTER)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	header := nlattr.Run{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}
+	messages, err := nlsock.List(socket, unix.NFNL_SUBSYS_NFTABLES<<8|kind, header.AddText(1, owned.PodsTable).AddText(2, name),
+		func(m []byte) (nlattr.Run, bool) { return bytes.Clone(m[len(header):]), true })
 	if errors.Is(err, unix.ENOENT) {
 		return nil, nil
 	}
@@ -33,11 +35,10 @@ func readSet(name string) ([]element, error) {
 	messages, err := dumpTable(unix.NFT_MSG_GETSETELEM, name)
 	var elements []element
 	for _, m := range messages {
-		list, _ := nl.ParseRouteAttr(nested(m[nl.SizeofNfgenmsg:], unix.NFTA_SET_ELEM_LIST_ELEMENTS))
-		for _, e := range list {
+		for _, e := range m.Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).All() {
 			elements = append(elements, element{
-				nested(e.Value, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE),
-				nested(e.Value, unix.NFTA_SET_ELEM_DATA, unix.NFTA_DATA_VALUE),
+				e.Get(unix.NFTA_SET_ELEM_KEY).Get(unix.NFTA_DATA_VALUE),
+				e.Get(unix.NFTA_SET_ELEM_DATA).Get(unix.NFTA_DATA_VALUE),
 			})
 		}
 	}

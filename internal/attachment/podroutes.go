@@ -7,13 +7,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/netconf"
-	"github.com/podway/podway/internal/nldump"
-	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/rtnl"
 )
 
 // In a pod with several interfaces, each of Podway's has a table of its own.
@@ -50,41 +48,27 @@ func podRoutesFor(r *Record, subnets []netip.Prefix, configured []netconf.Route,
 	return routes
 }
 
-func (n *namespace) routes() ([]netlink.Route, error) {
-	routes, err := nldump.Retry(func() ([]netlink.Route, error) {
-		return n.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Type: unix.RTN_UNICAST}, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("listing the pod's routes: %w", err)
-	}
-	return routes, nil
-}
-
-func sameDestination(have netlink.Route, want netconf.Route) bool {
-	return ips.Prefix(have.Dst) == want.Dst && have.Table == cmp.Or(want.Table, unix.RT_TABLE_MAIN)
+func (n *namespace) routes() ([]rtnl.Route, error) {
+	return n.Routes(func(r rtnl.Route, _ bool) bool { return r.Kind == rtnl.Unicast })
 }
 
 // addRoutes ranks each route behind any that the pod already has to the same place.
-func (n *namespace) addRoutes(link netlink.Link, r *Record, routes []netconf.Route) error {
+func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route) error {
 	existing, err := n.routes()
 	if err != nil {
 		return err
 	}
-	index := link.Attrs().Index
 	add := func(route netconf.Route) error {
-		add := &netlink.Route{
-			LinkIndex: index, Dst: ips.IPNet(route.Dst), Gw: route.Gateway.AsSlice(), Protocol: owned.Protocol,
-			MTU: route.MTU, AdvMSS: route.AdvMSS, Priority: route.Priority, Table: route.Table,
-		}
-		if !route.Gateway.IsValid() {
-			add.Scope = netlink.SCOPE_LINK
+		add := rtnl.Route{
+			Kind: rtnl.Unicast, Link: link.Index, Dst: route.Dst, Via: route.Gateway, LinkScope: !route.Gateway.IsValid(),
+			MTU: uint16(route.MTU), AdvMSS: uint16(route.AdvMSS), Metric: uint32(route.Priority), Table: cmp.Or(uint32(route.Table), unix.RT_TABLE_MAIN),
 		}
 		for _, other := range existing {
-			if route.Priority == 0 && sameDestination(other, route) {
-				add.Priority = max(add.Priority, other.Priority+1)
+			if route.Priority == 0 && other.Dst == add.Dst && other.Table == add.Table {
+				add.Metric = max(add.Metric, other.Metric+1)
 			}
 		}
-		if err := n.RouteAdd(add); err != nil {
+		if err := n.Route(rtnl.Create, add); err != nil {
 			return fmt.Errorf("adding the pod's route to %s: %w", route.Dst, err)
 		}
 		return nil
@@ -97,8 +81,7 @@ func (n *namespace) addRoutes(link netlink.Link, r *Record, routes []netconf.Rou
 	}
 	hops = without(hops, nil)
 	for _, hop := range hops {
-		neighbour := &netlink.Neigh{LinkIndex: index, IP: hop.AsSlice(), HardwareAddr: r.HostMAC(), State: netlink.NUD_PERMANENT}
-		if err := n.NeighSet(neighbour); err != nil {
+		if err := n.Neighbour(rtnl.Replace, rtnl.Neighbour{Link: link.Index, Addr: hop, MAC: rtnl.MAC(r.HostMAC())}); err != nil {
 			return fmt.Errorf("adding the pod's neighbour %s: %w", hop, err)
 		}
 		if err := add(netconf.Route{Dst: ips.Single(hop)}); err != nil {
@@ -112,7 +95,7 @@ func (n *namespace) addRoutes(link netlink.Link, r *Record, routes []netconf.Rou
 			}
 		}
 	}
-	if slices.ContainsFunc(existing, func(other netlink.Route) bool { return other.LinkIndex != index && other.LinkIndex != 1 }) {
+	if slices.ContainsFunc(existing, func(other rtnl.Route) bool { return other.Link != link.Index && other.Link != 1 }) {
 		return n.routeBySource()
 	}
 	return nil
@@ -121,28 +104,24 @@ func (n *namespace) addRoutes(link netlink.Link, r *Record, routes []netconf.Rou
 // routeBySource makes each address of Podway's leave by its own interface,
 // since the node drops it on any other.
 func (n *namespace) routeBySource() error {
-	routes, err := n.routes()
+	defaults, err := n.Routes(func(r rtnl.Route, ours bool) bool { return ours && r.Table == unix.RT_TABLE_MAIN && r.Dst.Bits() == 0 })
 	if err != nil {
 		return err
 	}
-	addrs, err := addrsOf(n.Handle)
+	addrs, err := n.Addrs()
 	if err != nil {
 		return err
 	}
-	for _, route := range routes {
-		dst := ips.Prefix(route.Dst)
-		if route.Protocol != owned.Protocol || route.Table != unix.RT_TABLE_MAIN || dst.Bits() != 0 {
-			continue
+	for _, route := range defaults {
+		route.Table, route.Metric = sourceTable(route.Link), 0
+		if err := n.Route(rtnl.Replace, route); err != nil {
+			return fmt.Errorf("adding a route to the pod's table %d: %w", route.Table, err)
 		}
-		own := &netlink.Route{LinkIndex: route.LinkIndex, Dst: route.Dst, Gw: route.Gw, Protocol: owned.Protocol, Table: sourceTableBase + route.LinkIndex}
-		if err := n.RouteReplace(own); err != nil {
-			return fmt.Errorf("adding a route to the pod's table %d: %w", own.Table, err)
-		}
-		for _, addr := range addrs[route.LinkIndex] {
-			if addr.Is4() != dst.Addr().Is4() {
+		for _, addr := range addrs[route.Link] {
+			if addr.Is4() != route.Dst.Addr().Is4() {
 				continue
 			}
-			if err := n.RuleAdd(sourceRule(addr, own.Table)); err != nil && !errors.Is(err, unix.EEXIST) {
+			if err := n.Rule(rtnl.Create, sourceRule(addr, route.Table)); err != nil && !errors.Is(err, unix.EEXIST) {
 				return fmt.Errorf("adding the pod's rule for %s: %w", addr, err)
 			}
 		}
@@ -153,12 +132,12 @@ func (n *namespace) routeBySource() error {
 // dropSourceRules removes what does not go with the link.
 func (n *namespace) dropSourceRules(addrs []netip.Addr) {
 	for _, addr := range addrs {
-		_ = n.RuleDel(sourceRule(addr, 0)) // most pods have none
+		_ = n.Rule(rtnl.Delete, sourceRule(addr, 0)) // most pods have none
 	}
 }
 
-func sourceRule(addr netip.Addr, table int) *netlink.Rule {
-	rule := netlink.NewRule()
-	rule.Src, rule.Table, rule.Priority, rule.Protocol = ips.IPNet(ips.Single(addr)), table, sourceRulePriority, owned.Protocol
-	return rule
+func sourceTable(link int32) uint32 { return sourceTableBase + uint32(link) }
+
+func sourceRule(addr netip.Addr, table uint32) rtnl.Rule {
+	return rtnl.Rule{From: ips.Single(addr), Table: table, Priority: sourceRulePriority}
 }

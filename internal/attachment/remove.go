@@ -75,7 +75,7 @@ func (s *session) owners(network string) (map[ipam.Key]ipam.Owner, error) {
 	}
 	links, err := s.readLinks()
 	for _, link := range links {
-		if r, ok := parseAlias(link.Attrs().Alias); ok && r.Network == network {
+		if r, ok := parseAlias(link.Alias); ok && r.Network == network {
 			owners[r.Key()] = r.Owner
 		}
 	}
@@ -91,7 +91,7 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 	}
 	lease, readErr := leases.Get(key)
 	r := recordOf(lease)
-	veth, err := findLink(s.host, hostLink(key))
+	veth, err := s.host.FindLink(hostLink(key))
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 			return err
 		}
 		if veth != nil {
-			r, _ = parseAlias(veth.Attrs().Alias)
+			r, _ = parseAlias(veth.Alias)
 		}
 	}
 	if pod != nil {
@@ -121,11 +121,11 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 }
 
 func (s *session) deleteLink(name string) error {
-	link, err := findLink(s.host, name)
+	link, err := s.host.FindLink(name)
 	if link == nil {
 		return err
 	}
-	if err := s.host.LinkDel(link); err != nil && !isGone(err) {
+	if err := s.host.DeleteLink(link); err != nil && !isGone(err) {
 		return fmt.Errorf("deleting link %s: %w", name, err)
 	}
 	return nil

@@ -117,7 +117,7 @@ func (s *session) steps(e entry, k *kernel, links bool) ([]step, error) {
 	case veth == nil:
 		return []step{{"removed the orphan " + shaperLink(e.key), func() error { return s.deleteLink(shaperLink(e.key)) }}}, nil
 	case e.record == nil:
-		if r, ok := parseAlias(veth.Attrs().Alias); !ok || r.HostLink != name {
+		if r, ok := parseAlias(veth.Alias); !ok || r.HostLink != name {
 			return nil, nil // nothing says whose it is
 		}
 		return []step{{"rebuilt the record of " + name + " from the kernel", func() error { return s.adopt(name, k) }}}, nil
@@ -133,7 +133,7 @@ func (s *session) steps(e entry, k *kernel, links bool) ([]step, error) {
 
 // reclaim asks for the link by name first: no pod is cut off on the word of a dump.
 func (s *session) reclaim(e entry) error {
-	link, err := findLink(s.host, hostLink(e.key))
+	link, err := s.host.FindLink(hostLink(e.key))
 	if err != nil || finished(link, nil) {
 		return err
 	}
@@ -145,7 +145,7 @@ func (s *session) adopt(name string, k *kernel) error {
 	if err != nil {
 		return err
 	}
-	r, _ := parseAlias(k.links[name].Attrs().Alias)
+	r, _ := parseAlias(k.links[name].Alias)
 	r.HostPorts = ports.of(&r)
 	if r.Bandwidth, err = k.bandwidth(r.Key()); err != nil {
 		return err

@@ -1,23 +1,22 @@
 package attachment
 
-import (
-	"fmt"
-
-	"github.com/vishvananda/netlink"
-
-	"github.com/podway/podway/internal/nldump"
-)
+import "github.com/podway/podway/internal/rtnl"
 
 // Running returns the finished attachments as their links' aliases describe
 // them, without the store. The records have no namespace, hostPorts or bandwidth.
 func Running() ([]Record, error) {
-	links, err := nldump.Retry(netlink.LinkList)
+	conn, err := rtnl.Open()
 	if err != nil {
-		return nil, fmt.Errorf("listing the pods' links: %w", err)
+		return nil, err
+	}
+	defer conn.Close()
+	links, err := conn.Links()
+	if err != nil {
+		return nil, err
 	}
 	var records []Record
 	for _, link := range links {
-		if r, ok := parseAlias(link.Attrs().Alias); ok && r.HostLink == link.Attrs().Name {
+		if r, ok := parseAlias(link.Alias); ok && r.HostLink == link.Name {
 			records = append(records, r)
 		}
 	}

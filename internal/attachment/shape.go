@@ -10,8 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/netconf"
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 
@@ -30,9 +31,9 @@ const (
 
 // shape limits what the pod receives on the veth itself, and what it sends on
 // an ifb device, since a link can only queue on its way out.
-func (s *session) shape(r *Record, veth netlink.Link) error {
+func (s *session) shape(r *Record, veth *rtnl.Link) error {
 	if limit := r.Bandwidth.Ingress; limit.Rate > 0 {
-		if err := s.host.QdiscReplace(bucket(veth, limit, veth.Attrs().MTU)); err != nil {
+		if err := netlink.QdiscReplace(bucket(veth, limit, veth.MTU)); err != nil {
 			return fmt.Errorf("limiting what the pod receives (needs the kernel module sch_tbf): %w", err)
 		}
 	}
@@ -44,38 +45,38 @@ func (s *session) shape(r *Record, veth netlink.Link) error {
 	return nil
 }
 
-func (s *session) shapeEgress(r *Record, veth netlink.Link) error {
+func (s *session) shapeEgress(r *Record, veth *rtnl.Link) error {
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MTU, attrs.HardwareAddr = shaperLink(r.Key()), veth.Attrs().MTU, mac(0x0a, r.Key())
-	if err := s.host.LinkAdd(&netlink.Ifb{LinkAttrs: attrs}); err != nil && !errors.Is(err, unix.EEXIST) {
+	attrs.Name, attrs.MTU, attrs.HardwareAddr = shaperLink(r.Key()), veth.MTU, mac(0x0a, r.Key())
+	if err := netlink.LinkAdd(&netlink.Ifb{LinkAttrs: attrs}); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	ifb, err := s.host.LinkByName(attrs.Name)
+	ifb, err := s.host.Link(attrs.Name)
 	if err != nil {
 		return err
 	}
-	_ = s.host.LinkSetIP6AddrGenMode(ifb, addrGenNone)
-	if err := errors.Join(s.host.QdiscReplace(bucket(ifb, r.Bandwidth.Egress, attrs.MTU)), s.host.LinkSetUp(ifb)); err != nil {
+	_ = s.host.SkipLinkLocal(ifb)
+	if err := errors.Join(netlink.QdiscReplace(bucket(ifb, r.Bandwidth.Egress, attrs.MTU)), s.host.SetUp(ifb)); err != nil {
 		return err
 	}
-	index := veth.Attrs().Index
+	index := int(veth.Index)
 	ingress := &netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_INGRESS, Handle: ingressHandle}}
-	if err := s.host.QdiscAdd(ingress); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := netlink.QdiscAdd(ingress); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	everything := netlink.FilterAttrs{LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Priority: owned.Protocol, Protocol: unix.ETH_P_ALL}
-	_ = s.host.FilterDel(&netlink.U32{FilterAttrs: everything}) // one that leads to an earlier ifb
-	return s.host.FilterAdd(&netlink.U32{FilterAttrs: everything, Actions: []netlink.Action{netlink.NewMirredAction(ifb.Attrs().Index)}})
+	_ = netlink.FilterDel(&netlink.U32{FilterAttrs: everything}) // one that leads to an earlier ifb
+	return netlink.FilterAdd(&netlink.U32{FilterAttrs: everything, Actions: []netlink.Action{netlink.NewMirredAction(int(ifb.Index))}})
 }
 
-func bucket(link netlink.Link, limit netconf.Limit, mtu int) *netlink.Tbf {
+func bucket(link *rtnl.Link, limit netconf.Limit, mtu int) *netlink.Tbf {
 	rate, burst := float64(limit.Rate/8), float64(limit.Burst/8)
 	if burst == 0 {
 		burst = rate * defaultBurstSeconds
 	}
 	burst = min(max(burst, float64(2*mtu)), 1<<30) // a packet larger than the bucket never passes
 	return &netlink.Tbf{
-		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT, Handle: bucketHandle},
+		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: int(link.Index), Parent: netlink.HANDLE_ROOT, Handle: bucketHandle},
 		Rate:       limit.Rate / 8,
 		Buffer:     uint32(min(math.Ceil(burst/rate*ticksPerSecond), math.MaxUint32)),
 		Limit:      uint32(min(burst+max(rate*queueSeconds, minQueue), math.MaxInt32)),
@@ -88,9 +89,9 @@ func (k *kernel) bandwidth(key ipam.Key) (netconf.Bandwidth, error) {
 	if err != nil {
 		return netconf.Bandwidth{}, fmt.Errorf("listing qdiscs: %w", err)
 	}
-	limit := func(link netlink.Link) netconf.Limit {
+	limit := func(link *rtnl.Link) netconf.Limit {
 		for _, q := range qdiscs {
-			if tbf, ok := q.(*netlink.Tbf); ok && link != nil && tbf.LinkIndex == link.Attrs().Index && tbf.Handle == bucketHandle {
+			if tbf, ok := q.(*netlink.Tbf); ok && link != nil && tbf.LinkIndex == int(link.Index) && tbf.Handle == bucketHandle {
 				return netconf.Limit{Rate: 8 * tbf.Rate, Burst: 8 * uint64(float64(tbf.Rate)*float64(tbf.Buffer)/ticksPerSecond)}
 			}
 		}
@@ -109,11 +110,11 @@ func (s *session) isShaped(r *Record, k *kernel) (bool, error) {
 		return true, nil
 	}
 	ifb := k.links[shaperLink(r.Key())]
-	filters, err := nldump.Retry(func() ([]netlink.Filter, error) {
-		return s.host.FilterList(k.links[r.HostLink], netlink.HANDLE_MIN_INGRESS)
+	filters, err := nlsock.Retry(func() ([]netlink.Filter, error) {
+		return netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: int(k.links[r.HostLink].Index)}}, netlink.HANDLE_MIN_INGRESS)
 	})
-	return isUp(ifb) && slices.ContainsFunc(filters, func(f netlink.Filter) bool {
+	return ifb.Up && slices.ContainsFunc(filters, func(f netlink.Filter) bool {
 		u32, ok := f.(*netlink.U32)
-		return ok && u32.RedirIndex == ifb.Attrs().Index
+		return ok && u32.RedirIndex == int(ifb.Index)
 	}), err
 }

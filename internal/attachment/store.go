@@ -6,9 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 
@@ -95,7 +94,11 @@ func (s *Store) List() ([]Record, error) {
 		if r.Adding || !slices.ContainsFunc(r.Addrs, func(a netip.Addr) bool { return holders[a] > 1 }) {
 			return false
 		}
-		_, err := netlink.LinkByName(r.HostLink)
+		conn, err := rtnl.Open()
+		if err == nil {
+			defer conn.Close()
+			_, err = conn.Link(r.HostLink)
+		}
 		return isGone(err)
 	}), nil
 }

@@ -121,7 +121,7 @@ func (s *session) wantedPorts() (portMap, error) {
 	for name, link := range links {
 		if r := records[name]; r != nil {
 			live = append(live, r)
-		} else if r, ok := parseAlias(link.Attrs().Alias); ok && r.HostLink == name {
+		} else if r, ok := parseAlias(link.Alias); ok && r.HostLink == name {
 			// Its record is lost, or in another data folder: it keeps what it has.
 			r.HostPorts = inKernel.of(&r)
 			live = append(live, &r)
@@ -129,7 +129,7 @@ func (s *session) wantedPorts() (portMap, error) {
 	}
 	// Link indexes only grow, so the newest pod is added last and wins.
 	slices.SortFunc(live, func(a, b *Record) int {
-		return cmp.Compare(links[a.HostLink].Attrs().Index, links[b.HostLink].Attrs().Index)
+		return cmp.Compare(links[a.HostLink].Index, links[b.HostLink].Index)
 	})
 	ports := portMap{}
 	for _, r := range live {

@@ -84,3 +84,8 @@ func (r Run) AddAddr(kind uint16, a netip.Addr) Run {
 	}
 	return r.Add(kind, a.AsSlice()...)
 }
+
+// AddText appends a string.
+func (r Run) AddText(kind uint16, text string) Run {
+	return r.Add(kind, append([]byte(text), 0)...)
+}

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/nft"
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -165,7 +165,7 @@ func (p *Path) relaxConntrack() error {
 // place attaches programs to links, and takes Podway's off all others.
 func (p *Path) place(places map[int]program) error {
 	if p.occupied == nil {
-		all, err := nldump.Retry(p.netlink.LinkList)
+		all, err := nlsock.Retry(p.netlink.LinkList)
 		if err != nil {
 			return fmt.Errorf("listing links: %w", err)
 		}

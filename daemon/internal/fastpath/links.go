@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 )
 
 // links is what a Desired comes to in the kernel.
@@ -25,7 +25,7 @@ type links struct {
 // ingress qdisc and deliver to a pod without passing its veth's queue, so they
 // must keep off links that have those: a bandwidth limit is made of them.
 func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, error) {
-	qdiscs, err := nldump.Retry(func() ([]netlink.Qdisc, error) { return h.QdiscList(nil) })
+	qdiscs, err := nlsock.Retry(func() ([]netlink.Qdisc, error) { return h.QdiscList(nil) })
 	if err != nil {
 		return links{}, fmt.Errorf("listing qdiscs: %w", err)
 	}
@@ -97,7 +97,7 @@ func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, erro
 // unlockedMTUs returns, for each link, the smallest MTU that an IPv4 route sets
 // without locking it. The kernel forwards by such an MTU, but hides it from eBPF.
 func unlockedMTUs(h *netlink.Handle) (map[int]int, error) {
-	return nldump.Retry(func() (map[int]int, error) {
+	return nlsock.Retry(func() (map[int]int, error) {
 		mtus := map[int]int{}
 		allTables := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
 		return mtus, h.RouteListFilteredIter(netlink.FAMILY_V4, allTables, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {

@@ -9,13 +9,13 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 )
 
 const ethernetMTU = 1500
 
 func listGateways(nl *netlink.Handle) ([]Gateway, error) {
-	return nldump.Retry(func() (gateways []Gateway, err error) {
+	return nlsock.Retry(func() (gateways []Gateway, err error) {
 		for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 			// A nil Dst selects the default routes.
 			err = nl.RouteListFilteredIter(family, &netlink.Route{}, netlink.RT_FILTER_DST, func(r netlink.Route) bool {

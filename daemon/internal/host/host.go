@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/cluster"
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -157,7 +157,7 @@ func pick(addrs []address, link *netlink.LinkAttrs, self *cluster.Node, v6, name
 }
 
 func listAddresses(nl *netlink.Handle) ([]address, error) {
-	all, err := nldump.Retry(func() ([]netlink.Addr, error) { return nl.AddrList(nil, netlink.FAMILY_ALL) })
+	all, err := nlsock.Retry(func() ([]netlink.Addr, error) { return nl.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, err
 	}

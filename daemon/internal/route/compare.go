@@ -5,12 +5,14 @@ import (
 	"hash/maphash"
 
 	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/nlsock"
+	"github.com/podway/podway/internal/rtnl"
 )
 
 // object is a Route, a Neighbour or a Rule.
 type object interface {
 	fmt.Stringer
-	encode(b nlattr.Run, add bool) (kind uint16, _ nlattr.Run)
+	message(verb rtnl.Verb, b nlattr.Run) nlsock.Message
 	// hashes returns one of what makes the kernel replace an object, and one of all of it.
 	hashes() (key, whole hash)
 }

@@ -8,6 +8,10 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/nlsock"
+	"github.com/podway/podway/internal/rtnl"
 )
 
 // State is some of what the kernel should hold.
@@ -28,7 +32,7 @@ type Outcome struct {
 
 // Kernel writes routing state. Its methods are for one goroutine.
 type Kernel struct {
-	socket *socket
+	conn rtnl.Conn
 
 	// mu guards what the watcher compares events with.
 	mu   sync.Mutex
@@ -43,15 +47,15 @@ type Links struct{ Underlay, Tunnel, WireGuard int32 }
 
 // Open returns the routing state of the calling thread's network namespace.
 func Open() (*Kernel, error) {
-	s, err := openSocket()
+	conn, err := rtnl.Open()
 	if err != nil {
-		return nil, fmt.Errorf("opening a routing socket (Linux 4.20 or later is needed): %w", err)
+		return nil, err
 	}
-	return &Kernel{socket: s}, nil
+	return &Kernel{conn: conn}, nil
 }
 
 // Close leaves the kernel as it is.
-func (k *Kernel) Close() { _ = unix.Close(k.socket.fd) }
+func (k *Kernel) Close() { k.conn.Close() }
 
 // Apply makes the kernel hold the union of the states, and nothing else of
 // Podway's. It goes through the states twice, and keeps none of them.
@@ -95,22 +99,22 @@ func (k *Kernel) Update(old, next State) Outcome {
 // commit adds before it removes, and each thing before what leads to it, so
 // that no packet is lost on the way.
 func (k *Kernel) commit(add, remove State) (out Outcome) {
-	perform(k.socket, &out, add.Neighbours, true)
-	perform(k.socket, &out, add.Routes, true)
-	perform(k.socket, &out, add.Rules, true)
-	perform(k.socket, &out, remove.Rules, false)
-	perform(k.socket, &out, remove.Routes, false)
-	perform(k.socket, &out, remove.Neighbours, false)
+	perform(k.conn, &out, add.Neighbours, rtnl.Replace)
+	perform(k.conn, &out, add.Routes, rtnl.Replace)
+	perform(k.conn, &out, add.Rules, rtnl.Replace)
+	perform(k.conn, &out, remove.Rules, rtnl.Delete)
+	perform(k.conn, &out, remove.Routes, rtnl.Delete)
+	perform(k.conn, &out, remove.Neighbours, rtnl.Delete)
 	return out
 }
 
-func perform[T object](s *socket, out *Outcome, objects []T, add bool) {
+func perform[T object](conn rtnl.Conn, out *Outcome, objects []T, verb rtnl.Verb) {
 	if out.Writes += len(objects); out.First == "" && len(objects) > 0 {
 		out.First = objects[0].String()
 	}
-	for o, err := range write(s, objects, add) {
+	for o, err := range nlsock.Write(conn.Socket, objects, func(o T, b nlattr.Run) nlsock.Message { return o.message(verb, b) }) {
 		out.Writes--
-		if add {
+		if verb != rtnl.Delete {
 			out.Refused = append(out.Refused, fmt.Errorf("adding the %s: %w", o, err))
 		} else if !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
 			out.Refused = append(out.Refused, fmt.Errorf("deleting the %s: %w", o, err))

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/host"
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -134,7 +134,7 @@ func (d Devices) Configure(link netlink.Link, mtu int, addrs []netip.Addr) (chan
 		do(d.Netlink.LinkSetUp(link))
 	}
 	missing := slices.Clone(addrs)
-	have, listErr := nldump.Retry(func() ([]netlink.Addr, error) { return d.Netlink.AddrList(link, netlink.FAMILY_ALL) })
+	have, listErr := nlsock.Retry(func() ([]netlink.Addr, error) { return d.Netlink.AddrList(link, netlink.FAMILY_ALL) })
 	for _, a := range have {
 		p, _ := netipx.FromStdIPNet(a.IPNet)
 		if i := slices.Index(missing, p.Addr()); i >= 0 && p.IsSingleIP() {

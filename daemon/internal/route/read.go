@@ -7,7 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/rtnl"
 )
 
 // Read returns what the kernel holds of Podway's, given the tunnel's index or 0.
@@ -20,7 +22,11 @@ func (k *Kernel) Read(tunnel int32) (State, error) {
 // observe shows the kernel's objects to a comparison.
 func (k *Kernel) observe(c *comparison, tunnel int32) (err error) {
 	dump := func(kind uint16, request nlattr.Run, each func([]byte)) {
-		if dumpErr := k.socket.dump(kind, request, each); !errors.Is(dumpErr, unix.EAFNOSUPPORT) { // a kernel without IPv6
+		// A comparison may see an object twice, so it needs no list.
+		_, dumpErr := nlsock.Retry(func() (struct{}, error) {
+			return struct{}{}, k.conn.Ask(nlsock.Message{Kind: kind, Flags: unix.NLM_F_DUMP, Body: request}, each)
+		})
+		if !errors.Is(dumpErr, unix.EAFNOSUPPORT) { // a kernel without IPv6
 			err = errors.Join(err, dumpErr)
 		}
 	}
@@ -28,8 +34,8 @@ func (k *Kernel) observe(c *comparison, tunnel int32) (err error) {
 		header := make(nlattr.Run, unix.SizeofRtMsg) // a struct fib_rule_hdr has the same size
 		header[0] = af
 		dump(unix.RTM_GETRULE, header, func(m []byte) {
-			if r, ours := parseRule(m); ours {
-				observe(c, &c.remove.Rules, r)
+			if r, ours := rtnl.ParseRule(m); ours {
+				observe(c, &c.remove.Rules, Rule(r))
 			}
 		})
 		header[5] = owned.Protocol
@@ -41,9 +47,9 @@ func (k *Kernel) observe(c *comparison, tunnel int32) (err error) {
 	}
 	if tunnel != 0 {
 		for _, af := range []byte{unix.AF_UNSPEC, unix.AF_BRIDGE} {
-			dump(unix.RTM_GETNEIGH, appendNdmsg(nil, af, 0, 0, 0).AddUint32(unix.NDA_IFINDEX, uint32(tunnel)), func(m []byte) {
-				if n, permanent := parseNeighbour(m); permanent && n.Link == tunnel && n.Addr.IsValid() {
-					observe(c, &c.remove.Neighbours, n)
+			dump(unix.RTM_GETNEIGH, rtnl.NeighbourQuery(af, tunnel), func(m []byte) {
+				if n, permanent := rtnl.ParseNeighbour(m); permanent && n.Link == tunnel && n.Addr.IsValid() {
+					observe(c, &c.remove.Neighbours, Neighbour(n))
 				}
 			})
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/podway/podway/internal/nft"
 	"github.com/podway/podway/internal/nlattr"
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/rtnl"
 )
 
 // Event says what a change in the kernel calls for.
@@ -71,13 +72,16 @@ func (k *Kernel) subscribe() (*netlink.Conn, error) {
 	} {
 		groups |= 1 << (group - 1)
 	}
+	own, err := k.conn.Port()
+	if err != nil {
+		return nil, err
+	}
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
 	if err != nil {
 		return nil, err
 	}
 	// The kernel drops the echo of our own writes. Its filter reads big-endian.
 	const portOffset = 12
-	own := k.socket.port
 	if binary.NativeEndian.Uint16([]byte{1, 0}) == 1 {
 		own = bits.ReverseBytes32(own)
 	}
@@ -140,15 +144,15 @@ func (k *Kernel) classify(kind uint16, m []byte, pods podLinks) Event {
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		return k.classifyRoute(kind == unix.RTM_NEWROUTE, m)
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
-		_, ours := parseRule(m)
+		_, ours := rtnl.ParseRule(m)
 		return when(ours, Damaged)
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
 		if index != k.links.Tunnel {
-			_, permanent := parseNeighbour(m)
+			_, permanent := rtnl.ParseNeighbour(m)
 			return when(kind == unix.RTM_DELNEIGH && (permanent || pods[index]) && pods.has(index), PodDamaged)
 		}
-		n, permanent := parseNeighbour(m)
-		key, whole := n.hashes()
+		n, permanent := rtnl.ParseNeighbour(m)
+		key, whole := Neighbour(n).hashes()
 		want, wanted := k.want[key]
 		present := kind == unix.RTM_NEWNEIGH && permanent
 		return when(present != wanted || present && want != whole, Damaged)

@@ -13,7 +13,7 @@ import (
 	"github.com/podway/podway/daemon/internal/hostfw"
 	"github.com/podway/podway/daemon/internal/route"
 	"github.com/podway/podway/internal/nft"
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -33,7 +33,7 @@ func isOwn(link netlink.Link) bool {
 
 // links takes with them the routes, neighbours, qdiscs and programs on them.
 func (r *removal) links() error {
-	links, err := nldump.Retry(netlink.LinkList)
+	links, err := nlsock.Retry(netlink.LinkList)
 	if err != nil {
 		return fmt.Errorf("listing links: %w", err)
 	}

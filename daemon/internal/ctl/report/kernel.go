@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/nldump"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -27,7 +27,7 @@ func fields(w io.Writer, head string, pairs ...any) {
 
 func linkNames() map[int]string {
 	names := map[int]string{}
-	all, _ := nldump.Retry(netlink.LinkList) // links.txt has the error
+	all, _ := nlsock.Retry(netlink.LinkList) // links.txt has the error
 	for _, link := range all {
 		names[link.Attrs().Index] = link.Attrs().Name
 	}
@@ -35,8 +35,8 @@ func linkNames() map[int]string {
 }
 
 func links(w io.Writer) error {
-	all, err := nldump.Retry(netlink.LinkList)
-	addrs, addrErr := nldump.Retry(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	all, err := nlsock.Retry(netlink.LinkList)
+	addrs, addrErr := nlsock.Retry(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	for _, link := range all {
 		a := link.Attrs()
 		fields(w, fmt.Sprint(a.Index, ": ", a.Name), "type", link.Type(), "mtu", a.MTU, "state", a.OperState, "flags", a.Flags, "mac", a.HardwareAddr, "master", a.MasterIndex)
@@ -81,7 +81,7 @@ func routes(w io.Writer) error {
 
 func rules(w io.Writer) (err error) {
 	for i, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		all, listErr := nldump.Retry(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
+		all, listErr := nlsock.Retry(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
 		err = errors.Join(err, listErr)
 		for _, r := range all {
 			head, mark := fmt.Sprintf("IPv%d %d:", 4+2*i, max(r.Priority, 0)), ""
@@ -101,7 +101,7 @@ func rules(w io.Writer) (err error) {
 func neighbours(w io.Writer) (err error) {
 	names := linkNames()
 	for _, family := range []int{netlink.FAMILY_ALL, unix.AF_BRIDGE} {
-		all, listErr := nldump.Retry(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, family) })
+		all, listErr := nlsock.Retry(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, family) })
 		err = errors.Join(err, listErr)
 		for _, n := range all {
 			if head := n.IP.String(); n.IP != nil && !n.IP.IsMulticast() {

@@ -1,5 +1,4 @@
-// Package nldump gets a consistent list from a kernel that keeps changing.
-package nldump
+package nlsock
 
 import (
 	"errors"
