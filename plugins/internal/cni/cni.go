@@ -47,6 +47,7 @@ type Plugin struct {
 // Main serves the call in the environment, and exits with 1 if it fails.
 func (p Plugin) Main() {
 	start := time.Now()
+	growStack(0)
 	verb := os.Getenv("CNI_COMMAND")
 	call, err := p.serve(verb)
 	entry := calllog.Call{Time: start, Verb: verb}
@@ -64,6 +65,15 @@ func (p Plugin) Main() {
 	if err != nil {
 		os.Exit(1)
 	}
+}
+
+// growStack makes the stack as large as ADD needs while there is next to nothing
+// on it. Growing it later, twice and deep in a call, is 2% of ADD.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [12 << 10]byte
+	return room[i]
 }
 
 func (p Plugin) serve(verb string) (*Call, error) {
@@ -147,8 +157,21 @@ func (p Plugin) add(c *Call) error {
 			link.Mtu = 0
 		}
 	}
-	result.CNIVersion = types100.ImplementedSpecVersion
-	return types.PrintResult(result, c.CNIVersion)
+	if !c.AtLeast("1.0.0") {
+		result.CNIVersion = types100.ImplementedSpecVersion
+		return types.PrintResult(result, c.CNIVersion)
+	}
+	// The library's own method encodes, decodes and encodes again to drop an empty "dns".
+	type plain types100.Result
+	result.CNIVersion = c.CNIVersion
+	answer := struct {
+		*plain
+		DNS types.DNS `json:"dns,omitzero"`
+	}{plain: (*plain)(result)}
+	if !result.DNS.IsEmpty() {
+		answer.DNS = result.DNS
+	}
+	return json.NewEncoder(os.Stdout).Encode(answer)
 }
 
 // Errorf returns an error with a CNI code.
