@@ -19,4 +19,4 @@ lint-bpf:
 	{ cmp $$fresh $(BPF_DIR)/fastpath.o || { echo "$(BPF_DIR)/fastpath.o does not match its source: run make bpf"; exit 1; }; }
 
 bench: ## Compare pod start and the packet path with other set-ups; BENCH=regexp picks measures
-	go test -tags bench -count 1 -timeout 20m -v ./test/bench -args -measures '$(BENCH)' $(BENCHFLAGS)
+	go test -tags bench -count 1 -timeout 20m -v ./test/bench -args -measures '$(value BENCH)' $(BENCHFLAGS)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/containernetworking/cni/libcni"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
@@ -20,6 +21,8 @@ type Pod struct {
 	Addrs []netip.Addr
 	// Runtime is what a container runtime passes to the plugin. Change it before Add.
 	Runtime *libcni.RuntimeConf
+	// Took is how long libcni needed for the last Add or Del.
+	Took time.Duration
 	// Stop closes the pod's echo server.
 	Stop func()
 }
@@ -64,8 +67,9 @@ func (n *Node) CNI(f func(context.Context, *libcni.CNIConfig, *libcni.NetworkCon
 // Add calls ADD.
 func (p *Pod) Add() error {
 	return p.Node.CNI(func(ctx context.Context, cni *libcni.CNIConfig, list *libcni.NetworkConfigList) error {
+		start := time.Now()
 		answer, err := cni.AddNetworkList(ctx, list, p.Runtime)
-		if err != nil {
+		if p.Took = time.Since(start); err != nil {
 			return err
 		}
 		result, err := types100.GetResult(answer)
@@ -91,7 +95,10 @@ func (p *Pod) Check() error {
 // Del calls DEL.
 func (p *Pod) Del() error {
 	return p.Node.CNI(func(ctx context.Context, cni *libcni.CNIConfig, list *libcni.NetworkConfigList) error {
-		return cni.DelNetworkList(ctx, list, p.Runtime)
+		start := time.Now()
+		err := cni.DelNetworkList(ctx, list, p.Runtime)
+		p.Took = time.Since(start)
+		return err
 	})
 }
 

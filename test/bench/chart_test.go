@@ -41,7 +41,7 @@ func (r *results) draw(path string) error {
 		y += row / 2
 	}
 
-	trips, add := r.table(roundTrips.of(0)), r.table(addOne)
+	trips, add := r.table(roundTrips.of(0)), r.table(alone.add)
 	if len(trips.subjects) == 0 || len(add.subjects) == 0 {
 		return fmt.Errorf("%s or %s was not measured", trips.name, add.name)
 	}

@@ -20,11 +20,11 @@ type floor struct {
 func floors() []floor {
 	references := []subject{ptpPlugin, bridgePlugin}
 	all := []floor{
-		{addOne, podwayPlugin, references, 2},
-		{addOne, podwayPlugin.crowded(), []subject{podwayPlugin}, 0.85}, // flat
+		{alone.add, podwayPlugin, references, 2},
+		{inCrowd.add, podwayPlugin.crowded(), []subject{podwayPlugin}, 0.85}, // flat
 		{firstPacket6, podwayPlugin, []subject{ptpPlugin}, 100},
 		{firstPacket6, podwayPlugin, []subject{bridgePlugin}, 100},
-		{delOne, podwayPlugin, references, 1},
+		{alone.del, podwayPlugin, references, 1},
 	}
 	for family := range families {
 		for _, f := range []floor{

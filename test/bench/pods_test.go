@@ -23,9 +23,7 @@ const (
 	crowd = 250
 	burst = 100
 	// settle lets the kernel and the daemon finish what one call left, before the next is timed.
-	settle = 30 * time.Millisecond
-	// attachTime is enough for the daemon to put a new pod on the fast path.
-	attachTime = 150 * time.Millisecond
+	settle = 50 * time.Millisecond
 )
 
 func (s subject) crowded() subject { return subject(fmt.Sprintf("%s, beside %d pods", s, crowd)) }
@@ -34,11 +32,20 @@ func latency(name string) measure {
 	return measure{name: name, unit: "ms", duration: true, baseline: ptpPlugin}
 }
 
+// lifeCycle is the measures of one pod at a time.
+type lifeCycle struct{ add, addCPU, del measure }
+
+func newLifeCycle(where string) lifeCycle {
+	return lifeCycle{latency("ADD" + where), latency("ADD" + where + ", CPU time"), latency("DEL" + where)}
+}
+
+func (l lifeCycle) all() []measure { return []measure{l.add, l.addCPU, l.del} }
+
 var (
-	addOne, addCPU, delOne = latency("ADD"), latency("ADD, CPU time"), latency("DEL")
-	addBurst, delBurst     = latency("100 ADDs at once"), latency("100 DELs at once")
-	firstPacket4           = latency("first IPv4 packet")
-	firstPacket6           = latency("first IPv6 packet, dual stack")
+	alone, inCrowd     = newLifeCycle(""), newLifeCycle(" on empty and full nodes")
+	addBurst, delBurst = latency("100 ADDs at once"), latency("100 DELs at once")
+	firstPacket4       = latency("first IPv4 packet")
+	firstPacket6       = latency("first IPv6 packet, dual stack")
 )
 
 func (r *run) pods() {
@@ -62,8 +69,13 @@ func (r *run) pods() {
 	each([]measure{firstPacket6}, lab.DualStack, few, func(s subject, node func() *lab.Node) []func() {
 		return []func(){r.firstPacket(firstPacket6, s, node())}
 	})
-	each([]measure{addOne, addCPU, delOne}, lab.IPv4, 2**rounds, func(s subject, node func() *lab.Node) []func() {
-		return []func(){r.oneByOne(s, node(), 0), r.oneByOne(s.crowded(), node(), crowd)}
+	// Before there are crowds: each pod is several descriptors of this process,
+	// which every plugin inherits and has to close as it starts.
+	each(alone.all(), lab.IPv4, 4**rounds, func(s subject, node func() *lab.Node) []func() {
+		return []func(){r.oneByOne(alone, s, node(), 0)}
+	})
+	each(inCrowd.all(), lab.IPv4, 2**rounds, func(s subject, node func() *lab.Node) []func() {
+		return []func(){r.oneByOne(inCrowd, s, node(), 0), r.oneByOne(inCrowd, s.crowded(), node(), crowd)}
 	})
 	each([]measure{addBurst, delBurst}, lab.IPv4, few, func(s subject, node func() *lab.Node) []func() {
 		return []func(){r.allAtOnce(s, node())}
@@ -89,18 +101,37 @@ func (r *run) time(m measure, s subject, call func() error) {
 	r.add(m, s, time.Since(start).Seconds()*1000)
 }
 
-func (r *run) oneByOne(s subject, node *lab.Node, others int) func() {
+func (r *run) oneByOne(m lifeCycle, s subject, node *lab.Node, others int) func() {
 	for i := 1; i < others; i++ {
 		node.AddPod(fmt.Sprint(s[:3], i))
 	}
 	pod := node.NewPod("timed")
 	return func() {
+		time.Sleep(settle)
 		before := childrenCPU()
-		r.time(addOne, s, pod.Add)
-		r.add(addCPU, s, (childrenCPU()-before).Seconds()*1000)
-		time.Sleep(attachTime) // DEL has to remove the fast path's program too
-		r.time(delOne, s, pod.Del)
+		lab.Must(r, "ADD with "+string(s), pod.Add())
+		r.add(m.add, s, pod.Took.Seconds()*1000)
+		r.add(m.addCPU, s, (childrenCPU()-before).Seconds()*1000)
+		awaitFastPath(r, node, pod)
+		lab.Must(r, "DEL with "+string(s), pod.Del())
+		r.add(m.del, s, pod.Took.Seconds()*1000)
 	}
+}
+
+// awaitFastPath makes DEL pay for removing the program, as it does in a cluster.
+func awaitFastPath(t lab.T, node *lab.Node, pods ...*lab.Pod) {
+	for _, pod := range pods {
+		if node.Daemon != nil {
+			veth := pod.Link("eth0").Attrs().ParentIndex
+			lab.Eventually(t, pod.Name+" is on the fast path", func() error {
+				if len(fastlab.Programs(t, node, veth)) == 0 {
+					return errors.New("its link has no program")
+				}
+				return nil
+			})
+		}
+	}
+	time.Sleep(settle)
 }
 
 func (r *run) allAtOnce(s subject, node *lab.Node) func() {
@@ -121,7 +152,7 @@ func (r *run) allAtOnce(s subject, node *lab.Node) func() {
 	}
 	return func() {
 		r.time(addBurst, s, all((*lab.Pod).Add))
-		time.Sleep(2 * attachTime)
+		awaitFastPath(r, node, pods...)
 		r.time(delBurst, s, all((*lab.Pod).Del))
 	}
 }

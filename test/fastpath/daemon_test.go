@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/test/internal/fastlab"
 )
 
 func (w *world) restart(n *lab.Node, flags ...string) {
@@ -27,16 +27,7 @@ func (w *world) programs() (ids []ebpf.ProgramID) {
 	links, err := w.node.Netlink.LinkList()
 	lab.Must(w.t, "listing links", err)
 	for _, l := range links {
-		lab.Must(w.t, "listing programs", w.node.Do(func() error {
-			result, err := link.QueryPrograms(link.QueryOptions{Target: l.Attrs().Index, Attach: ebpf.AttachTCXIngress})
-			if err != nil {
-				return err
-			}
-			for _, p := range result.Programs {
-				ids = append(ids, p.ID)
-			}
-			return nil
-		}))
+		ids = append(ids, fastlab.Programs(w.t, w.node, l.Attrs().Index)...)
 	}
 	return ids
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
@@ -72,4 +74,20 @@ func WaitForRoutes(t lab.T, a, b *lab.Node, link string) {
 			})
 		}
 	}
+}
+
+// Programs lists what is attached to the tcx ingress of a node's link.
+func Programs(t lab.T, node *lab.Node, index int) (ids []ebpf.ProgramID) {
+	t.Helper()
+	lab.Must(t, "listing programs", node.Do(func() error {
+		result, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: ebpf.AttachTCXIngress})
+		if err != nil {
+			return err
+		}
+		for _, p := range result.Programs {
+			ids = append(ids, p.ID)
+		}
+		return nil
+	}))
+	return ids
 }
