@@ -84,20 +84,15 @@ func (n *namespace) enableIPv6(link string) error {
 // awaitReady returns once a link carries packets, and takes those for its IPv6
 // addresses. The kernel does both in the background, mostly before it is asked.
 func awaitReady(conn rtnl.Conn, link *rtnl.Link, addrs []netip.Addr) error {
-	ready := func() (bool, error) {
+	const patience = 30 * time.Second
+	ready, err := poll(patience, func() (bool, error) {
 		now, err := conn.Link(link.Name)
 		return err == nil && now.Ready && !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is6() && !conn.Takes(link, a) }), err
+	})
+	if !ready && err == nil {
+		return fmt.Errorf("link %s did not become ready in %s", link.Name, patience)
 	}
-	const patience = 30 * time.Second
-	deadline := time.Now().Add(patience)
-	for pause := 20 * time.Microsecond; time.Now().Before(deadline); pause = min(2*pause, 10*time.Millisecond) {
-		if ok, err := ready(); ok || err != nil {
-			return err
-		}
-		// time.Sleep would round this up to a millisecond.
-		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(pause))), nil)
-	}
-	return fmt.Errorf("link %s did not become ready in %s", link.Name, patience)
+	return err
 }
 
 // RaiseLoopback sets lo up in a pod, and returns its addresses.

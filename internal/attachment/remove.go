@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 
@@ -18,6 +19,7 @@ func (s *Store) Del(owner ipam.Owner, netnsPath string) error {
 	if err := session.locks.lock(owner.Key()); err != nil {
 		return err
 	}
+	session.leaving = owner.Key()
 	pod, err := openNamespace(netnsPath)
 	if err == nil {
 		defer pod.close()
@@ -108,7 +110,11 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 	if pod != nil {
 		pod.dropSourceRules(r.Addrs)
 	}
-	if err := errors.Join(s.deleteLink(hostLink(key)), s.deleteLink(shaperLink(key))); err != nil {
+	if veth != nil && key == s.leaving {
+		s.handOver(veth)
+	}
+	// After a handover this waits for the kernel's lock, and so until the peer and the routes are gone too.
+	if err := errors.Join(s.delete(veth), s.deleteLink(shaperLink(key))); err != nil {
 		return err
 	}
 	if hasPorts {
@@ -122,11 +128,16 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 
 func (s *session) deleteLink(name string) error {
 	link, err := s.host.FindLink(name)
+	return errors.Join(err, s.delete(link))
+}
+
+// delete takes nil for a link that is gone.
+func (s *session) delete(link *rtnl.Link) error {
 	if link == nil {
-		return err
+		return nil
 	}
 	if err := s.host.DeleteLink(link); err != nil && !isGone(err) {
-		return fmt.Errorf("deleting link %s: %w", name, err)
+		return fmt.Errorf("deleting link %s: %w", link.Name, err)
 	}
 	return nil
 }

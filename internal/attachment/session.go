@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +17,8 @@ type session struct {
 	*Store
 	host  rtnl.Conn
 	locks locks
-	// own is the attachment that ADD or DEL has locked throughout.
-	own ipam.Key
+	// own is the attachment that ADD has locked throughout, and leaving that of DEL.
+	own, leaving ipam.Key
 }
 
 func (s *Store) begin() (*session, error) {
@@ -60,4 +61,17 @@ func without(all, some []netip.Addr) []netip.Addr {
 		}
 	}
 	return rest
+}
+
+// poll waits for what the kernel does in the background, mostly within microseconds.
+func poll(patience time.Duration, done func() (bool, error)) (bool, error) {
+	deadline := time.Now().Add(patience)
+	for pause := 20 * time.Microsecond; time.Now().Before(deadline); pause = min(2*pause, time.Millisecond) {
+		if ok, err := done(); ok || err != nil {
+			return ok, err
+		}
+		// time.Sleep would round this up to a millisecond.
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(pause))), nil)
+	}
+	return false, nil
 }

@@ -14,6 +14,9 @@ const (
 	WireGuard     = "pw-wg"
 )
 
+// LeavingGroup is the link group of the veths that DEL wants gone.
+const LeavingGroup = 112000112
+
 // The nftables tables, all of family inet.
 const (
 	NodeTable   = "podway"        // masquerade and tunnel guards; the daemon's

@@ -122,6 +122,11 @@ func (c Conn) DeleteLink(l *Link) error {
 	return c.Do(nlsock.Message{Kind: unix.RTM_DELLINK, Body: ifinfo(l.Index, 0, 0)})
 }
 
+// DeleteGroup removes all links of a group at once.
+func (c Conn) DeleteGroup(group uint32) error {
+	return c.Do(nlsock.Message{Kind: unix.RTM_DELLINK, Body: ifinfo(0, 0, 0).AddUint32(unix.IFLA_GROUP, group)})
+}
+
 func (c Conn) setLink(body nlattr.Run) error {
 	return c.Do(nlsock.Message{Kind: unix.RTM_SETLINK, Body: body})
 }
@@ -140,6 +145,11 @@ func (c Conn) SetName(l *Link, name string) error {
 // SetAlias takes at most 255 bytes.
 func (c Conn) SetAlias(l *Link, alias string) error {
 	return c.setLink(ifinfo(l.Index, 0, 0).Add(unix.IFLA_IFALIAS, []byte(alias)...))
+}
+
+// SetGroup moves a link to a group. The kernel announces that if the link is up.
+func (c Conn) SetGroup(l *Link, group uint32) error {
+	return c.setLink(ifinfo(l.Index, 0, 0).AddUint32(unix.IFLA_GROUP, group))
 }
 
 // SetMAC changes a link's address.

@@ -14,6 +14,8 @@ import (
 	"github.com/podway/podway/daemon/internal/file"
 	"github.com/podway/podway/daemon/internal/kube"
 	"github.com/podway/podway/daemon/internal/route"
+	"github.com/podway/podway/daemon/internal/wake"
+	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/nft"
 	"github.com/podway/podway/internal/owned"
 )
@@ -44,6 +46,8 @@ func (a *agent) openSource(ctx context.Context) error {
 
 // watch turns changes in the kernel and on disk into tasks.
 func (a *agent) watch(ctx context.Context) error {
+	leaving := wake.New()
+	attachment.DeleteLeaving(ctx, leaving)
 	err := a.kernel.Watch(ctx, func(event route.Event) {
 		switch event {
 		case route.Damaged:
@@ -54,6 +58,8 @@ func (a *agent) watch(ctx context.Context) error {
 			a.queue.add(podsDamaged, gatherPods+a.fight.delay())
 		case route.PodChanged:
 			a.queue.add(podsChanged, gatherPods)
+		case route.PodLeaving:
+			leaving.Raise()
 		}
 	})
 	if err != nil {

@@ -34,6 +34,8 @@ const (
 	PodDamaged
 	// PodChanged means that a pod's link or route appeared.
 	PodChanged
+	// PodLeaving means that DEL has handed a pod's link over.
+	PodLeaving
 )
 
 // Watch subscribes to the kernel's changes and returns. Until ctx ends it then
@@ -208,7 +210,8 @@ func (k *Kernel) classifyLink(present bool, index int32, m []byte, pods podLinks
 	if len(m) < unix.SizeofIfInfomsg || m[0] == unix.AF_BRIDGE {
 		return ignored
 	}
-	name := nlattr.Run(m[unix.SizeofIfInfomsg:]).Get(unix.IFLA_IFNAME).Text()
+	attrs := nlattr.Run(m[unix.SizeofIfInfomsg:])
+	name := attrs.Get(unix.IFLA_IFNAME).Text()
 	flags, changedFlags := binary.NativeEndian.Uint32(m[8:]), binary.NativeEndian.Uint32(m[12:])
 	lowered := !present || flags&unix.IFF_UP == 0 && changedFlags == unix.IFF_UP|changedFlags&unix.IFF_RUNNING
 	if pods[index] = host.IsPodLink(name); !present {
@@ -217,6 +220,8 @@ func (k *Kernel) classifyLink(present bool, index int32, m []byte, pods podLinks
 	switch {
 	case host.IsPodLink(name) && lowered:
 		return PodDamaged
+	case host.IsPodLink(name) && attrs.Get(unix.IFLA_GROUP).Uint32() == owned.LeavingGroup:
+		return PodLeaving
 	case host.IsPodLink(name):
 		return PodChanged
 	case k.links.has(index) && lowered:
