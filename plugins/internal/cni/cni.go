@@ -171,7 +171,9 @@ func (p Plugin) add(c *Call) error {
 	if !result.DNS.IsEmpty() {
 		answer.DNS = result.DNS
 	}
-	return json.NewEncoder(os.Stdout).Encode(answer)
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "    ")
+	return encoder.Encode(answer)
 }
 
 // Errorf returns an error with a CNI code.
