@@ -61,7 +61,7 @@ func (s *session) addHostAddr(link *rtnl.Link, addr netip.Addr) error {
 }
 
 func hostRoute(link *rtnl.Link, addr netip.Addr) rtnl.Route {
-	return rtnl.Route{Kind: rtnl.Unicast, Table: unix.RT_TABLE_MAIN, Link: link.Index, Dst: ips.Single(addr), LinkScope: true}
+	return rtnl.Route{Kind: rtnl.Unicast, Table: unix.RT_TABLE_MAIN, Link: link.Index, Dst: ips.Single(addr), Scope: unix.RT_SCOPE_LINK}
 }
 
 // needsLocalnet says whether a hostPort may be reached at 127.0.0.1.

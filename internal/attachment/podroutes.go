@@ -60,8 +60,11 @@ func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route
 	}
 	add := func(route netconf.Route) error {
 		add := rtnl.Route{
-			Kind: rtnl.Unicast, Link: link.Index, Dst: route.Dst, Via: route.Gateway, LinkScope: !route.Gateway.IsValid(),
+			Kind: rtnl.Unicast, Link: link.Index, Dst: route.Dst, Via: route.Gateway,
 			MTU: uint16(route.MTU), AdvMSS: uint16(route.AdvMSS), Metric: uint32(route.Priority), Table: cmp.Or(uint32(route.Table), unix.RT_TABLE_MAIN),
+		}
+		if !route.Gateway.IsValid() {
+			add.Scope = unix.RT_SCOPE_LINK
 		}
 		for _, other := range existing {
 			if route.Priority == 0 && other.Dst == add.Dst && other.Table == add.Table {

@@ -33,22 +33,20 @@ type Route struct {
 	OnLink bool
 	// Metric 0 asks for the family's default.
 	Metric uint32
-
-	// These are only written, and read as zero.
-	LinkScope   bool
+	// Scope is that of a unicast route. IPv6 has none.
+	Scope uint8
+	// MTU and AdvMSS are only written, and read as zero.
 	MTU, AdvMSS uint16
 }
 
 // Message appends the request's body to b.
 func (r Route) Message(verb Verb, b nlattr.Run) nlsock.Message {
-	scope, flags := byte(unix.RT_SCOPE_UNIVERSE), uint32(0)
+	scope, flags := r.Scope, uint32(0)
 	switch {
 	case verb == Delete:
 		scope = unix.RT_SCOPE_NOWHERE
 	case r.Kind == Local:
 		scope = unix.RT_SCOPE_HOST
-	case r.LinkScope:
-		scope = unix.RT_SCOPE_LINK
 	case r.OnLink:
 		flags = unix.RTNH_F_ONLINK
 	}
@@ -118,6 +116,9 @@ func ParseRoute(m []byte) (r Route, ours bool) {
 		}
 	}
 	r.Dst = prefix(m[0], dst, m[1])
+	if r.Kind == Unicast {
+		r.Scope = m[6]
+	}
 	if r.Kind == Unreachable {
 		r.Link = 0 // IPv6 reports lo
 	}

@@ -70,6 +70,22 @@ func TestTrafficToAPodIsNeverTranslatedWhateverRangesTheNodesHave(t *testing.T) 
 	testkit.WaitPromises(t, c.AddPods())
 }
 
+func TestRangesFarApartWorkOnBothPathsAndAreWrittenOnce(t *testing.T) {
+	t.Parallel()
+	site := lab.NewThreeNodes(t, lab.IPv4)
+	site.Nodes[1].Ranges, site.Nodes[2].Ranges = lab.Prefixes("10.245.2.0/24"), lab.Prefixes("10.128.3.0/24")
+	c := testkit.NewFileCluster(t, site).Start()
+	waitDirect(t, c)
+	testkit.WaitPromises(t, c.AddPods())
+	if routes := c.Nodes[0].Run("ip", "route"); !testkit.ContainsAll(routes, "scope 1 ", "scope 116 ") {
+		t.Errorf("the peers' routes share a scope:\n%s", routes)
+	}
+	restart(c, c.Nodes[0])
+	if writes := testkit.Status(t, c.Nodes[0]).Counters.Writes; writes != 0 {
+		t.Errorf("a restart made %d writes", writes)
+	}
+}
+
 func TestPacketToADeadPodIsUnreachableAndNeverLoops(t *testing.T) {
 	t.Parallel()
 	c, pods := threeNodes(t)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/binary"
 	"net/netip"
 
 	"github.com/podway/podway/daemon/internal/route"
@@ -25,6 +26,20 @@ func hostRoute(hop route.Route, table uint32, to netip.Addr) route.Route {
 	if to.Is4() {
 		b := to.As4()
 		hop.Metric = uint32(b[2] ^ b[3])
+	}
+	return hop
+}
+
+// rangeRoute is the route to a peer's range. It spreads over the kernel's hash
+// by its scope, since with another metric it would not replace a stale route.
+// The scopes below "site" have no meaning. Each serves a block of 256 ranges, and
+// this node's block has the usual one, so a small cluster's routes look plain.
+func rangeRoute(hop route.Route, l *Local, to netip.Prefix) route.Route {
+	hop.Table, hop.Dst = route.MainTable, to
+	if own, ok := rangeOfFamily(l.Serves, false); ok && hop.Via.Is4() {
+		const scopeSite = 200
+		differing := binary.BigEndian.Uint32(own.Addr().AsSlice()) ^ binary.BigEndian.Uint32(to.Addr().AsSlice())
+		hop.Scope = uint8(differing >> (32 - to.Bits() + 8) % scopeSite)
 	}
 	return hop
 }
@@ -71,8 +86,7 @@ func (in *Input) PeerRoutes(l *Local, p *Peer, links route.Links) (s route.State
 		}
 		hop := in.hop(l, r, mac, links)
 		if r.Routed {
-			hop.Table, hop.Dst = route.MainTable, r.Prefix
-			s.Routes = append(s.Routes, hop)
+			s.Routes = append(s.Routes, rangeRoute(hop, l, r.Prefix))
 		}
 		if r.Probe {
 			underlay := route.Route{Kind: route.Unicast, Via: r.Via, Link: links.Underlay}
