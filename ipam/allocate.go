@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/podway/podway/internal/plainfile"
 )
 
 // Why an allocation fails.
@@ -152,7 +154,7 @@ func (s *Store[T]) write(lease Lease[T]) error {
 		}
 	}
 	temp := filepath.Join(s.dir, ".new")
-	if err = os.WriteFile(temp, append(data, '\n'), 0o644); err == nil {
+	if err = plainfile.Write(temp, append(data, '\n'), 0o644); err == nil {
 		err = os.Rename(temp, s.path(key))
 	}
 	if err != nil {
@@ -193,7 +195,7 @@ func (s *Store[T]) Used(r Range) (int64, error) {
 // The cursors, one line for each pool, are only a hint of where to go on.
 func (s *Store[T]) readCursors(n int) []netip.Addr {
 	cursors := make([]netip.Addr, n)
-	data, _ := os.ReadFile(filepath.Join(s.dir, "cursors"))
+	data, _ := plainfile.Read(filepath.Join(s.dir, "cursors"))
 	for i, line := range strings.Split(string(data), "\n") {
 		if i < n {
 			cursors[i], _ = netip.ParseAddr(strings.TrimSpace(line))
@@ -209,7 +211,7 @@ func (s *Store[T]) writeCursors(cursors []netip.Addr) {
 		text, _ := c.MarshalText()
 		data = fmt.Appendf(data, "%-39s\n", text)
 	}
-	if f, err := os.OpenFile(filepath.Join(s.dir, "cursors"), os.O_WRONLY|os.O_CREATE, 0o644); err == nil {
+	if f, err := plainfile.Open(filepath.Join(s.dir, "cursors"), os.O_WRONLY|os.O_CREATE, 0o644); err == nil {
 		_, _ = f.Write(data)
 		_ = f.Close()
 	}

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/podway/podway/internal/plainfile"
 )
 
 const format = 1
@@ -36,7 +38,7 @@ func Networks(dir string) ([]string, error) {
 
 // readFormat fails for a newer store, and reports whether the mark is intact.
 func readFormat(dir string) (marked bool, err error) {
-	data, err := os.ReadFile(filepath.Join(dir, "format"))
+	data, err := plainfile.Read(filepath.Join(dir, "format"))
 	if absent(err) {
 		return false, nil
 	}
@@ -56,7 +58,7 @@ func (s *Store[T]) create() error {
 		return err
 	}
 	// Several writers write the same bytes, and a part of them reads as no mark.
-	err := os.WriteFile(filepath.Join(s.root, "format"), []byte(strconv.Itoa(format)+"\n"), 0o644)
+	err := plainfile.Write(filepath.Join(s.root, "format"), []byte(strconv.Itoa(format)+"\n"), 0o644)
 	s.marked = err == nil
 	return err
 }

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/podway/podway/internal/plainfile"
 )
 
 // ErrDamaged is the cause when a lease's file cannot be understood. Its
@@ -92,7 +94,7 @@ func (s *Store[T]) claim(addr netip.Addr) string { return s.dir + "/" + addr.Str
 // Get returns a lease, or an error caused by fs.ErrNotExist or ErrDamaged.
 func (s *Store[T]) Get(key Key) (Lease[T], error) {
 	var lease Lease[T]
-	data, err := os.ReadFile(s.path(key))
+	data, err := plainfile.Read(s.path(key))
 	if absent(err) {
 		return lease, os.ErrNotExist
 	}

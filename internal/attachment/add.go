@@ -179,8 +179,8 @@ func (a *adder) plug(r *Record) (veth, peer *rtnl.Link, err error) {
 		}
 	}
 	_ = a.pod.SkipLinkLocal(peer)
-	if err := a.pod.SetUp(peer); err != nil {
-		return nil, nil, fmt.Errorf("raising %s in the pod: %w", r.IfName, err)
+	if err := errors.Join(a.pod.SetUp(peer), a.host.SetUp(veth)); err != nil {
+		return nil, nil, fmt.Errorf("raising %s and %s in the pod: %w", r.HostLink, r.IfName, err)
 	}
 	for _, addr := range r.hostAddrs() {
 		if err := a.addHostAddr(veth, addr); err != nil {

@@ -27,9 +27,10 @@ func (r *Record) hostAddrs() []netip.Addr {
 	return without(addrs, nil)
 }
 
-// createVeth returns the node's end, up. The pod's is down.
+// createVeth returns the node's end. Both are down: to look up a link that is
+// up without a carrier makes the kernel stop its queue, and wait for that.
 func (s *session) createVeth(r *Record, pod *namespace, mtu int) (*rtnl.Link, error) {
-	err := s.host.AddVeth(rtnl.Link{Name: r.HostLink, MAC: r.HostMAC(), MTU: mtu, Up: true}, rtnl.Link{Name: r.IfName, MAC: r.PodMAC(), MTU: mtu}, int(pod.fd))
+	err := s.host.AddVeth(rtnl.Link{Name: r.HostLink, MAC: r.HostMAC(), MTU: mtu}, rtnl.Link{Name: r.IfName, MAC: r.PodMAC(), MTU: mtu}, int(pod.fd))
 	if err != nil {
 		return nil, fmt.Errorf("creating the veth %s: %w", r.HostLink, err)
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/plainfile"
 	"github.com/podway/podway/ipam"
 )
 
@@ -27,7 +28,7 @@ func (s *Store) openLocks() (locks, error) {
 	if err != nil {
 		return locks{}, fmt.Errorf("opening the plugin's locks: %w", err)
 	}
-	file, err := os.OpenFile(s.LockPath(), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := plainfile.Open(s.LockPath(), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return locks{}, fmt.Errorf("opening the plugin's locks: %w", err)
 	}

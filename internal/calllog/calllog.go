@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/plainfile"
 )
 
 const (
@@ -54,7 +55,7 @@ func Append(dataDir string, call Call) error {
 	if err := os.MkdirAll(filepath.Dir(newer), 0o755); err != nil {
 		return err
 	}
-	f, err := os.OpenFile(newer, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	f, err := plainfile.Open(newer, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}

@@ -99,14 +99,10 @@ func (c Conn) FindLink(name string) (*Link, error) {
 	return link, err
 }
 
-// newLink describes a link by its name, MAC, MTU and whether it is up. By
-// default the kernel would set up a queue for each CPU, and use one.
+// newLink describes a link by its name, MAC and MTU. By default the kernel
+// would set up a queue for each CPU, and use one.
 func newLink(l Link) nlattr.Run {
-	var up uint32
-	if l.Up {
-		up = unix.IFF_UP
-	}
-	return ifinfo(0, up, up).AddText(unix.IFLA_IFNAME, l.Name).Add(unix.IFLA_ADDRESS, l.MAC...).AddUint32(unix.IFLA_MTU, uint32(l.MTU)).
+	return ifinfo(0, 0, 0).AddText(unix.IFLA_IFNAME, l.Name).Add(unix.IFLA_ADDRESS, l.MAC...).AddUint32(unix.IFLA_MTU, uint32(l.MTU)).
 		AddUint32(unix.IFLA_NUM_TX_QUEUES, 1).AddUint32(unix.IFLA_NUM_RX_QUEUES, 1)
 }
 

@@ -80,7 +80,8 @@ func (r *run) useReference(site *lab.Site, plugin string, mtu int) {
 		conf := fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": %q, "mtu": %d, "isGateway": true, "hairpinMode": true,
 			"ipam": {"type": "host-local", "dataDir": %s, "ranges": [%s], "routes": [%s]}}]}`,
 			plugin, mtu, dataDir, strings.Join(ranges, ","), strings.Join(routes, ","))
-		n.BinDir = filepath.Dir(testkit.Bin(plugin))
+		// Beside Podway's, since the file system matters to how fast a program starts.
+		n.Run("install", "-Dt", n.BinDir, testkit.Bin(plugin), testkit.Bin("host-local"))
 		lab.Must(r, "making the config folder", os.MkdirAll(n.ConfDir, 0o755))
 		lab.Must(r, "writing the config", os.WriteFile(n.Conflist(), []byte(conf), 0o644))
 	}

@@ -50,7 +50,7 @@ func (p Plugin) Main() {
 	growStack(0)
 	verb := os.Getenv("CNI_COMMAND")
 	call, err := p.serve(verb)
-	entry := calllog.Call{Time: start, Verb: verb}
+	entry := calllog.Call{Time: start.UTC(), Verb: verb}
 	if err != nil {
 		failure := errorOf(err)
 		entry.Code, entry.Error = failure.Code, failure.Error()
