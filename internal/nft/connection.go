@@ -8,6 +8,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/nlsock"
 )
 
 const (
@@ -32,7 +34,7 @@ func dial() (*connection, error) {
 	c.Conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(raw *netlink.Conn) (err error) {
 		c.raw = raw
 		_ = raw.SetOption(netlink.CapAcknowledge, true)
-		c.port, err = Prepare(raw, bufferSize)
+		c.port, err = prepare(raw, bufferSize)
 		return err
 	}))
 	if err != nil {
@@ -49,19 +51,15 @@ func (c *connection) close() {
 
 func (c *connection) extendDeadline() { _ = c.raw.SetDeadline(time.Now().Add(timeout)) }
 
-// Prepare raises a netlink socket's buffers, past the system's limit where
+// prepare raises a netlink socket's buffers, past the system's limit where
 // that is allowed, and returns its port.
-func Prepare(conn *netlink.Conn, size int) (port uint32, err error) {
+func prepare(conn *netlink.Conn, size int) (port uint32, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
 	controlErr := raw.Control(func(fd uintptr) {
-		for force, plain := range map[int]int{unix.SO_SNDBUFFORCE: unix.SO_SNDBUF, unix.SO_RCVBUFFORCE: unix.SO_RCVBUF} {
-			if unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, force, size) != nil {
-				_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, plain, size)
-			}
-		}
+		nlsock.Enlarge(int(fd), size)
 		var name unix.Sockaddr
 		name, err = unix.Getsockname(int(fd))
 		if addr, ok := name.(*unix.SockaddrNetlink); ok {

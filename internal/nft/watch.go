@@ -29,7 +29,7 @@ func (c Change) Affects(table string) bool { return c.Table == "" || c.Table == 
 func Watch(ctx context.Context, changed func(Change)) error {
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
 	if err == nil {
-		_, err = Prepare(conn, 16<<20)
+		_, err = prepare(conn, 16<<20)
 	}
 	if err != nil {
 		return fmt.Errorf("watching nftables (is the nf_tables module loaded?): %w", err)

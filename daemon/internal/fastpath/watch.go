@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
-	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -17,54 +17,35 @@ import (
 // routes with an MTU, and returns. Until ctx ends it then calls due, from
 // another goroutine, whenever Apply has to run again.
 func (p *Path) Watch(ctx context.Context, due func()) error {
-	qdiscs, err := subscribe(ctx, unix.RTMGRP_TC, nil)
-	if err != nil {
-		return fmt.Errorf("watching qdiscs: %w", err)
-	}
-	const protocolAt = unix.SizeofNlMsghdr + 5
-	routes, err := subscribe(ctx, unix.RTMGRP_IPV4_ROUTE, []bpf.Instruction{ // all but the peers' routes
-		bpf.LoadAbsolute{Off: protocolAt, Size: 1},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: owned.Protocol, SkipTrue: 1},
-		bpf.RetConstant{Val: 1 << 16},
-		bpf.RetConstant{},
-	})
-	if err != nil {
-		return fmt.Errorf("watching routes: %w", err)
-	}
-	go follow(ctx, qdiscs, func(m netlink.Message) bool {
-		return m.Header.Type == unix.RTM_NEWQDISC || m.Header.Type == unix.RTM_DELQDISC
-	}, due)
-	go follow(ctx, routes, hasMetrics, func() {
+	const protocolAt, typeAt = unix.SizeofNlMsghdr + 5, unix.SizeofNlMsghdr + 7
+	routesChanged := func() {
 		p.routesKnown.Store(false)
 		due()
-	})
-	return nil
-}
-
-func subscribe(ctx context.Context, groups uint32, filter []bpf.Instruction) (*netlink.Conn, error) {
-	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
-	if err != nil {
-		return nil, err
 	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	program, err := bpf.Assemble(filter)
-	if err == nil && len(program) > 0 {
-		err = conn.SetBPF(program)
-	}
-	return conn, err
-}
-
-// follow calls changed after a message that matters, and after messages were lost.
-func follow(ctx context.Context, conn *netlink.Conn, matters func(netlink.Message) bool, changed func()) {
-	for ctx.Err() == nil {
-		messages, err := conn.Receive()
-		if errors.Is(err, unix.ENOBUFS) || slices.ContainsFunc(messages, matters) {
-			changed()
+	qdiscs := nlsock.Subscription{Groups: []int{unix.RTNLGRP_TC}, Lost: due, Each: func(kind uint16, _ []byte) {
+		if kind == unix.RTM_NEWQDISC || kind == unix.RTM_DELQDISC {
+			due()
 		}
+	}}
+	routes := nlsock.Subscription{
+		Groups: []int{unix.RTNLGRP_IPV4_ROUTE},
+		Filter: []bpf.Instruction{ // all but the routes of peers and pods, and those of the node's own addresses
+			bpf.LoadAbsolute{Off: protocolAt, Size: 1},
+			bpf.JumpIf{Cond: bpf.JumpEqual, Val: owned.Protocol, SkipTrue: 3},
+			bpf.LoadAbsolute{Off: typeAt, Size: 1},
+			bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.RTN_LOCAL, SkipTrue: 1},
+			bpf.RetConstant{Val: 1 << 16},
+			bpf.RetConstant{},
+		},
+		Lost: routesChanged,
+		Each: func(_ uint16, route []byte) {
+			if nlattr.Run(route[min(unix.SizeofRtMsg, len(route)):]).Get(unix.RTA_METRICS) != nil {
+				routesChanged()
+			}
+		},
 	}
-}
-
-func hasMetrics(route netlink.Message) bool {
-	attributes, _ := netlink.UnmarshalAttributes(route.Data[min(unix.SizeofRtMsg, len(route.Data)):])
-	return slices.ContainsFunc(attributes, func(a netlink.Attribute) bool { return a.Type&^unix.NLA_F_NESTED == unix.RTA_METRICS })
+	if err := errors.Join(qdiscs.Start(ctx), routes.Start(ctx)); err != nil {
+		return fmt.Errorf("watching qdiscs and routes: %w", err)
+	}
+	return nil
 }

@@ -3,19 +3,17 @@ package route
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math/bits"
 	"net/netip"
 	"slices"
 
-	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/host"
-	"github.com/podway/podway/internal/nft"
 	"github.com/podway/podway/internal/nlattr"
+	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/internal/rtnl"
 )
@@ -41,63 +39,43 @@ const (
 // Watch subscribes to the kernel's changes and returns. Until ctx ends it then
 // calls notify, which must not block, for those that matter.
 func (k *Kernel) Watch(ctx context.Context, notify func(Event)) error {
-	conn, err := k.subscribe()
-	if err != nil {
-		return fmt.Errorf("watching links and routes: %w", err)
-	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	go func() {
-		pods := podLinks{}
-		for ctx.Err() == nil {
-			messages, err := conn.Receive()
-			if errors.Is(err, unix.ENOBUFS) {
-				clear(pods)
-				notify(Damaged)
-				notify(PodDamaged)
-			}
-			for _, m := range messages {
-				if event := k.classify(uint16(m.Header.Type), m.Data, pods); event != ignored {
-					notify(event)
-				}
-			}
-		}
-	}()
-	return nil
-}
-
-func (k *Kernel) subscribe() (*netlink.Conn, error) {
-	var groups uint32
-	for _, group := range []int{
-		unix.RTNLGRP_LINK, unix.RTNLGRP_NEIGH, unix.RTNLGRP_TC,
-		unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV4_NETCONF,
-		unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_IPV6_NETCONF,
-	} {
-		groups |= 1 << (group - 1)
-	}
 	own, err := k.conn.Port()
 	if err != nil {
-		return nil, err
-	}
-	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
-	if err != nil {
-		return nil, err
+		return fmt.Errorf("watching links and routes: %w", err)
 	}
 	// The kernel drops the echo of our own writes. Its filter reads big-endian.
 	const portOffset = 12
 	if binary.NativeEndian.Uint16([]byte{1, 0}) == 1 {
 		own = bits.ReverseBytes32(own)
 	}
-	filter, _ := bpf.Assemble([]bpf.Instruction{
-		bpf.LoadAbsolute{Off: portOffset, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: own, SkipTrue: 1},
-		bpf.RetConstant{Val: 1 << 20},
-		bpf.RetConstant{Val: 0},
-	})
-	_, err = nft.Prepare(conn, 8<<20)
-	if err = errors.Join(err, conn.SetBPF(filter)); err != nil {
-		_ = conn.Close()
+	pods := podLinks{}
+	err = nlsock.Subscription{
+		Groups: []int{
+			unix.RTNLGRP_LINK, unix.RTNLGRP_NEIGH, unix.RTNLGRP_TC,
+			unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV4_NETCONF,
+			unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_IPV6_NETCONF,
+		},
+		Filter: []bpf.Instruction{
+			bpf.LoadAbsolute{Off: portOffset, Size: 4},
+			bpf.JumpIf{Cond: bpf.JumpEqual, Val: own, SkipTrue: 1},
+			bpf.RetConstant{Val: 1 << 20},
+			bpf.RetConstant{Val: 0},
+		},
+		Each: func(kind uint16, m []byte) {
+			if event := k.classify(kind, m, pods); event != ignored {
+				notify(event)
+			}
+		},
+		Lost: func() {
+			clear(pods)
+			notify(Damaged)
+			notify(PodDamaged)
+		},
+	}.Start(ctx)
+	if err != nil {
+		return fmt.Errorf("watching links and routes: %w", err)
 	}
-	return conn, err
+	return nil
 }
 
 // podLinks remembers which links are pods', since most messages name none.
