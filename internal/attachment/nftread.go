@@ -12,16 +12,20 @@ import (
 )
 
 // dumpTable lists the elements of a set or the rules of a chain, both of which
-// are asked for by table and name. What does not exist is empty. google/nftables
-// notices neither that nor an interrupted dump.
-func dumpTable(kind uint16, name string) ([]nlattr.Run, error) {
+// are asked for by table and name; rules also by table alone. What does not exist
+// is empty. google/nftables notices neither that nor an interrupted dump.
+func dumpTable(kind uint16, table, name string) ([]nlattr.Run, error) {
 	socket, err := nlsock.Open(unix.NETLINK_NETFILTER)
 	if err != nil {
 		return nil, err
 	}
 	defer socket.Close()
 	header := nlattr.Run{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}
-	messages, err := nlsock.List(socket, unix.NFNL_SUBSYS_NFTABLES<<8|kind, header.AddText(1, owned.PodsTable).AddText(2, name),
+	request := header.AddText(1, table)
+	if name != "" {
+		request = request.AddText(2, name)
+	}
+	messages, err := nlsock.List(socket, unix.NFNL_SUBSYS_NFTABLES<<8|kind, request,
 		func(m []byte) (nlattr.Run, bool) { return bytes.Clone(m[len(header):]), true })
 	if errors.Is(err, unix.ENOENT) {
 		return nil, nil
@@ -29,10 +33,16 @@ func dumpTable(kind uint16, name string) ([]nlattr.Run, error) {
 	return messages, err
 }
 
+// NodeGuarded reports whether the daemon's table has its rules.
+func NodeGuarded() bool {
+	rules, _ := dumpTable(unix.NFT_MSG_GETRULE, owned.NodeTable, "")
+	return len(rules) > 0
+}
+
 type element struct{ Key, Val []byte }
 
 func readSet(name string) ([]element, error) {
-	messages, err := dumpTable(unix.NFT_MSG_GETSETELEM, name)
+	messages, err := dumpTable(unix.NFT_MSG_GETSETELEM, owned.PodsTable, name)
 	var elements []element
 	for _, m := range messages {
 		for _, e := range m.Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).All() {

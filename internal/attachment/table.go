@@ -75,7 +75,7 @@ func word(v uint32) string { return string(binaryutil.NativeEndian.PutUint32(v))
 
 // tableExists reports whether the source check has its rules.
 func tableExists() bool {
-	rules, _ := dumpTable(unix.NFT_MSG_GETRULE, sourceChain)
+	rules, _ := dumpTable(unix.NFT_MSG_GETRULE, owned.PodsTable, sourceChain)
 	return len(rules) > 0
 }
 

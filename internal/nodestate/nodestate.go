@@ -32,6 +32,8 @@ type State struct {
 	Refusal string `json:"refusal,omitempty"`
 	// WaitForPolicy makes ADD ask the daemon before it adds a pod's routes.
 	WaitForPolicy bool `json:"waitForPolicy,omitempty"`
+	// Encrypted makes ADD fail while the daemon's guards are missing, as after a reboot.
+	Encrypted bool `json:"encrypted,omitempty"`
 }
 
 type file struct {

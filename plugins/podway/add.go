@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/podway/podway/internal/attachment"
@@ -24,7 +25,7 @@ func add(c *cni.Call) (*types100.Result, error) {
 	}
 	req := attachment.Request{
 		Owner: c.Owner, Netns: c.Netns, Pod: c.Args.Pod, Config: config,
-		Gate: func(r *attachment.Record) error { return awaitPolicy(c, r) },
+		Gate: func(r *attachment.Record) error { return admit(c, r) },
 	}
 	delegated := false
 	if c.Delegates() {
@@ -62,15 +63,22 @@ func add(c *cni.Call) (*types100.Result, error) {
 	return result, nil
 }
 
-// awaitPolicy reads the node's state anew, now that the record exists. The
+// admit reads the node's state anew, now that the record exists. The
 // daemon sets the flag and then lists the records, so one sees the other.
-func awaitPolicy(c *cni.Call, r *attachment.Record) error {
+func admit(c *cni.Call, r *attachment.Record) error {
 	node, err := c.Node()
-	if node == nil || !node.WaitForPolicy {
+	if node == nil {
 		return err
 	}
-	return gate.Ask(context.Background(), c.DataDir, gate.Request{
-		Network: r.Network, ContainerID: r.ContainerID, IfName: r.IfName, HostLink: r.HostLink, Addrs: r.Addrs,
-		PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,
-	})
+	if node.WaitForPolicy {
+		err = gate.Ask(context.Background(), c.DataDir, gate.Request{
+			Network: r.Network, ContainerID: r.ContainerID, IfName: r.IfName, HostLink: r.HostLink, Addrs: r.Addrs,
+			PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,
+		})
+	}
+	if err == nil && node.Encrypted && !attachment.NodeGuarded() {
+		return cni.Errorf(types.ErrTryAgainLater,
+			"this node encrypts pod traffic, and the rules that keep it from leaving in clear are missing: pods start once podwayd runs here")
+	}
+	return err
 }

@@ -185,6 +185,18 @@ func TestEncryption(t *testing.T) {
 			waitTalk(t, pods)
 		})
 	})
+	t.Run("after a reboot no pod starts before the guards are back", func(t *testing.T) {
+		_ = first.Daemon.Stop(syscall.SIGKILL)
+		lab.Must(t, "ADD with the guards but no daemon", first.NewPod("guarded").Add())
+		first.Sh("nft flush ruleset")
+		early := first.NewPod("early")
+		if err := early.Add(); err == nil || !strings.Contains(err.Error(), "once podwayd runs") {
+			t.Errorf("ADD without the guards: %v", err)
+		}
+		restart(c, first, encrypt)
+		lab.Must(t, "ADD after the daemon's start", early.Add())
+		waitTalk(t, pods)
+	})
 	t.Run("off again", func(t *testing.T) {
 		for _, n := range c.Nodes {
 			restart(c, n)

@@ -73,7 +73,7 @@ func (a *agent) mayOpen(conflist install.Conflist) bool {
 func (a *agent) writeState(p *pass) error {
 	changed, err := a.state.update(func(s *nodestate.State) {
 		s.Ranges, s.MTU, s.Refusal = a.in.Self.Ranges, a.local.PodMTU, a.local.Refusal
-		s.ServiceCIDRs, s.ClusterCIDRs = a.local.ServiceCIDRs, a.local.ClusterCIDRs
+		s.ServiceCIDRs, s.ClusterCIDRs, s.Encrypted = a.local.ServiceCIDRs, a.local.ClusterCIDRs, a.cfg.Encrypt
 	})
 	a.note(p, changed && err == nil, a.state.path())
 	return err
