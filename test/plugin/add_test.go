@@ -145,7 +145,9 @@ func TestAddThatFailsHalfWayLeavesNothing(t *testing.T) {
 	n := newNode(t, range4, range6)
 	p := n.newPod()
 	sh(p.Host, "ip link add side type veth peer name side2; ip link set side up; ip route add 172.30.0.0/16 dev side")
-	before := sh(p.Host, "ip -o link; ip rule; ip -6 rule; ip route")
+	// Of the links only the names: the kernel settles their state in the background.
+	const state = "ip -o link | cut -d: -f2; ip rule; ip -6 rule; ip route"
+	before := sh(p.Host, state)
 	p.extra["runtimeConfig"] = object{
 		"portMappings": []object{{"hostPort": 8080, "containerPort": 80}},
 		"bandwidth":    object{"ingressRate": 1e6, "egressRate": 1e6},
@@ -155,7 +157,7 @@ func TestAddThatFailsHalfWayLeavesNothing(t *testing.T) {
 	wantError(t, p.add(), types.ErrInternal, "fd00:10:244:1::2", "already has a route")
 	sh(n.Host, "ip route del blackhole fd00:10:244:1::2")
 	n.wantEmpty()
-	wantEqual(t, sh(p.Host, "ip -o link; ip rule; ip -6 rule; ip route"), before)
+	wantEqual(t, sh(p.Host, state), before)
 	must(t, p.add())
 }
 

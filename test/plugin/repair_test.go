@@ -63,7 +63,7 @@ func TestCheckNamesDamageInThePod(t *testing.T) {
 		"ip link set eth0 address 02:00:00:00:00:01": "has MAC",
 		"ip -4 addr flush dev eth0":                  "lacks the address 10.244.1.",
 		"ip -6 route del default":                    "route to ::/0",
-		"ip link set eth0 down name x; ip link add eth0 type veth peer name y": "not the peer",
+		"ip link set eth0 down; ip link set eth0 name x; ip link add eth0 type veth peer name y": "not the peer",
 	} {
 		p := n.start()
 		sh(p.Host, "%s", script)
