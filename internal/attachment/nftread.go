@@ -33,11 +33,13 @@ func dumpTable(kind uint16, table, name string) ([]nlattr.Run, error) {
 	return messages, err
 }
 
-// NodeGuarded reports whether the daemon's table has its rules.
-func NodeGuarded() bool {
-	rules, _ := dumpTable(unix.NFT_MSG_GETRULE, owned.NodeTable, "")
+func hasRules(table, chain string) bool {
+	rules, _ := dumpTable(unix.NFT_MSG_GETRULE, table, chain)
 	return len(rules) > 0
 }
+
+// NodeGuarded reports whether the daemon's table has its rules.
+func NodeGuarded() bool { return hasRules(owned.NodeTable, "") }
 
 type element struct{ Key, Val []byte }
 

@@ -74,10 +74,7 @@ func fib(lookup expr.Fib) nft.Field {
 func word(v uint32) string { return string(binaryutil.NativeEndian.PutUint32(v)) }
 
 // tableExists reports whether the source check has its rules.
-func tableExists() bool {
-	rules, _ := dumpTable(unix.NFT_MSG_GETRULE, owned.PodsTable, sourceChain)
-	return len(rules) > 0
-}
+func tableExists() bool { return hasRules(owned.PodsTable, sourceChain) }
 
 // syncTable makes the table agree with the attachments whose veth exists.
 func (s *session) syncTable() (changed bool, err error) {

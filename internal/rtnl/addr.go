@@ -23,18 +23,22 @@ func (c Conn) AddAddr(l *Link, a netip.Addr) error {
 
 // Addrs returns the addresses of every link, by its index.
 func (c Conn) Addrs() (map[int32][]netip.Addr, error) {
-	addrs, err := nlsock.Retry(func() (map[int32][]netip.Addr, error) {
-		addrs := map[int32][]netip.Addr{}
-		return addrs, c.Ask(nlsock.Message{Kind: unix.RTM_GETADDR, Flags: unix.NLM_F_DUMP, Body: make([]byte, unix.SizeofIfAddrmsg)}, func(m []byte) {
-			index, attrs := int32(binary.NativeEndian.Uint32(m[4:])), nlattr.Run(m[unix.SizeofIfAddrmsg:])
-			// Where there are both, IFA_ADDRESS is the other end's.
-			if a := cmp.Or(attrs.Get(unix.IFA_LOCAL).Addr(), attrs.Get(unix.IFA_ADDRESS).Addr()); a.IsValid() {
-				addrs[index] = append(addrs[index], a)
-			}
-		})
+	type held struct {
+		link int32
+		addr netip.Addr
+	}
+	list, err := nlsock.List(c.Socket, unix.RTM_GETADDR, make(nlattr.Run, unix.SizeofIfAddrmsg), func(m []byte) (held, bool) {
+		attrs := nlattr.Run(m[unix.SizeofIfAddrmsg:])
+		// Where there are both, IFA_ADDRESS is the other end's.
+		a := cmp.Or(attrs.Get(unix.IFA_LOCAL).Addr(), attrs.Get(unix.IFA_ADDRESS).Addr())
+		return held{int32(binary.NativeEndian.Uint32(m[4:])), a}, a.IsValid()
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listing addresses: %w", err)
+	}
+	addrs := map[int32][]netip.Addr{}
+	for _, h := range list {
+		addrs[h.link] = append(addrs[h.link], h.addr)
 	}
 	return addrs, nil
 }

@@ -21,10 +21,6 @@ func (a *agent) logProblems(raised, cleared []problem.Problem) {
 	for _, p := range raised {
 		slog.Warn(p.Message, "problem", p.Kind)
 	}
-	a.wakeEvents()
-}
-
-func (a *agent) wakeEvents() {
 	a.problemsChanged.Raise()
 }
 
@@ -40,6 +36,6 @@ func (a *agent) rankSelf() {
 		}
 	}
 	if a.elder.Swap(older < elders) != (older < elders) {
-		a.wakeEvents()
+		a.problemsChanged.Raise()
 	}
 }
