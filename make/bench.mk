@@ -1,6 +1,6 @@
 # The fast path's object, and the benchmarks.
 
-BPF_DIR := daemon/internal/fastpath
+BPF_DIR := daemon/internal/feature/fastpath
 # Another version of clang gives other instructions, so the version is fixed.
 # -g yields the BTF that the loader needs; the DWARF is stripped.
 compile_bpf = clang=$$(scripts/tool clang-14) && strip=$$(scripts/tool llvm-strip-14) && \

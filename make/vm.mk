@@ -6,7 +6,7 @@ VM_TESTS ?= \
 	'test/fastpath:EveryKindOfFlow/on' \
 	'test/hostfw:Restore|NoAlarm' \
 	'test/plugin:WithoutADaemon|FirstPacket|HostPortAnswers|UDPSender|OnlyFromItsOwn|DelSucceeds|GCRemoves|DamageOnTheNode|DamagedStore' \
-	internal/nft \
+	internal/kernel/nft \
 	test/vm
 
 .PHONY: test-vm

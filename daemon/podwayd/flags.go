@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/agent"
-	"github.com/podway/podway/daemon/internal/install"
-	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/feature/install"
+	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/internal/owned"
 )
 

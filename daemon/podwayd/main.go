@@ -17,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/podway/podway/daemon/internal/agent"
-	"github.com/podway/podway/daemon/internal/allocator"
+	"github.com/podway/podway/daemon/internal/controller/allocator"
 	"github.com/podway/podway/internal/version"
 )
 

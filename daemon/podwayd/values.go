@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/podway/podway/daemon/internal/cluster"
+	"github.com/podway/podway/daemon/internal/model/cluster"
 )
 
 // choice is a flag with a fixed set of values.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/internal/netconf"
-	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 

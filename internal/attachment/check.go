@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/podway/podway/internal/ips"
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 

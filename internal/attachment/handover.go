@@ -5,9 +5,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/rtnl"
 )
 
 // The kernel keeps whoever deletes a link waiting for some 30 ms after the link

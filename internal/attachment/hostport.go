@@ -11,8 +11,8 @@ import (
 	"github.com/google/nftables"
 
 	"github.com/podway/podway/internal/ips"
+	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/netconf"
-	"github.com/podway/podway/internal/nft"
 )
 
 // listener is the node's side of a hostPort in one family. An unspecified

@@ -7,9 +7,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/podway/podway/internal/nlsock"
+	"github.com/podway/podway/internal/kernel/nlsock"
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/rtnl"
 )
 
 // kernel is what the node's kernel held of all attachments at one time.

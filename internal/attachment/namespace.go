@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/rtnl"
+	"github.com/podway/podway/internal/kernel/rtnl"
 )
 
 // ErrNamespace is the cause when a path does not lead to a pod's network namespace.

@@ -6,27 +6,26 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/nlattr"
-	"github.com/podway/podway/internal/nlsock"
+	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 
 // dumpTable lists the elements of a set or the rules of a chain, both of which
 // are asked for by table and name; rules also by table alone. What does not exist
 // is empty. google/nftables notices neither that nor an interrupted dump.
-func dumpTable(kind uint16, table, name string) ([]nlattr.Run, error) {
+func dumpTable(kind uint16, table, name string) ([]nlsock.Attributes, error) {
 	socket, err := nlsock.Open(unix.NETLINK_NETFILTER)
 	if err != nil {
 		return nil, err
 	}
 	defer socket.Close()
-	header := nlattr.Run{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}
+	header := nlsock.Attributes{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}
 	request := header.AddText(1, table)
 	if name != "" {
 		request = request.AddText(2, name)
 	}
 	messages, err := nlsock.List(socket, unix.NFNL_SUBSYS_NFTABLES<<8|kind, request,
-		func(m []byte) (nlattr.Run, bool) { return bytes.Clone(m[len(header):]), true })
+		func(m []byte) (nlsock.Attributes, bool) { return bytes.Clone(m[len(header):]), true })
 	if errors.Is(err, unix.ENOENT) {
 		return nil, nil
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/podway/podway/internal/rtnl"
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/ipam"
 )
 

@@ -1,6 +1,6 @@
 package attachment
 
-import "github.com/podway/podway/internal/rtnl"
+import "github.com/podway/podway/internal/kernel/rtnl"
 
 // Running returns the finished attachments as their links' aliases describe
 // them, without the store. The records have no namespace, hostPorts or bandwidth.

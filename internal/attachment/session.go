@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/rtnl"
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/ipam"
 )
 

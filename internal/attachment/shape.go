@@ -9,10 +9,10 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/kernel/nlsock"
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/internal/netconf"
-	"github.com/podway/podway/internal/nlsock"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/rtnl"
 	"github.com/podway/podway/ipam"
 )
 

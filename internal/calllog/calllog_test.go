@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // The log lies under /run, of which the lab has its own.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // The socket lies under /run, of which the lab has its own.

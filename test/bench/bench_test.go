@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
 	"github.com/podway/podway/test/internal/fastlab"
+	"github.com/podway/podway/test/testkit"
 )
 
 var (

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
 	"github.com/podway/podway/test/internal/fastlab"
+	"github.com/podway/podway/test/testkit"
 )
 
 // Every network is a site of its own with the same addresses, so one Service

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/policymodel"
+	"github.com/podway/podway/test/policymodel"
 )
 
 func pods(namespace string) string { return "/api/v1/namespaces/" + namespace + "/pods" }

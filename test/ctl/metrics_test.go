@@ -13,7 +13,7 @@ import (
 
 	"github.com/podway/podway/internal/atomicfile"
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func get(t *testing.T, from *lab.Host, url string) (int, string) {

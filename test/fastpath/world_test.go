@@ -14,8 +14,8 @@ import (
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/testkit"
 	"github.com/podway/podway/test/internal/fastlab"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestMain(m *testing.M) {

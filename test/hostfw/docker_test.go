@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // The shape of the filter rules of Docker, and of kube-proxy in iptables mode.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // useManagers makes $pkg the unpacked packages, and $dir a folder for their settings.

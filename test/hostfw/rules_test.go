@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // A server's usual rules: a few ports, then REJECT.

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 const nodes = "/api/v1/nodes/"

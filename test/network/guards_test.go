@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // tunnelPacket is a VXLAN payload that carries the lab's text from one pod address to another.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestDelIsCompleteWithOrWithoutTheDaemonsHelp(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestMain(m *testing.M) {

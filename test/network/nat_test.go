@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // forward does on a node what kube-proxy does for a NodePort whose traffic policy is Local.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestFabricThatDropsPodAddressesIsFoundAndLeftAgain(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestPromisesHoldWithARealAPIServerUnderTheShippedRights(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func wantRefused(t *testing.T, n *lab.Node, words ...string) {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // stopwatch prints times beside their targets.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/net/ipv6"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestNodeKeepsTheDefaultRouteThatARouterAdvertised(t *testing.T) {

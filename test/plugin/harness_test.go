@@ -22,7 +22,7 @@ import (
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/netconf"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestMain(m *testing.M) {

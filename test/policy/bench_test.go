@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // 100 namespaces have 100 pods and 10 policies each. One pod of each is on the

@@ -17,7 +17,7 @@ import (
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestMain(m *testing.M) {

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/policymodel"
+	"github.com/podway/podway/test/policymodel"
 )
 
 // party is a pod, a node or the outside host.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // The tests share one cluster, since an API server is slow to start. Its first

@@ -12,7 +12,7 @@ import (
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // foreignRules adds a table of another program's, until the test ends.

@@ -19,7 +19,7 @@ import (
 	"github.com/podway/podway/internal/atomicfile"
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestWithoutVXLANOrTcxPeersOnTheSameLinkWork(t *testing.T) {

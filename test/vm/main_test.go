@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/testkit"
+	"github.com/podway/podway/test/testkit"
 )
 
 // What the file init provides.

@@ -8,10 +8,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/podway/podway/daemon/internal/cluster"
-	"github.com/podway/podway/daemon/internal/plan"
-	"github.com/podway/podway/daemon/internal/status"
-	"github.com/podway/podway/daemon/internal/wireguard"
+	"github.com/podway/podway/daemon/internal/feature/wireguard"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/owned"
 )
 

@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"sync/atomic"
 
-	"github.com/podway/podway/daemon/internal/fastpath"
-	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/feature/fastpath"
+	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/internal/owned"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/internal/owned"
 )
 

@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/podway/podway/daemon/internal/host"
-	"github.com/podway/podway/daemon/internal/hostfw"
-	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/feature/hostfw"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/source/host"
 	"github.com/podway/podway/internal/owned"
 )
 

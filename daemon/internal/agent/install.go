@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/install"
-	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/feature/install"
+	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/internal/nodestate"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/report/problem"
 )
 
 const (

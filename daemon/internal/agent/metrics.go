@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/podway/podway/daemon/internal/metrics"
+	"github.com/podway/podway/daemon/internal/report/metrics"
 )
 
 // serveMetrics adds /metrics to the health address, and serves it alone on the metrics address.

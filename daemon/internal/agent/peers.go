@@ -7,10 +7,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/podway/podway/daemon/internal/cluster"
-	"github.com/podway/podway/daemon/internal/plan"
-	"github.com/podway/podway/daemon/internal/problem"
-	"github.com/podway/podway/daemon/internal/route"
+	"github.com/podway/podway/daemon/internal/feature/routing/route"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/internal/attachment"
 )
 

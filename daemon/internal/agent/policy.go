@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/podway/podway/daemon/internal/cluster"
-	"github.com/podway/podway/daemon/internal/enforce"
-	"github.com/podway/podway/daemon/internal/policy"
+	"github.com/podway/podway/daemon/internal/feature/enforce"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )

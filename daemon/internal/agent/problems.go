@@ -4,8 +4,8 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/podway/podway/daemon/internal/cluster"
-	"github.com/podway/podway/daemon/internal/problem"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/report/problem"
 )
 
 // elders is how many nodes, the oldest, turn a peer's problem into an Event.

@@ -11,12 +11,12 @@ import (
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/daemon/internal/file"
-	"github.com/podway/podway/daemon/internal/kube"
-	"github.com/podway/podway/daemon/internal/route"
+	"github.com/podway/podway/daemon/internal/feature/routing/route"
+	"github.com/podway/podway/daemon/internal/source/clusterfile"
+	"github.com/podway/podway/daemon/internal/source/kube"
 	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/attachment"
-	"github.com/podway/podway/internal/nft"
+	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -28,7 +28,7 @@ const (
 
 func (a *agent) openSource(ctx context.Context) error {
 	if a.cfg.ClusterFile != "" {
-		return file.Follow(ctx, a.cfg.ClusterFile, a.feed, a.problems)
+		return clusterfile.Follow(ctx, a.cfg.ClusterFile, a.feed, a.problems)
 	}
 	config, err := kube.LoadConfig(a.cfg.Kubeconfig, a.cfg.APIServer)
 	if err != nil {

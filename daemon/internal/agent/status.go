@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/cluster"
-	"github.com/podway/podway/daemon/internal/plan"
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/internal/version"
 )

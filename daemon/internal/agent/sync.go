@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/firewall"
-	"github.com/podway/podway/daemon/internal/host"
-	"github.com/podway/podway/daemon/internal/plan"
-	"github.com/podway/podway/daemon/internal/problem"
-	"github.com/podway/podway/daemon/internal/route"
+	"github.com/podway/podway/daemon/internal/feature/routing/firewall"
+	"github.com/podway/podway/daemon/internal/feature/routing/route"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/source/host"
 	"github.com/podway/podway/internal/owned"
 )
 

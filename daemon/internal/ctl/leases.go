@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/podway/podway/daemon/internal/ctl/session"
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 func leasesCommand() *cobra.Command {

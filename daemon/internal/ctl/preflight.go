@@ -13,7 +13,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/ctl/access"
 	"github.com/podway/podway/daemon/internal/ctl/preflight"
-	"github.com/podway/podway/daemon/internal/file"
+	"github.com/podway/podway/daemon/internal/source/clusterfile"
 )
 
 type preflightOptions struct {
@@ -110,7 +110,7 @@ func readKubeadm(p *preflight.Plan, path string) error {
 
 func (o *preflightOptions) readCluster(ctx context.Context, p *preflight.Plan) error {
 	if o.ClusterFile != "" {
-		c, err := file.Load(o.ClusterFile)
+		c, err := clusterfile.Load(o.ClusterFile)
 		if err == nil {
 			p.Nodes, p.Services = c.Nodes, append(p.Services, c.Services.Ranges...)
 		}

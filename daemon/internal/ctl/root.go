@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/podway/podway/daemon/internal/demo"
+	"github.com/podway/podway/daemon/internal/ctl/demo"
 	"github.com/podway/podway/internal/version"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/uninstall"
+	"github.com/podway/podway/daemon/internal/ctl/uninstall"
 	"github.com/podway/podway/internal/owned"
 )
 

@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/podway/podway/daemon/internal/cluster"
 	"github.com/podway/podway/daemon/internal/ctl/session"
-	"github.com/podway/podway/daemon/internal/file"
-	"github.com/podway/podway/daemon/internal/kube"
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/report/status"
+	"github.com/podway/podway/daemon/internal/source/clusterfile"
+	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
 // Timeout bounds a request to the API server.
@@ -81,7 +81,7 @@ func (a *Access) API() (API, error) {
 // Nodes returns the cluster's nodes by name, less those that do not run Linux.
 func (a *Access) Nodes(ctx context.Context) (nodes []*cluster.Node, err error) {
 	if a.ClusterFile != "" {
-		c, err := file.Load(a.ClusterFile)
+		c, err := clusterfile.Load(a.ClusterFile)
 		if err != nil {
 			return nil, err
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/podway/podway/daemon/internal/ctl/access"
 	"github.com/podway/podway/daemon/internal/ctl/session"
 	"github.com/podway/podway/daemon/internal/ctl/trial"
-	"github.com/podway/podway/daemon/internal/plan"
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 // member is a node in a group.

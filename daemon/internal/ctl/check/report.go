@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/podway/podway/daemon/internal/ctl/trial"
-	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/model/plan"
 )
 
 // Cause is why a promise does not hold.

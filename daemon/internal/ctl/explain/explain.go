@@ -11,10 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/podway/podway/daemon/internal/cluster"
 	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/plan"
-	"github.com/podway/podway/daemon/internal/policy"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/model/policy"
 )
 
 // The paths that lead to no peer.

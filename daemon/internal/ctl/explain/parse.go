@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/podway/podway/daemon/internal/policy"
+	"github.com/podway/podway/daemon/internal/model/policy"
 )
 
 // Kind is what an end of a connection is.

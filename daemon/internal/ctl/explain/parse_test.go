@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/podway/podway/daemon/internal/policy"
+	"github.com/podway/podway/daemon/internal/model/policy"
 )
 
 func TestParse(t *testing.T) {

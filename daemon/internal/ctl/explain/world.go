@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
-	"github.com/podway/podway/daemon/internal/cluster"
 	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/policy"
-	"github.com/podway/podway/daemon/internal/policy/source"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/source/policywatch"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -59,7 +59,7 @@ func readWorld(ctx context.Context, a *access.Access, namespace string) (w *worl
 		return nil, err
 	}
 	for i := range policies.Items {
-		w.policies = append(w.policies, source.Policy(&policies.Items[i]))
+		w.policies = append(w.policies, policywatch.Policy(&policies.Items[i]))
 	}
 	for _, ns := range namespaces.Items {
 		w.known.Namespaces[ns.Name] = ns.Labels
@@ -90,7 +90,7 @@ func (w *world) resolve(ctx context.Context, n Name) (party, error) {
 	if err := fetch(ctx, w.api.Core.Get().Namespace(cmp.Or(n.Namespace, w.namespace)).Resource("pods").Name(n.Name), &object); err != nil {
 		return party{}, fmt.Errorf("in namespace %s: %w", cmp.Or(n.Namespace, w.namespace), err)
 	}
-	pod := source.Pod(&object)
+	pod := policywatch.Pod(&object)
 	if pod == nil { // it is on the host's network
 		return w.node(object.Spec.NodeName)
 	}
@@ -136,7 +136,7 @@ func (w *world) holder(ctx context.Context, addr netip.Addr) (party, error) {
 	pods, err := w.pods(ctx, p.node)
 	var newest *policy.Pod // a pod that is being deleted may still show the address
 	for i := range pods {
-		if pod := source.Pod(&pods[i]); pod != nil && slices.Contains(pod.Addrs, addr) && (newest == nil || pod.Created > newest.Created) {
+		if pod := policywatch.Pod(&pods[i]); pod != nil && slices.Contains(pod.Addrs, addr) && (newest == nil || pod.Created > newest.Created) {
 			newest = pod
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/podway/podway/daemon/internal/cluster"
+	"github.com/podway/podway/daemon/internal/model/cluster"
 )
 
 func (j *judge) judgeCIDR(cidr netip.Prefix, earlier []netip.Prefix, assigned bool) {

@@ -18,7 +18,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
-	"github.com/podway/podway/daemon/internal/cluster"
+	"github.com/podway/podway/daemon/internal/model/cluster"
 )
 
 // defaultServiceSubnet is kubeadm's.

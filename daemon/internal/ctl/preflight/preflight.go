@@ -9,8 +9,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/podway/podway/daemon/internal/cluster"
-	"github.com/podway/podway/daemon/internal/plan"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
 )
 
 // The defaults of kube-controller-manager and kubelet.

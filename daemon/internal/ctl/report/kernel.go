@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/nlsock"
+	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/calllog"
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"

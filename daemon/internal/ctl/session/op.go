@@ -8,7 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/podway/podway/daemon/internal/ctl/trial"
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 // Command is the subcommand that serves a session.

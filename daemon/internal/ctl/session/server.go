@@ -11,7 +11,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/ctl/report"
 	"github.com/podway/podway/daemon/internal/ctl/trial"
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/version"
 )
 

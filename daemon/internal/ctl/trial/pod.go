@@ -11,7 +11,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"

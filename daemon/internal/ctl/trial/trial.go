@@ -8,7 +8,7 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/podway/podway/daemon/internal/status"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/owned"
 )
 

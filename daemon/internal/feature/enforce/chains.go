@@ -1,0 +1,187 @@
+package enforce
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/internal/kernel/nft"
+)
+
+// A new connection of an isolated pod goes, for each direction:
+//
+//	base chain -> select-<direction> -> the pod's policies, one by one -> deny-<direction>
+//
+// Rule n of the select chain jumps to the pod's nth policy through the verdict
+// map <direction>-<n>. The map after its last policy sends it to deny. So a
+// packet never meets a policy that does not select its pod.
+//
+// Nothing hooks output: that is how a pod's own node passes, whatever source
+// address it uses and whether or not its packets are tracked.
+
+func selfSet(d policy.Direction) string               { return "self-" + d.String() }
+func isolatedSet(d policy.Direction) string           { return "isolated-" + d.String() }
+func deniedSet(d policy.Direction) string             { return "denied-" + d.String() }
+func slotMap(d policy.Direction, n int) string        { return fmt.Sprint(d, "-", n) }
+func selectChain(d policy.Direction) string           { return "select-" + d.String() }
+func denyChain(d policy.Direction) string             { return "deny-" + d.String() }
+func portsChain(id policy.ID) string                  { return "ports-" + string(id) }
+func tunnelsSet(f nft.Family) string                  { return "tunnels" + f.String() }
+func peersSet(id policy.ID, f nft.Family) string      { return "peers" + f.String() + "-" + string(id) }
+func namedSet(id policy.ID, f nft.Family) string      { return "named" + f.String() + "-" + string(id) }
+func blockSet(id policy.ID, f nft.Family) string      { return "block" + f.String() + "-" + string(id) }
+func blockNodesSet(id policy.ID, f nft.Family) string { return "nodes" + f.String() + "-" + string(id) }
+
+// policyChain is unique by the ID. The rest is for people who read the ruleset.
+func policyChain(c *policy.Chain) string {
+	const longest = 128
+	name := fmt.Sprintf("%s-%s-%s", c.Direction, c.ID, strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || '0' <= r && r <= '9' || strings.ContainsRune("/.-", r) {
+			return r
+		}
+		return '_'
+	}, c.Policy.String()))
+	return name[:min(len(name), longest)]
+}
+
+// podLink is the field that holds the link of the pod whose policies apply.
+var podLink = [2]nft.Field{policy.Ingress: nft.OutName, policy.Egress: nft.InName}
+
+type builder struct {
+	program *policy.Program
+	sets    map[string]nft.Set
+	chains  []nft.Chain
+}
+
+// layout returns a program's table, with only those elements that never change.
+func layout(program *policy.Program) nft.Table {
+	b := builder{program: program, sets: map[string]nft.Set{}}
+	b.baseChains()
+	for _, d := range policy.Directions {
+		b.selectAndDeny(d)
+	}
+	for _, chain := range program.Chains {
+		var rules []nft.Rule
+		for _, step := range chain.Steps {
+			rules = append(rules, b.step(chain.Direction, step)...)
+		}
+		b.chain(policyChain(chain), nil, rules...)
+	}
+	for _, id := range slices.Sorted(maps.Keys(program.Ports)) {
+		b.ports(id)
+	}
+	table := nft.Table{Chains: b.chains}
+	for _, name := range slices.Sorted(maps.Keys(b.sets)) {
+		table.Sets = append(table.Sets, b.sets[name])
+	}
+	return table
+}
+
+func (b *builder) chain(name string, hook *nft.Hook, rules ...nft.Rule) {
+	b.chains = append(b.chains, nft.Chain{Name: name, Hook: hook, Rules: rules})
+}
+
+// set declares a set and returns its name.
+func (b *builder) set(s nft.Set, key ...nftables.SetDatatype) string {
+	s.Key = key
+	b.sets[s.Name] = s
+	return s.Name
+}
+
+// baseChains come after destination NAT and before source NAT, so they see a
+// Service's real backend and its real client. Each direction has its own, since
+// an accept ends only the base chain that it is in.
+func (b *builder) baseChains() {
+	const neighbourSolicitation, neighbourAdvertisement = "\x87", "\x88"
+	replies := nft.Join(nft.ConnState.HasAny(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), nft.Accept())
+	neighbours := nft.Join(nft.IPv6.Match(), nft.L4Proto.Is(nft.Proto(unix.IPPROTO_ICMPV6)),
+		nft.Payload(expr.PayloadBaseTransportHeader, 0, 1).Between(neighbourSolicitation, neighbourAdvertisement), nft.Accept())
+	enter := func(d policy.Direction) nft.Rule {
+		return nft.Join(podLink[d].In(b.set(nft.Set{Name: isolatedSet(d)}, nftables.TypeIFName)), nft.Goto(selectChain(d)))
+	}
+	b.chain("input-egress", nft.FilterHook(nft.Input, nft.PriorityFilter-2), replies, neighbours, enter(policy.Egress))
+	b.chain("forward-egress", nft.FilterHook(nft.Forward, nft.PriorityFilter-2), replies, enter(policy.Egress))
+	b.chain("forward-ingress", nft.FilterHook(nft.Forward, nft.PriorityFilter-1), replies, enter(policy.Ingress))
+}
+
+func (b *builder) selectAndDeny(d policy.Direction) {
+	var rules []nft.Rule
+	for n := range b.program.Depth[d] {
+		slot := nft.Set{Name: slotMap(d, n), Value: []nftables.SetDatatype{nftables.TypeVerdict}}
+		rules = append(rules, podLink[d].Dispatch(b.set(slot, nftables.TypeIFName)))
+	}
+	b.chain(selectChain(d), nil, append(rules, nft.Goto(denyChain(d)))...)
+
+	// A pod that reaches itself through a Service or hostPort comes back on its own link.
+	self := b.set(nft.Set{Name: selfSet(d)}, nftables.TypeIFName, nftables.TypeIFName)
+	// The pod's kernel sends listener reports by itself, which are not worth counting.
+	chatter := nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Within(netip.MustParsePrefix("ff02::/16")))
+	b.chain(denyChain(d), nil,
+		nft.Join(nft.Fields(nft.InName, nft.OutName).In(self), nft.Accept()),
+		nft.Join(chatter, nft.Drop()),
+		podLink[d].In(b.set(nft.Set{Name: deniedSet(d), Counter: true}, nftables.TypeIFName)),
+		nft.Drop())
+}
+
+func (b *builder) step(d policy.Direction, step policy.Step) (rules []nft.Rule) {
+	then := nft.Accept()
+	if step.Ports != "" {
+		then = nft.Jump(portsChain(step.Ports))
+	}
+	if step.Peers == "" && step.Block == "" {
+		return []nft.Rule{then}
+	}
+	for _, f := range nft.Families {
+		peer := [2]nft.Field{policy.Ingress: f.Source(), policy.Egress: f.Dest()}[d]
+		addrs := func(name string) string { return b.set(nft.Set{Name: name}, f.AddrType()) }
+		if step.Peers != "" {
+			rules = append(rules, nft.Join(f.Match(), peer.In(addrs(peersSet(step.Peers, f))), then))
+			continue
+		}
+		block := nft.Set{Name: blockSet(step.Block, f), Interval: true}
+		for _, r := range b.program.Blocks[step.Block] {
+			if nft.FamilyOf(r.From()) == f {
+				block.Elements = append(block.Elements, nft.Element{Key: nft.Addr(r.From()), KeyEnd: nft.Addr(r.To())})
+			}
+		}
+		if len(block.Elements) == 0 {
+			continue
+		}
+		inBlock := nft.Join(f.Match(), peer.In(b.set(block, f.AddrType())))
+		if d == policy.Egress {
+			rules = append(rules, nft.Join(inBlock, then))
+			continue
+		}
+		rules = append(rules,
+			nft.Join(inBlock, peer.NotIn(addrs(tunnelsSet(f))), then),
+			nft.Join(f.Match(), peer.In(addrs(blockNodesSet(step.Block, f))), then))
+	}
+	return rules
+}
+
+func (b *builder) ports(id policy.ID) {
+	var rules []nft.Rule
+	protocol := func(p policy.Protocol) nft.Rule { return nft.L4Proto.Is(nft.Proto(uint8(p))) }
+	for _, r := range b.program.Ports[id].Ranges {
+		port := nft.DestPort.Between(nft.Port(r.First), nft.Port(r.Last))
+		if r.First == r.Last {
+			port = nft.DestPort.Is(nft.Port(r.First))
+		}
+		rules = append(rules, nft.Join(protocol(r.Protocol), port, nft.Accept()))
+	}
+	for _, name := range b.program.Ports[id].Names {
+		for _, f := range nft.Families {
+			set := b.set(nft.Set{Name: namedSet(name, f)}, f.AddrType(), nftables.TypeInetService)
+			rules = append(rules, nft.Join(f.Match(), protocol(b.program.Names[name].Protocol),
+				nft.Fields(f.Dest(), nft.DestPort).In(set), nft.Accept()))
+		}
+	}
+	b.chain(portsChain(id), nil, rules...)
+}

@@ -1,0 +1,116 @@
+package enforce
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/source/policywatch"
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/policymodel"
+	"github.com/podway/podway/test/testkit"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func tableIn(t *testing.T, host *lab.Host) func(f func(*table) error) {
+	tbl := newTable()
+	t.Cleanup(tbl.writer.Close)
+	return func(f func(*table) error) {
+		t.Helper()
+		lab.Must(t, "writing the table", host.Do(func() error { return f(tbl) }))
+	}
+}
+
+func TestUpdatesLeaveWhatAFreshWriteWould(t *testing.T) {
+	t.Parallel()
+	with := tableIn(t, lab.NewHost(t, "node"))
+	var slots []policymodel.Slot
+	for i := range 6 {
+		slots = append(slots, policymodel.Slot{Addrs: []netip.Addr{
+			netip.MustParseAddr(fmt.Sprint("10.244.1.", 2+i)), netip.MustParseAddr(fmt.Sprint("fd00::", 2+i)),
+		}})
+	}
+	var program *policy.Program
+	for seed := range uint64(40) {
+		world := policymodel.Random(seed, slots, nil)
+		newProgram := seed%4 == 0
+		if newProgram {
+			var policies []*policy.Policy
+			for _, np := range world.Policies {
+				policies = append(policies, policywatch.Policy(np))
+			}
+			program = policy.Compile(policies)
+		}
+		cluster := policy.Cluster{Namespaces: map[string]policy.Labels{}}
+		for _, ns := range world.Namespaces {
+			cluster.Namespaces[ns.Name] = ns.Labels
+		}
+		var attachments []policy.Attachment
+		for _, object := range world.Pods[seed%3:] {
+			pod := policywatch.Pod(object)
+			cluster.Pods = append(cluster.Pods, pod)
+			attachments = append(attachments, policy.Attachment{Link: pod.Name, Addrs: pod.Addrs, Pod: pod.Ref})
+		}
+		elements := program.Fill(policy.NewView(cluster, "node", attachments))
+		with(func(tbl *table) error {
+			rewritten, err := tbl.apply(program, elements)
+			if err != nil || rewritten != newProgram {
+				return fmt.Errorf("seed %d: more than elements changed: %t, error %w", seed, rewritten, err)
+			}
+			tbl.forget()
+			if differed, err := tbl.apply(program, elements); err != nil || differed {
+				return fmt.Errorf("seed %d: the kernel differed: %t, error %w", seed, differed, err)
+			}
+			return nil
+		})
+	}
+}
+
+func TestStatusCountsEachPodsDrops(t *testing.T) {
+	t.Parallel()
+	node, sender := lab.NewHost(t, "node"), lab.NewHost(t, "pod")
+	lab.Cable(node, "pwvloud", sender, "eth0")
+	node.AddAddr("pwvloud", netip.MustParsePrefix("10.244.1.1/24"))
+	sender.AddAddr("eth0", netip.MustParsePrefix("10.244.1.2/24"))
+
+	// The longest names that the API allows do not fit in a chain's name.
+	deny := &policy.Policy{Ref: policy.Ref{Namespace: strings.Repeat("n", 63), Name: strings.Repeat("p", 253)}, Isolates: [2]bool{policy.Egress: true}}
+	loud, quiet := policy.Ref{Namespace: deny.Namespace, Name: "loud"}, policy.Ref{Namespace: deny.Namespace, Name: "quiet"}
+	view := policy.NewView(policy.Cluster{Pods: []*policy.Pod{{Ref: loud}, {Ref: quiet}}}, "node",
+		[]policy.Attachment{{Link: "pwvloud", Pod: loud}, {Link: "pwvquiet", Pod: quiet}, {Link: "pwvfree"}})
+	program := policy.Compile([]*policy.Policy{deny})
+	elements := program.Fill(view)
+	tableIn(t, node)(func(tbl *table) error {
+		_, err := tbl.apply(program, elements)
+		return err
+	})
+	e := New(Config{})
+	e.enforced.Store(newEnforced(1, view, elements))
+
+	conn, err := sender.DialContext(t.Context(), "udp", "10.244.1.1:9")
+	lab.Must(t, "opening a socket", err)
+	defer conn.Close()
+	for range 3 {
+		_, err := conn.Write([]byte(lab.Payload))
+		lab.Must(t, "sending", err)
+	}
+	want := Status{Policies: 1, Pods: []PodStatus{
+		{Pod: loud, Link: "pwvloud", Egress: Isolation{true, []policy.Ref{deny.Ref}, 3}},
+		{Pod: quiet, Link: "pwvquiet", Egress: Isolation{true, []policy.Ref{deny.Ref}, 0}},
+	}}
+	lab.Eventually(t, "three packets are counted", func() error {
+		return node.Do(func() error {
+			got, err := e.Status()
+			if diff := cmp.Diff(want, got); err == nil && diff != "" {
+				err = errors.New(diff)
+			}
+			return err
+		})
+	})
+}

@@ -1,0 +1,112 @@
+package fastpath
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/kernel/nlsock"
+)
+
+// links is what a Desired comes to in the kernel.
+type links struct {
+	uplink, tunnel int // 0 if not used
+	veths          map[netip.Addr]int
+	pods           int
+	// skipped says why the uplink or the tunnel is not used.
+	skipped []string
+}
+
+// survey picks the links that may be used. The programs run before a link's
+// ingress qdisc and deliver to a pod without passing its veth's queue, so they
+// must keep off links that have those: a bandwidth limit is made of them.
+func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, error) {
+	qdiscs, err := nlsock.Retry(func() ([]netlink.Qdisc, error) { return h.QdiscList(nil) })
+	if err != nil {
+		return links{}, fmt.Errorf("listing qdiscs: %w", err)
+	}
+	filtered, queued := map[int]bool{}, map[int]bool{}
+	for _, q := range qdiscs {
+		if a := q.Attrs(); a.Parent == netlink.HANDLE_INGRESS {
+			filtered[a.LinkIndex] = true
+		} else if q.Type() != "noqueue" {
+			queued[a.LinkIndex] = true
+		}
+	}
+
+	found := links{veths: map[netip.Addr]int{}}
+	usable := func(name string) (int, error) {
+		if name == "" {
+			return 0, nil
+		}
+		l, err := h.LinkByName(name)
+		switch {
+		case errors.As(err, new(netlink.LinkNotFoundError)):
+		case err != nil:
+			return 0, fmt.Errorf("finding %s: %w", name, err)
+		case l.Attrs().EncapType != "ether":
+			found.skipped = append(found.skipped, name+" is not an Ethernet link")
+		case l.Type() == "bridge": // br_netfilter runs a part of netfilter before the program would
+			found.skipped = append(found.skipped, name+" is a bridge")
+		case filtered[l.Attrs().Index]:
+			found.skipped = append(found.skipped, name+" has an ingress or clsact qdisc")
+		case cmp.Or(routeMTUs[l.Attrs().Index], l.Attrs().MTU) < l.Attrs().MTU:
+			found.skipped = append(found.skipped, name+` has a route with a smaller "mtu" that is not "mtu lock"`)
+		default:
+			return l.Attrs().Index, nil
+		}
+		return 0, nil
+	}
+	if found.uplink, err = usable(want.Uplink); err != nil {
+		return links{}, err
+	}
+	if found.tunnel, err = usable(want.Tunnel); err != nil {
+		return links{}, err
+	}
+
+	// An ioctl for each name costs far less than a dump of the links.
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return links{}, err
+	}
+	defer unix.Close(socket)
+	for _, pod := range want.Pods {
+		request, err := unix.NewIfreq(pod.Veth)
+		if err == nil {
+			err = unix.IoctlIfreq(socket, unix.SIOCGIFINDEX, request)
+		}
+		if errors.Is(err, unix.ENODEV) {
+			continue
+		} else if err != nil {
+			return links{}, fmt.Errorf("finding %q: %w", pod.Veth, err)
+		}
+		if index := int(request.Uint32()); !filtered[index] && !queued[index] {
+			found.pods++
+			for _, addr := range pod.Addrs {
+				found.veths[addr] = index
+			}
+		}
+	}
+	return found, nil
+}
+
+// unlockedMTUs returns, for each link, the smallest MTU that an IPv4 route sets
+// without locking it. The kernel forwards by such an MTU, but hides it from eBPF.
+func unlockedMTUs(h *netlink.Handle) (map[int]int, error) {
+	return nlsock.Retry(func() (map[int]int, error) {
+		mtus := map[int]int{}
+		allTables := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
+		return mtus, h.RouteListFilteredIter(netlink.FAMILY_V4, allTables, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
+			if r.MTU > 0 && !r.MTULock {
+				for _, hop := range append(r.MultiPath, &netlink.NexthopInfo{LinkIndex: r.LinkIndex}) {
+					mtus[hop.LinkIndex] = min(r.MTU, cmp.Or(mtus[hop.LinkIndex], r.MTU))
+				}
+			}
+			return true
+		})
+	})
+}

@@ -1,0 +1,30 @@
+package firewall
+
+import (
+	"slices"
+
+	"github.com/podway/podway/internal/kernel/nft"
+	"github.com/podway/podway/internal/owned"
+)
+
+var (
+	fromPod = nft.InName.Is(owned.PodLinkPrefix)
+	toPod   = nft.OutName.Is(owned.PodLinkPrefix)
+)
+
+// chains leaves out a base chain with no rules, since each costs every packet.
+func (r *renderer) chains() []nft.Chain {
+	tunnel, clear := r.tunnelRules(), r.encryptionRules()
+	chains := []nft.Chain{
+		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityRaw), Rules: slices.Concat(tunnel.untrackIn, clear.arrive)},
+		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityFilter), Rules: slices.Concat(r.underlayReplies(), r.reversePath())},
+		{Name: "input", Hook: nft.FilterHook(nft.Input, nft.PriorityFilter-10), Rules: tunnel.input},
+		{Name: "forward", Hook: nft.FilterHook(nft.Forward, nft.PriorityFilter-10), Rules: slices.Concat(tunnel.forward, r.invalidRules())},
+		{Name: "output", Hook: nft.FilterHook(nft.Output, nft.PriorityRaw), Rules: tunnel.untrackOut},
+		// After kube-proxy's chain, which must get to clear its mark.
+		{Name: "translate", Hook: nft.NATHook(nft.Postrouting, nft.PrioritySNAT+5), Rules: r.natRules()},
+		{Name: "leave", Hook: nft.FilterHook(nft.Postrouting, nft.PrioritySNAT+100), Rules: clear.leave},
+	}
+	chains = slices.DeleteFunc(chains, func(c nft.Chain) bool { return len(c.Rules) == 0 })
+	return slices.Concat(chains, r.natChains(), r.reversePathChain(), tunnel.chains, clear.chains)
+}

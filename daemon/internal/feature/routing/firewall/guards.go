@@ -1,0 +1,110 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/kernel/nft"
+	"github.com/podway/podway/internal/owned"
+)
+
+type tunnelRules struct {
+	untrackIn, untrackOut, input, forward []nft.Rule
+	chains                                []nft.Chain
+}
+
+func (r *renderer) tunnelRules() (t tunnelRules) {
+	// The VNI follows the UDP header and four bytes of flags.
+	vni := binary.BigEndian.AppendUint32(nil, owned.VNI)[1:]
+	ours := nft.Join(nft.L4Proto.Is(nft.Proto(unix.IPPROTO_UDP)), nft.DestPort.Is(nft.Port(r.TunnelPort)),
+		nft.Payload(expr.PayloadBaseTransportHeader, 12, 3).Is(string(vni)))
+	// Masquerade would give a pod's forged tunnel packet this node's address.
+	t.forward = []nft.Rule{nft.Join(ours, nft.Drop())}
+	if r.Encrypt {
+		// From a peer that does not encrypt yet. "Port unreachable" would quote the pod's packet.
+		t.input = t.forward
+	}
+	if !r.TunnelSource.IsValid() {
+		return t
+	}
+	// Untracked, the outer packet costs less and no NAT rule sees it. Else the
+	// mark that kube-proxy left on the inner packet would masquerade it again.
+	f, untrack := nft.FamilyOf(r.TunnelSource), nft.Rule{&expr.Notrack{}}
+	t.untrackIn = []nft.Rule{nft.Join(ours, f.Match(), f.Dest().Is(nft.Addr(r.TunnelSource)), untrack)}
+	t.untrackOut = []nft.Rule{nft.Join(ours, untrack)}
+	t.input = []nft.Rule{nft.Join(ours, nft.Goto("tunnel"))}
+	t.chains = []nft.Chain{{Name: "tunnel", Rules: []nft.Rule{
+		nft.Join(fromPod, nft.Drop()),
+		nft.Join(nft.InName.Is(nft.Name(owned.Tunnel)), nft.Drop()),
+		nft.Join(f.Match(), f.Source().In(sendersSet(f)), nft.Accept()),
+		nft.Drop(),
+	}}}
+	return t
+}
+
+// reversePath keeps up a strict filter for all sources but pods and nodes,
+// which may arrive on either path.
+func (r *renderer) reversePath() (rules []nft.Rule) {
+	if !r.ReversePath.Strict {
+		return nil
+	}
+	for _, link := range []string{r.Underlay, owned.Tunnel} {
+		rules = append(rules, nft.Join(nft.IPv4.Match(), nft.InName.Is(nft.Name(link)), nft.Goto("reverse-path")))
+	}
+	return rules
+}
+
+func (r *renderer) reversePathChain() []nft.Chain {
+	if !r.ReversePath.Strict {
+		return nil
+	}
+	f := nft.IPv4
+	wayBack := nft.Field{Size: 4, Load: func(register uint32) nft.Rule {
+		return nft.Rule{&expr.Fib{Register: register, FlagSADDR: true, FlagIIF: true, FlagMARK: r.ReversePath.ByMark, ResultOIF: true}}
+	}}
+	return []nft.Chain{{Name: "reverse-path", Rules: append(r.ifPod(f, f.Source(), nft.Accept()),
+		nft.Join(f.Match(), f.Source().In(sendersSet(f)), nft.Accept()),
+		nft.Join(wayBack.Is("\x00\x00\x00\x00"), nft.Drop()),
+	)}}
+}
+
+type encryptionRules struct {
+	arrive, leave []nft.Rule
+	chains        []nft.Chain
+}
+
+// encryptionRules drop pod traffic on any link but WireGuard's, the pods' own
+// and lo. They name no link by index, so they hold when the device is gone.
+func (r *renderer) encryptionRules() (e encryptionRules) {
+	if !r.Encrypt {
+		return e
+	}
+	exposed := func(link nft.Field, chain string) []nft.Rule {
+		return []nft.Rule{nft.Join(link.IsNot(owned.PodLinkPrefix), link.IsNot(nft.Name(owned.WireGuard)), link.IsNot(nft.Name("lo")), nft.Jump(chain))}
+	}
+	e.arrive, e.leave = exposed(nft.InName, "clear-in"), exposed(nft.OutName, "clear-out")
+	var in, out []nft.Rule
+	for _, f := range nft.Families {
+		in = append(in, r.ifPod(f, f.Source(), nft.Drop())...)
+		out = slices.Concat(out, r.ifPod(f, f.Dest(), nft.Drop()), r.ifPod(f, f.Source(), f.Dest().In(nodesSet(f)), nft.Drop()))
+	}
+	for _, own := range r.Ranges {
+		f := nft.FamilyOf(own.Addr())
+		toOwn := nft.Join(f.Match(), f.Dest().Within(own))
+		in = append(in, nft.Join(toOwn, f.Source().In(nodesSet(f)), nft.Drop()))
+		if !r.Masquerade.Enabled {
+			continue // hosts outside the cluster answer pods at their own addresses
+		}
+		for _, p := range r.Masquerade.Except {
+			if nft.FamilyOf(p.Addr()) == f {
+				toOwn = nft.Join(toOwn, f.Source().Outside(p))
+			}
+		}
+		in = append(in, nft.Join(toOwn, nft.Drop()))
+	}
+	e.chains = []nft.Chain{{Name: "clear-in", Rules: in}, {Name: "clear-out", Rules: out}}
+	return e
+}

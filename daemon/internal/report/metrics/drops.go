@@ -1,0 +1,44 @@
+package metrics
+
+import (
+	"sync"
+
+	"github.com/podway/podway/daemon/internal/feature/enforce"
+	"github.com/podway/podway/daemon/internal/model/policy"
+)
+
+// drops turns the kernel's counters, which come and go with pods, into sums that only grow.
+type drops struct {
+	mu      sync.Mutex
+	byLink  [2]map[string]uint64
+	packets [2]uint64
+}
+
+type dropSums struct {
+	pods    int
+	packets uint64
+}
+
+// read takes the state under the lock, so that an older one never follows a newer.
+func (d *drops) read(state func() State) (State, map[policy.Direction]dropSums) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, sums := state(), map[policy.Direction]dropSums{}
+	for _, direction := range policy.Directions {
+		now := map[string]uint64{}
+		for _, pod := range s.Policy.Pods {
+			isolation := [2]enforce.Isolation{policy.Ingress: pod.Ingress, policy.Egress: pod.Egress}[direction]
+			if !isolation.Isolated {
+				continue
+			}
+			before := d.byLink[direction][pod.Link]
+			if isolation.Denied < before { // the counter was made anew
+				before = 0
+			}
+			now[pod.Link] = isolation.Denied
+			d.packets[direction] += isolation.Denied - before
+		}
+		d.byLink[direction], sums[direction] = now, dropSums{len(now), d.packets[direction]}
+	}
+	return s, sums
+}

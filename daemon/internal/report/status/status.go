@@ -1,0 +1,107 @@
+// Package status is what the daemon tells podwayctl, as JSON over HTTP on the
+// socket owned.StatusSocket. The keys are a promise to users.
+package status
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/podway/podway/daemon/internal/feature/enforce"
+	"github.com/podway/podway/daemon/internal/feature/fastpath"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/problem"
+)
+
+// The daemon's paths.
+const (
+	NodePath      = "/v1/status"     // GET: a Node
+	PeersPath     = "/v1/peers"      // GET: a list of Peer, by name; "name" parameters choose some
+	RotateKeyPath = "/v1/rotate-key" // POST: the new Encryption
+)
+
+// Node is the state of the daemon's own node.
+type Node struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	// Ready says that the routes are in place and the conflist is written.
+	Ready        bool                   `json:"ready"`
+	Mode         plan.Mode              `json:"mode"`
+	Underlay     Underlay               `json:"underlay,omitzero"`
+	MTU          int                    `json:"mtu"`
+	VXLANPort    uint16                 `json:"vxlanPort"`
+	Ranges       []Range                `json:"ranges"`
+	Services     []cluster.ServiceRange `json:"serviceRanges"`
+	Refusal      string                 `json:"refusal,omitempty"`
+	Masquerade   bool                   `json:"masquerade"`
+	NoMasquerade []netip.Prefix         `json:"noMasquerade,omitempty"`
+	Encryption   *Encryption            `json:"encryption,omitempty"`
+	FastPath     FastPath               `json:"fastPath"`
+	// PolicyEnforced is the value of --network-policy.
+	PolicyEnforced bool           `json:"policyEnforced"`
+	Policy         enforce.Status `json:"policy"`
+	// Peers counts peers by the path to their first range.
+	Peers    map[plan.Path]int `json:"peers"`
+	Counters Counters          `json:"counters"`
+	Problems []problem.Problem `json:"problems"`
+}
+
+// Underlay is the link between nodes.
+type Underlay struct {
+	Link      string       `json:"link"`
+	Addresses []netip.Addr `json:"addresses"`
+	MTU       int          `json:"mtu"`
+}
+
+// Range is one of the node's pod ranges.
+type Range struct {
+	Range  netip.Prefix `json:"range"`
+	Served bool         `json:"served"`
+	Used   int64        `json:"used"`
+	Free   int64        `json:"free"`
+}
+
+// Encryption is the node's WireGuard device.
+type Encryption struct {
+	PublicKey string `json:"publicKey"`
+	Port      uint16 `json:"port"`
+	// InProcess says that the kernel has no WireGuard, so traffic pauses while the daemon restarts.
+	InProcess bool `json:"inProcess"`
+}
+
+// FastPath is the state of the eBPF fast path.
+type FastPath struct {
+	State  fastpath.State `json:"state"`
+	Reason string         `json:"reason,omitempty"`
+	Pods   int            `json:"pods"`
+}
+
+// Counters count since the daemon started.
+type Counters struct {
+	// Syncs are the passes that planned something, and FailedSyncs those of them that failed.
+	Syncs       uint64 `json:"syncs"`
+	FailedSyncs uint64 `json:"failedSyncs"`
+	// Repairs are the passes that undid another program's change.
+	Repairs uint64 `json:"repairs"`
+	// Writes are the objects written to the kernel and to disk.
+	Writes uint64 `json:"writes"`
+}
+
+// Peer is how another node is reached.
+type Peer struct {
+	Name      string       `json:"name"`
+	Announced bool         `json:"announced"`
+	Ranges    []PeerRange  `json:"ranges"`
+	Addresses []netip.Addr `json:"addresses"`
+	// Endpoint is where tunnel or WireGuard packets go.
+	Endpoint      netip.Addr `json:"endpoint,omitzero"`
+	LastHandshake time.Time  `json:"lastHandshake,omitzero"`
+}
+
+// PeerRange is the path to one of a peer's pod ranges.
+type PeerRange struct {
+	Range  netip.Prefix `json:"range"`
+	Routed bool         `json:"routed"`
+	Path   plan.Path    `json:"path"`
+	Reason string       `json:"reason"`
+}

@@ -1,0 +1,59 @@
+package kube
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/internal/owned"
+)
+
+// ConvertNode cuts a Node down. What it cannot understand it leaves out and
+// describes in Invalid, so that one bad value costs no more than itself.
+func ConvertNode(o *corev1.Node) *cluster.Node {
+	n := &cluster.Node{Name: o.Name, Created: o.CreationTimestamp.Unix()}
+	var faults []string
+	note := func(key string, err error) {
+		if err != nil {
+			faults = append(faults, key+": "+err.Error())
+		}
+	}
+	key, cidrs := "spec.podCIDRs", o.Spec.PodCIDRs
+	if len(cidrs) == 0 && o.Spec.PodCIDR != "" {
+		key, cidrs = "spec.podCIDR", []string{o.Spec.PodCIDR}
+	}
+	for _, text := range cidrs {
+		r, err := cluster.ParseCIDR(text)
+		note(key, err)
+		if len(n.Ranges) == 2 || len(n.Ranges) == 1 && r.IsValid() && n.Ranges[0].Addr().Is6() == r.Addr().Is6() {
+			note(key, fmt.Errorf("%.80q is a second range of its family; a node has at most one of each", text))
+		} else if r.IsValid() {
+			n.Ranges = append(n.Ranges, r)
+		}
+	}
+	for _, address := range o.Status.Addresses {
+		switch a, err := cluster.ParseAddr(address.Address); {
+		case address.Type == corev1.NodeInternalIP && err != nil:
+			note("status.addresses", err)
+		case address.Type == corev1.NodeInternalIP && !slices.Contains(n.InternalIPs, a):
+			n.InternalIPs = append(n.InternalIPs, a)
+		case address.Type == corev1.NodeExternalIP && err == nil:
+			n.ExternalIPs = append(n.ExternalIPs, a)
+		}
+	}
+	var err error
+	if text, ok := o.Annotations[owned.NodeAnnotation]; ok {
+		n.Announcement, err = cluster.ParseAnnouncement(text)
+		n.Announced = err == nil
+		note("annotation "+owned.NodeAnnotation, err)
+	}
+	if text, ok := o.Annotations[owned.EndpointAnnotation]; ok {
+		n.Endpoint, err = cluster.ParseAddr(text)
+		note("annotation "+owned.EndpointAnnotation, err)
+	}
+	n.Invalid = strings.Join(faults, "; ")
+	return n
+}
