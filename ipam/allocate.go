@@ -59,7 +59,9 @@ func (s *Store[T]) Allocate(req Request, detail func([]netip.Addr) T) (Lease[T],
 			}
 			continue
 		}
-		addrs[i] = s.first(pool.after(cursors[i]), func(a netip.Addr) bool { return free(a) && !slices.Contains(addrs, a) })
+		addrs[i] = s.first(pool.after(cursors[i]), func(a netip.Addr) bool {
+			return free(a) && !slices.Contains(addrs, a)
+		})
 		if cursors[i] = addrs[i]; !addrs[i].IsValid() {
 			return Lease[T]{}, fmt.Errorf("%w in range %s", ErrFull, pool)
 		}
@@ -115,10 +117,12 @@ func wanted(req Request) ([]netip.Addr, error) {
 	for _, want := range req.Want {
 		i := slices.IndexFunc(req.Pools, func(p Pool) bool { _, ok := p.Find(want); return ok })
 		if i < 0 {
-			return nil, fmt.Errorf("the requested address %s %w: it is reserved or outside %s", want, ErrOutside, slices.Concat(req.Pools...))
+			return nil, fmt.Errorf("the requested address %s %w: it is reserved or outside %s",
+				want, ErrOutside, slices.Concat(req.Pools...))
 		}
 		if addrs[i].IsValid() && addrs[i] != want {
-			return nil, fmt.Errorf("the requested address %s %w: %s is requested from %s too", want, ErrOutside, addrs[i], req.Pools[i])
+			return nil, fmt.Errorf("the requested address %s %w: %s is requested from %s too",
+				want, ErrOutside, addrs[i], req.Pools[i])
 		}
 		addrs[i] = want
 	}

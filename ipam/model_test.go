@@ -37,7 +37,8 @@ func enumerate(r ipam.Range) (addrs []netip.Addr) {
 		all = all[:len(all)-1]
 	}
 	for i, a := range all {
-		if i >= 2 && a != r.Gateway && (!r.Start.IsValid() || a.Compare(r.Start) >= 0) && (!r.End.IsValid() || a.Compare(r.End) <= 0) {
+		if i >= 2 && a != r.Gateway && (!r.Start.IsValid() || a.Compare(r.Start) >= 0) &&
+			(!r.End.IsValid() || a.Compare(r.End) <= 0) {
 			addrs = append(addrs, a)
 		}
 	}
@@ -89,14 +90,20 @@ pools:
 
 func drawPools(t *rapid.T) (pools []ipam.Pool, universe []netip.Addr) {
 	// The last of each lie at the very end of their family's addresses.
-	families := [][]string{{"10.0.0.240", "10.0.1.0", "255.255.255.240"}, {"fd00::fff0", "fd00::1:0", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:fff0"}}
+	families := [][]string{
+		{"10.0.0.240", "10.0.1.0", "255.255.255.240"},
+		{"fd00::fff0", "fd00::1:0", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:fff0"},
+	}
 	for _, bases := range families[:rapid.IntRange(1, 2).Draw(t, "pools")] {
 		var pool ipam.Pool
 		for _, base := range rapid.Permutation(bases).Draw(t, "bases")[:rapid.IntRange(1, 3).Draw(t, "ranges")] {
 			addr := netip.MustParseAddr(base)
 			subnet := netip.PrefixFrom(addr, addr.BitLen()-4+rapid.IntRange(0, 4).Draw(t, "narrower"))
 			optional := rapid.OneOf(rapid.Just(netip.Addr{}), rapid.SampledFrom(members(subnet)))
-			pool = append(pool, ipam.Range{Subnet: subnet, Start: optional.Draw(t, "start"), End: optional.Draw(t, "end"), Gateway: optional.Draw(t, "gateway")})
+			pool = append(pool, ipam.Range{
+				Subnet: subnet, Start: optional.Draw(t, "start"), End: optional.Draw(t, "end"),
+				Gateway: optional.Draw(t, "gateway"),
+			})
 			universe = append(universe, members(subnet)...)
 		}
 		pools = append(pools, pool)
@@ -121,9 +128,13 @@ func TestAllocatorMatchesTheModel(t *testing.T) {
 		})
 		atMostOne := rapid.OneOf(rapid.Just[[]netip.Addr](nil), rapid.SliceOfN(rapid.SampledFrom(universe), 0, 1))
 		allocate := func(t *rapid.T) {
-			req := ipam.Request{Owner: owners.Draw(t, "owner"), Pools: pools, Want: atMostOne.Draw(t, "want"), Avoid: atMostOne.Draw(t, "avoid")}
+			req := ipam.Request{
+				Owner: owners.Draw(t, "owner"), Pools: pools, Want: atMostOne.Draw(t, "want"),
+				Avoid: atMostOne.Draw(t, "avoid"),
+			}
 			want, wantErr := m.allocate(req)
-			if lease, err := open(t, dir).Allocate(req, count); !errors.Is(err, wantErr) || !slices.Equal(lease.Addrs, want) {
+			if lease, err := open(t, dir).Allocate(req, count); !errors.Is(err, wantErr) ||
+				!slices.Equal(lease.Addrs, want) {
 				t.Fatalf("got %v, %v; want %v, %v", lease.Addrs, err, want, wantErr)
 			}
 		}
@@ -137,7 +148,9 @@ func TestAllocatorMatchesTheModel(t *testing.T) {
 			"prune": func(t *rapid.T) {
 				id := owners.Draw(t, "owner").ContainerID
 				maps.DeleteFunc(m.leases, func(o ipam.Owner, _ []netip.Addr) bool { return o.ContainerID == id })
-				must(t, open(t, dir).Prune(func(_ ipam.Key, l *ipam.Lease[int]) bool { return l.Owner.ContainerID == id }))
+				must(t, open(t, dir).Prune(func(_ ipam.Key, l *ipam.Lease[int]) bool {
+					return l.Owner.ContainerID == id
+				}))
 			},
 			"": func(t *rapid.T) { m.compare(t, open(t, dir), pools) },
 		})

@@ -50,7 +50,9 @@ func TestHugeRangeCostsNoMoreThanASmallOne(t *testing.T) {
 		})
 	}
 	small := allocations("10.0.0.0/24")
-	for subnet, size := range map[string]int64{"10.0.0.0/8": 1<<24 - 3, "fd00::/66": 1<<62 - 2, "fd00::/64": math.MaxInt64, "fd00::/48": math.MaxInt64} {
+	for subnet, size := range map[string]int64{
+		"10.0.0.0/8": 1<<24 - 3, "fd00::/66": 1<<62 - 2, "fd00::/64": math.MaxInt64, "fd00::/48": math.MaxInt64,
+	} {
 		if got := allocations(subnet); got > 1.2*small {
 			t.Errorf("%s takes %v allocations, and a /24 takes %v", subnet, got, small)
 		}

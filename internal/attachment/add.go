@@ -70,7 +70,8 @@ func (s *Store) Add(req Request) (*Record, []netconf.Route, error) {
 	if errors.Is(err, errRouted) && req.Delegate == nil {
 		// The store does not know a running pod: it is damaged, or another network has the same range.
 		routed, listErr := a.podRoutes()
-		if a.avoid = slices.Concat(slices.Collect(maps.Values(routed))...); listErr == nil && slices.Contains(a.avoid, a.refused) {
+		if a.avoid = slices.Concat(slices.Collect(maps.Values(routed))...); listErr == nil &&
+			slices.Contains(a.avoid, a.refused) {
 			return a.attempt()
 		}
 	}
@@ -99,7 +100,8 @@ func (a *adder) makeRoom() error {
 			return err
 		}
 		if finished(link, routes) {
-			return fmt.Errorf("%s %w: call DEL first, or choose another CNI_CONTAINERID or CNI_IFNAME", a.Owner, ErrExists)
+			return fmt.Errorf("%s %w: call DEL first, or choose another CNI_CONTAINERID or CNI_IFNAME",
+				a.Owner, ErrExists)
 		}
 	}
 	if _, err := a.leases.Get(a.own); link != nil || !errors.Is(err, fs.ErrNotExist) {
@@ -123,7 +125,8 @@ func (a *adder) attempt() (*Record, []netconf.Route, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	routes := podRoutesFor(r, assigned.Subnets, assigned.Routes, slices.Concat(a.Config.ServiceCIDRs, a.Config.ClusterCIDRs))
+	routes := podRoutesFor(r, assigned.Subnets, assigned.Routes,
+		slices.Concat(a.Config.ServiceCIDRs, a.Config.ClusterCIDRs))
 	if err := a.connect(r, routes); err != nil {
 		return nil, nil, errors.Join(err, a.remove(r.Network, a.own, a.pod))
 	}

@@ -19,7 +19,9 @@ type flowFilter func(*netlink.ConntrackFlow) bool
 func (f flowFilter) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool { return f(flow) }
 
 func forgetFlows(addrs []netip.Addr, stale flowFilter) error {
-	for family, has := range map[netlink.InetFamily]func(netip.Addr) bool{unix.AF_INET: netip.Addr.Is4, unix.AF_INET6: netip.Addr.Is6} {
+	for family, has := range map[netlink.InetFamily]func(netip.Addr) bool{
+		unix.AF_INET: netip.Addr.Is4, unix.AF_INET6: netip.Addr.Is6,
+	} {
 		if !slices.ContainsFunc(addrs, has) {
 			continue
 		}

@@ -30,7 +30,9 @@ func (r *Record) hostAddrs() []netip.Addr {
 // createVeth returns the node's end. Both are down: to look up a link that is
 // up without a carrier makes the kernel stop its queue, and wait for that.
 func (s *session) createVeth(r *Record, pod *namespace, mtu int) (*rtnl.Link, error) {
-	err := s.host.AddVeth(rtnl.Link{Name: r.HostLink, MAC: r.HostMAC(), MTU: mtu}, rtnl.Link{Name: r.IfName, MAC: r.PodMAC(), MTU: mtu}, int(pod.fd))
+	err := s.host.AddVeth(rtnl.Link{Name: r.HostLink, MAC: r.HostMAC(), MTU: mtu}, rtnl.Link{
+		Name: r.IfName, MAC: r.PodMAC(), MTU: mtu,
+	}, int(pod.fd))
 	if err != nil {
 		return nil, fmt.Errorf("creating the veth %s: %w", r.HostLink, err)
 	}
@@ -62,14 +64,18 @@ func (s *session) addHostAddr(link *rtnl.Link, addr netip.Addr) error {
 }
 
 func hostRoute(link *rtnl.Link, addr netip.Addr) rtnl.Route {
-	return rtnl.Route{Kind: rtnl.Unicast, Table: unix.RT_TABLE_MAIN, Link: link.Index, Dst: ips.Single(addr), Scope: unix.RT_SCOPE_LINK}
+	return rtnl.Route{
+		Kind: rtnl.Unicast, Table: unix.RT_TABLE_MAIN, Link: link.Index, Dst: ips.Single(addr),
+		Scope: unix.RT_SCOPE_LINK,
+	}
 }
 
 // needsLocalnet says whether a hostPort may be reached at 127.0.0.1.
 func (r *Record) needsLocalnet() bool {
-	return slices.ContainsFunc(r.Addrs, netip.Addr.Is4) && slices.ContainsFunc(r.HostPorts, func(p netconf.HostPort) bool {
-		return !p.HostIP.IsValid() || p.HostIP.Is4() && (p.HostIP.IsUnspecified() || p.HostIP.IsLoopback())
-	})
+	return slices.ContainsFunc(r.Addrs, netip.Addr.Is4) &&
+		slices.ContainsFunc(r.HostPorts, func(p netconf.HostPort) bool {
+			return !p.HostIP.IsValid() || p.HostIP.Is4() && (p.HostIP.IsUnspecified() || p.HostIP.IsLoopback())
+		})
 }
 
 func (s *session) allowLocalnet(r *Record) error {
@@ -105,10 +111,14 @@ func (s *session) faults(r *Record, k *kernel) ([]fault, error) {
 		found("it lacks the address "+addr.String(), func() error { return s.addHostAddr(link, addr) })
 	}
 	for _, addr := range without(r.Addrs, k.routes[link.Index]) {
-		found("the route to "+addr.String()+" is missing", func() error { return s.host.Route(rtnl.Replace, hostRoute(link, addr)) })
+		found("the route to "+addr.String()+" is missing", func() error {
+			return s.host.Route(rtnl.Replace, hostRoute(link, addr))
+		})
 	}
 	for _, addr := range without(k.routes[link.Index], r.Addrs) {
-		found("it has a stray route to "+addr.String(), func() error { return s.host.Route(rtnl.Delete, hostRoute(link, addr)) })
+		found("it has a stray route to "+addr.String(), func() error {
+			return s.host.Route(rtnl.Delete, hostRoute(link, addr))
+		})
 	}
 	if r.needsLocalnet() && sysctlIs("0", s.SysctlDir, "ipv4/conf", r.HostLink, "route_localnet") {
 		found("route_localnet is off", func() error { return s.allowLocalnet(r) })

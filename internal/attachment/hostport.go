@@ -34,7 +34,8 @@ func (r *Record) ports() portMap {
 		for _, p := range r.HostPorts {
 			at := cmp.Or(p.HostIP, unspecified(addr))
 			if at.Is4() == addr.Is4() {
-				ports[listener{p.Protocol, netip.AddrPortFrom(at, p.HostPort)}] = netip.AddrPortFrom(addr, p.ContainerPort)
+				ports[listener{p.Protocol, netip.AddrPortFrom(at, p.HostPort)}] = netip.AddrPortFrom(addr,
+					p.ContainerPort)
 			}
 		}
 	}
@@ -60,11 +61,14 @@ func (m portMap) of(r *Record) []netconf.HostPort {
 	var ports []netconf.HostPort
 	for l, to := range m {
 		if slices.Contains(r.Addrs, to.Addr()) {
-			ports = append(ports, netconf.HostPort{Protocol: l.protocol, HostIP: l.at.Addr(), HostPort: l.at.Port(), ContainerPort: to.Port()})
+			ports = append(ports, netconf.HostPort{
+				Protocol: l.protocol, HostIP: l.at.Addr(), HostPort: l.at.Port(), ContainerPort: to.Port(),
+			})
 		}
 	}
 	slices.SortFunc(ports, func(a, b netconf.HostPort) int {
-		return cmp.Or(cmp.Compare(a.HostPort, b.HostPort), cmp.Compare(a.Protocol, b.Protocol), a.HostIP.Compare(b.HostIP))
+		return cmp.Or(cmp.Compare(a.HostPort, b.HostPort), cmp.Compare(a.Protocol, b.Protocol),
+			a.HostIP.Compare(b.HostIP))
 	})
 	return ports
 }
@@ -82,7 +86,10 @@ func (m portMap) sets(f nft.Family) (bound, wild, hairpin nft.Set) {
 			continue
 		}
 		pod := nft.Addr(to.Addr())
-		e := nft.Element{Key: nft.Concat(nft.Proto(l.protocol.Number()), nft.Port(l.at.Port())), Value: nft.Concat(pod, nft.Port(to.Port()))}
+		e := nft.Element{
+			Key:   nft.Concat(nft.Proto(l.protocol.Number()), nft.Port(l.at.Port())),
+			Value: nft.Concat(pod, nft.Port(to.Port())),
+		}
 		if l.at.Addr().IsUnspecified() {
 			wild.Elements = append(wild.Elements, e)
 		} else {

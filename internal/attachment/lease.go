@@ -35,7 +35,8 @@ func (a *adder) lease() (*Record, Assignment, error) {
 			assigned = Assignment{Addrs: addrs, Routes: c.Routes}
 			for i, addr := range addrs {
 				r, _ := c.Pools[i].Find(addr)
-				assigned.Subnets, assigned.Gateways = append(assigned.Subnets, r.Subnet), append(assigned.Gateways, r.Gateway)
+				assigned.Subnets, assigned.Gateways = append(assigned.Subnets, r.Subnet),
+					append(assigned.Gateways, r.Gateway)
 			}
 			detail.Gateways = assigned.Gateways
 			return detail

@@ -87,7 +87,8 @@ func awaitReady(conn rtnl.Conn, link *rtnl.Link, addrs []netip.Addr) error {
 	const patience = 30 * time.Second
 	ready, err := poll(patience, func() (bool, error) {
 		now, err := conn.Link(link.Name)
-		return err == nil && now.Ready && !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is6() && !conn.Takes(link, a) }), err
+		return err == nil && now.Ready &&
+			!slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is6() && !conn.Takes(link, a) }), err
 	})
 	if !ready && err == nil {
 		return fmt.Errorf("link %s did not become ready in %s", link.Name, patience)

@@ -23,11 +23,15 @@ const (
 // podRoutesFor returns the routes of a pod: the configured ones, and for each
 // family the default, the pod's subnet and the cluster's ranges. Those keep
 // the cluster in reach if another interface takes the default.
-func podRoutesFor(r *Record, subnets []netip.Prefix, configured []netconf.Route, cluster []netip.Prefix) []netconf.Route {
+func podRoutesFor(
+	r *Record, subnets []netip.Prefix, configured []netconf.Route, cluster []netip.Prefix,
+) []netconf.Route {
 	var routes []netconf.Route
 	add := func(route netconf.Route) {
 		i := slices.IndexFunc(r.Gateways, func(g netip.Addr) bool { return g.Is4() == route.Dst.Addr().Is4() })
-		if i < 0 || slices.ContainsFunc(routes, func(o netconf.Route) bool { return o.Dst == route.Dst && o.Table == route.Table }) {
+		if i < 0 || slices.ContainsFunc(routes, func(o netconf.Route) bool {
+			return o.Dst == route.Dst && o.Table == route.Table
+		}) {
 			return
 		}
 		route.Gateway = cmp.Or(route.Gateway, r.Gateways[i])
@@ -61,7 +65,8 @@ func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route
 	add := func(route netconf.Route) error {
 		add := rtnl.Route{
 			Kind: rtnl.Unicast, Link: link.Index, Dst: route.Dst, Via: route.Gateway,
-			MTU: uint16(route.MTU), AdvMSS: uint16(route.AdvMSS), Metric: uint32(route.Priority), Table: cmp.Or(uint32(route.Table), unix.RT_TABLE_MAIN),
+			MTU: uint16(route.MTU), AdvMSS: uint16(route.AdvMSS), Metric: uint32(route.Priority),
+			Table: cmp.Or(uint32(route.Table), unix.RT_TABLE_MAIN),
 		}
 		if !route.Gateway.IsValid() {
 			add.Scope = unix.RT_SCOPE_LINK
@@ -84,7 +89,9 @@ func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route
 	}
 	hops = without(hops, nil)
 	for _, hop := range hops {
-		if err := n.Neighbour(rtnl.Replace, rtnl.Neighbour{Link: link.Index, Addr: hop, MAC: rtnl.MAC(r.HostMAC())}); err != nil {
+		if err := n.Neighbour(rtnl.Replace, rtnl.Neighbour{
+			Link: link.Index, Addr: hop, MAC: rtnl.MAC(r.HostMAC()),
+		}); err != nil {
 			return fmt.Errorf("adding the pod's neighbour %s: %w", hop, err)
 		}
 		if err := add(netconf.Route{Dst: ips.Single(hop)}); err != nil {
@@ -98,7 +105,9 @@ func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route
 			}
 		}
 	}
-	if slices.ContainsFunc(existing, func(other rtnl.Route) bool { return other.Link != link.Index && other.Link != 1 }) {
+	if slices.ContainsFunc(existing, func(other rtnl.Route) bool {
+		return other.Link != link.Index && other.Link != 1
+	}) {
 		return n.routeBySource()
 	}
 	return nil
@@ -107,7 +116,9 @@ func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route
 // routeBySource makes each address of Podway's leave by its own interface,
 // since the node drops it on any other.
 func (n *namespace) routeBySource() error {
-	defaults, err := n.Routes(func(r rtnl.Route, ours bool) bool { return ours && r.Table == unix.RT_TABLE_MAIN && r.Dst.Bits() == 0 })
+	defaults, err := n.Routes(func(r rtnl.Route, ours bool) bool {
+		return ours && r.Table == unix.RT_TABLE_MAIN && r.Dst.Bits() == 0
+	})
 	if err != nil {
 		return err
 	}

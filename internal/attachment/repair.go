@@ -111,16 +111,21 @@ func (s *session) steps(e entry, k *kernel, links bool) ([]step, error) {
 	case e.network != "" && !finished(veth, k.routes):
 		what := "removed the remains of " + name
 		if e.record != nil {
-			what = fmt.Sprintf("freed %v of %s, whose link is gone or was never finished", e.record.Addrs, e.record.Owner)
+			what = fmt.Sprintf("freed %v of %s, whose link is gone or was never finished",
+				e.record.Addrs, e.record.Owner)
 		}
 		return []step{{what, func() error { return s.reclaim(e) }}}, nil
 	case veth == nil:
-		return []step{{"removed the orphan " + shaperLink(e.key), func() error { return s.deleteLink(shaperLink(e.key)) }}}, nil
+		return []step{
+			{"removed the orphan " + shaperLink(e.key), func() error { return s.deleteLink(shaperLink(e.key)) }},
+		}, nil
 	case e.record == nil:
 		if r, ok := parseAlias(veth.Alias); !ok || r.HostLink != name {
 			return nil, nil // nothing says whose it is
 		}
-		return []step{{"rebuilt the record of " + name + " from the kernel", func() error { return s.adopt(name, k) }}}, nil
+		return []step{
+			{"rebuilt the record of " + name + " from the kernel", func() error { return s.adopt(name, k) }},
+		}, nil
 	case !links:
 		return nil, nil
 	}

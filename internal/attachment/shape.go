@@ -39,7 +39,8 @@ func (s *session) shape(r *Record, veth *rtnl.Link) error {
 	}
 	if r.Bandwidth.Egress.Rate > 0 {
 		if err := s.shapeEgress(r, veth); err != nil {
-			return fmt.Errorf("limiting what the pod sends (needs the kernel modules ifb, sch_tbf, sch_ingress, cls_u32 and act_mirred): %w", err)
+			return fmt.Errorf("limiting what the pod sends (needs the kernel modules ifb, sch_tbf, sch_ingress, "+
+				"cls_u32 and act_mirred): %w", err)
 		}
 	}
 	return nil
@@ -56,17 +57,24 @@ func (s *session) shapeEgress(r *Record, veth *rtnl.Link) error {
 		return err
 	}
 	_ = s.host.SkipLinkLocal(ifb)
-	if err := errors.Join(netlink.QdiscReplace(bucket(ifb, r.Bandwidth.Egress, attrs.MTU)), s.host.SetUp(ifb)); err != nil {
+	if err := errors.Join(netlink.QdiscReplace(bucket(ifb, r.Bandwidth.Egress, attrs.MTU)),
+		s.host.SetUp(ifb)); err != nil {
 		return err
 	}
 	index := int(veth.Index)
-	ingress := &netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_INGRESS, Handle: ingressHandle}}
+	ingress := &netlink.Ingress{
+		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_INGRESS, Handle: ingressHandle},
+	}
 	if err := netlink.QdiscAdd(ingress); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	everything := netlink.FilterAttrs{LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Priority: owned.Protocol, Protocol: unix.ETH_P_ALL}
+	everything := netlink.FilterAttrs{
+		LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Priority: owned.Protocol, Protocol: unix.ETH_P_ALL,
+	}
 	_ = netlink.FilterDel(&netlink.U32{FilterAttrs: everything}) // one that leads to an earlier ifb
-	return netlink.FilterAdd(&netlink.U32{FilterAttrs: everything, Actions: []netlink.Action{netlink.NewMirredAction(int(ifb.Index))}})
+	return netlink.FilterAdd(&netlink.U32{
+		FilterAttrs: everything, Actions: []netlink.Action{netlink.NewMirredAction(int(ifb.Index))},
+	})
 }
 
 func bucket(link *rtnl.Link, limit netconf.Limit, mtu int) *netlink.Tbf {
@@ -91,8 +99,11 @@ func (k *kernel) bandwidth(key ipam.Key) (netconf.Bandwidth, error) {
 	}
 	limit := func(link *rtnl.Link) netconf.Limit {
 		for _, q := range qdiscs {
-			if tbf, ok := q.(*netlink.Tbf); ok && link != nil && tbf.LinkIndex == int(link.Index) && tbf.Handle == bucketHandle {
-				return netconf.Limit{Rate: 8 * tbf.Rate, Burst: 8 * uint64(float64(tbf.Rate)*float64(tbf.Buffer)/ticksPerSecond)}
+			if tbf, ok := q.(*netlink.Tbf); ok && link != nil && tbf.LinkIndex == int(link.Index) &&
+				tbf.Handle == bucketHandle {
+				return netconf.Limit{
+					Rate: 8 * tbf.Rate, Burst: 8 * uint64(float64(tbf.Rate)*float64(tbf.Buffer)/ticksPerSecond),
+				}
 			}
 		}
 		return netconf.Limit{}
@@ -111,7 +122,9 @@ func (s *session) isShaped(r *Record, k *kernel) (bool, error) {
 	}
 	ifb := k.links[shaperLink(r.Key())]
 	filters, err := nlsock.Retry(func() ([]netlink.Filter, error) {
-		return netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: int(k.links[r.HostLink].Index)}}, netlink.HANDLE_MIN_INGRESS)
+		return netlink.FilterList(&netlink.Device{
+			LinkAttrs: netlink.LinkAttrs{Index: int(k.links[r.HostLink].Index)},
+		}, netlink.HANDLE_MIN_INGRESS)
 	})
 	return ifb.Up && slices.ContainsFunc(filters, func(f netlink.Filter) bool {
 		u32, ok := f.(*netlink.U32)

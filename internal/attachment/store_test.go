@@ -72,7 +72,9 @@ func TestStoreOfFormat1Opens(t *testing.T) {
 		{Protocol: netconf.TCP, HostPort: 8080, ContainerPort: 80},
 		{Protocol: netconf.UDP, HostIP: netip.MustParseAddr("192.168.0.2"), HostPort: 53, ContainerPort: 5353},
 	}
-	want.Bandwidth = netconf.Bandwidth{Ingress: netconf.Limit{Rate: 1e6, Burst: 80000}, Egress: netconf.Limit{Rate: 2e6}}
+	want.Bandwidth = netconf.Bandwidth{
+		Ingress: netconf.Limit{Rate: 1e6, Burst: 80000}, Egress: netconf.Limit{Rate: 2e6},
+	}
 	i := slices.IndexFunc(records, func(r Record) bool { return r.ContainerID == "web" })
 	if len(records) != 2 || i < 0 {
 		t.Fatalf("got %+v", records)
@@ -81,14 +83,16 @@ func TestStoreOfFormat1Opens(t *testing.T) {
 		t.Error(diff)
 	}
 	// The third address is a lease of podway-ipam.
-	if usage, err := store.Usage("podway", netip.MustParsePrefix("10.244.1.0/24")); err != nil || usage != (Usage{3, 250}) {
+	if usage, err := store.Usage("podway", netip.MustParsePrefix("10.244.1.0/24")); err != nil ||
+		usage != (Usage{3, 250}) {
 		t.Errorf("usage is %v, %v", usage, err)
 	}
 }
 
 // Pods outlive an upgrade, and with them their links' aliases and MACs.
 func TestLinkOfFormat1IsRecognised(t *testing.T) {
-	const alias = "podway1 podway/web/eth0 10.244.1.2@10.244.1.1,fd00:10:244:1::2@fd00:10:244:1::1 shop/web-0/6f1c2d3e-0000-4000-8000-000000000001"
+	const alias = "podway1 podway/web/eth0 10.244.1.2@10.244.1.1,fd00:10:244:1::2@fd00:10:244:1::1 " +
+		"shop/web-0/6f1c2d3e-0000-4000-8000-000000000001"
 	got, ok := parseAlias(alias)
 	if diff := cmp.Diff(web(), got, sameAddrs); !ok || diff != "" || got.alias() != alias {
 		t.Errorf("%v %q %s", ok, got.alias(), diff)
@@ -102,7 +106,8 @@ func TestAliasDropsThePodBeforeTheAddresses(t *testing.T) {
 	for length, want := range map[int]netconf.Pod{150: {Namespace: "shop", Name: strings.Repeat("p", 150)}, 253: {}} {
 		r := web()
 		r.Pod.Name = strings.Repeat("p", length)
-		if got, ok := parseAlias(r.alias()); !ok || got.Pod != want || len(got.Addrs) != 2 || len(r.alias()) > maxAlias {
+		if got, ok := parseAlias(r.alias()); !ok || got.Pod != want || len(got.Addrs) != 2 ||
+			len(r.alias()) > maxAlias {
 			t.Errorf("a name of %d bytes gives %q", length, r.alias())
 		}
 	}

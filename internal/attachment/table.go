@@ -22,7 +22,8 @@ func render(ports portMap) nft.Table {
 	loopback := netip.PrefixFrom(netip.AddrFrom4([4]byte{127}), 8)
 	toLoopback := nft.Join(nft.IPv4.Match(), nft.IPv4.Dest().Within(loopback))
 	routeBack := fib(expr.Fib{FlagSADDR: true, FlagIIF: true, ResultOIF: true})
-	toHostPorts := nft.Join(fib(expr.Fib{FlagDADDR: true, ResultADDRTYPE: true}).Is(word(unix.RTN_LOCAL)), nft.Jump("hostports"))
+	toHostPorts := nft.Join(fib(expr.Fib{FlagDADDR: true, ResultADDRTYPE: true}).Is(word(unix.RTN_LOCAL)),
+		nft.Jump("hostports"))
 	translated := nft.Join(nft.ConnStatus.HasAny(nft.StatusDNAT), toPod)
 	masquerade := nft.Rule{&expr.Masq{}}
 
@@ -38,7 +39,8 @@ func render(ports portMap) nft.Table {
 		lookups = append(lookups,
 			nft.Join(f.Match(), nft.Fields(f.Dest(), nft.L4Proto, nft.DestPort).Map(bound.Name), dnat),
 			nft.Join(f.Match(), nft.Fields(nft.L4Proto, nft.DestPort).Map(wild.Name), dnat))
-		hairpins = append(hairpins, nft.Join(translated, f.Match(), nft.Fields(f.Source(), f.Dest()).In(hairpin.Name), masquerade))
+		hairpins = append(hairpins,
+			nft.Join(translated, f.Match(), nft.Fields(f.Source(), f.Dest()).In(hairpin.Name), masquerade))
 	}
 	table.Chains = []nft.Chain{
 		{Name: sourceChain, Hook: nft.FilterHook(nft.Prerouting, nft.PriorityRaw), Rules: []nft.Rule{

@@ -19,7 +19,10 @@ func TestLogStaysSmallAndATailSeesEachCallOnce(t *testing.T) {
 	const total = 1500
 	seen := 0
 	for i := range total {
-		call := Call{Time: time.Unix(int64(i), 0), Verb: "ADD", Duration: time.Duration(i), Error: strings.Repeat("line\n", 1000)}
+		call := Call{
+			Time: time.Unix(int64(i), 0), Verb: "ADD", Duration: time.Duration(i),
+			Error: strings.Repeat("line\n", 1000),
+		}
 		if err := Append(dir, call); err != nil {
 			t.Fatal(err)
 		}

@@ -62,13 +62,15 @@ func Ask(ctx context.Context, dataDir string, req Request) error {
 			return nil
 		}
 		if err == nil {
-			return types.NewError(types.ErrTryAgainLater, "podwayd could not apply the pod's NetworkPolicy rules: "+ans.Error, "")
+			return types.NewError(types.ErrTryAgainLater,
+				"podwayd could not apply the pod's NetworkPolicy rules: "+ans.Error, "")
 		}
 		select {
 		case <-time.After(retryInterval):
 		case <-ctx.Done():
 			return types.NewError(types.ErrTryAgainLater, fmt.Sprintf(
-				"a NetworkPolicy exists and podwayd did not confirm the pod's rules (%v): check that podwayd runs on this node", err), "")
+				"a NetworkPolicy exists and podwayd did not confirm the pod's rules (%v): check that podwayd runs on "+
+					"this node", err), "")
 		}
 	}
 }

@@ -27,7 +27,8 @@ func TestAskFailsWithCode11IfNoDaemonAnswers(t *testing.T) {
 	for _, dir := range []string{absent, hung} {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()
-		if failure, ok := errors.AsType[*types.Error](Ask(ctx, dir, Request{})); !ok || failure.Code != types.ErrTryAgainLater {
+		if failure, ok := errors.AsType[*types.Error](Ask(ctx, dir, Request{})); !ok ||
+			failure.Code != types.ErrTryAgainLater {
 			t.Errorf("got %v", failure)
 		}
 	}
@@ -38,9 +39,12 @@ func TestAskCarriesOnWithTheNextDaemon(t *testing.T) {
 	go func() {
 		first, stop := context.WithCancel(t.Context())
 		_ = Serve(first, dir, func(ctx context.Context, _ Request) error { stop(); return ctx.Err() })
-		_ = Serve(t.Context(), dir, func(_ context.Context, req Request) error { return errors.New("second saw " + req.PodName) })
+		_ = Serve(t.Context(), dir, func(_ context.Context, req Request) error {
+			return errors.New("second saw " + req.PodName)
+		})
 	}()
-	if err := Ask(t.Context(), dir, Request{PodName: "web"}); err == nil || !strings.Contains(err.Error(), "second saw web") {
+	if err := Ask(t.Context(), dir, Request{PodName: "web"}); err == nil ||
+		!strings.Contains(err.Error(), "second saw web") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -53,7 +57,8 @@ func TestOtherVersionIsRefused(t *testing.T) {
 	lab.Must(t, "dialling", err)
 	defer conn.Close()
 	_, _ = io.WriteString(conn, `{"version": 2}`+"\n")
-	if line, _ := io.ReadAll(conn); !strings.Contains(string(line), `"ok":false`) || !strings.Contains(string(line), "version 2") {
+	if line, _ := io.ReadAll(conn); !strings.Contains(string(line), `"ok":false`) ||
+		!strings.Contains(string(line), "version 2") {
 		t.Errorf("got %s", line)
 	}
 }

@@ -70,7 +70,8 @@ func serve(ctx context.Context, conn net.Conn, handle Handler) {
 	var q question
 	err := json.NewDecoder(io.LimitReader(conn, maxLine)).Decode(&q)
 	if err == nil && q.Version != protocolVersion {
-		err = fmt.Errorf("the plugin speaks version %d and podwayd version %d; restart podwayd to install its own plugin", q.Version, protocolVersion)
+		err = fmt.Errorf("the plugin speaks version %d and podwayd version %d; restart podwayd to install its "+
+			"own plugin", q.Version, protocolVersion)
 	}
 	if err == nil {
 		go func() {

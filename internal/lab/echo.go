@@ -70,7 +70,8 @@ func echoUDP(conn *net.UDPConn) {
 		_ = asked.Parse(control[:controlLen])
 		from := unix.Inet6Pktinfo{}
 		copy(from.Addr[:], asked.Dst)
-		_, _, _ = conn.WriteMsgUDPAddrPort(append(fmt.Appendln(nil, client.Addr().Unmap()), buf[:n]...), unix.PktInfo6(&from), client)
+		_, _, _ = conn.WriteMsgUDPAddrPort(append(fmt.Appendln(nil, client.Addr().Unmap()), buf[:n]...),
+			unix.PktInfo6(&from), client)
 	}
 }
 

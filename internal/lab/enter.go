@@ -90,7 +90,8 @@ func furnish() error {
 		{"proc", "/proc", unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC},
 	} {
 		if err := unix.Mount(m.kind, m.target, m.kind, m.flags, ""); err != nil {
-			return fmt.Errorf("mounting the lab's %s (without root, the system must allow user namespaces): %w", m.target, err)
+			return fmt.Errorf("mounting the lab's %s (without root, the system must allow user namespaces): %w",
+				m.target, err)
 		}
 	}
 	lo, err := netlink.LinkByName("lo")

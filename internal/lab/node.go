@@ -54,7 +54,9 @@ func (n *Node) Conflist() string { return filepath.Join(n.ConfDir, owned.Conflis
 // StartDaemon runs podwayd with the node's name and folders, and more flags.
 func (n *Node) StartDaemon(podwayd string, flags ...string) {
 	n.t.Helper()
-	args := []string{"--node-name", n.Name, "--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir, "--data-dir", n.DataDir}
+	args := []string{
+		"--node-name", n.Name, "--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir, "--data-dir", n.DataDir,
+	}
 	n.Daemon = n.Start(exec.Command(podwayd, append(args, flags...)...))
 }
 
@@ -87,5 +89,7 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (conn n
 
 // HTTP returns a client that connects from inside the namespace.
 func (h *Host) HTTP() *http.Client {
-	return &http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{DialContext: h.DialContext, DisableKeepAlives: true}}
+	return &http.Client{
+		Timeout: 20 * time.Second, Transport: &http.Transport{DialContext: h.DialContext, DisableKeepAlives: true},
+	}
 }

@@ -104,5 +104,7 @@ func (p *Pod) Del() error {
 
 // HostPort returns the capability arguments that lead a TCP port of the node to a pod's EchoPort.
 func HostPort(port uint16) map[string]any {
-	return map[string]any{"portMappings": []map[string]any{{"hostPort": port, "containerPort": EchoPort, "protocol": "tcp"}}}
+	return map[string]any{
+		"portMappings": []map[string]any{{"hostPort": port, "containerPort": EchoPort, "protocol": "tcp"}},
+	}
 }

@@ -113,14 +113,16 @@ func WriteClusterFile(t T, path string, nodes []*Node, services []netip.Prefix) 
 	}
 	var file []byte
 	for i, n := range nodes {
-		file = fmt.Appendf(file, "---\napiVersion: v1\nkind: Node\nmetadata: {name: %s, creationTimestamp: %q}\nspec: {podCIDRs: %s}\nstatus:\n  addresses:\n",
+		file = fmt.Appendf(file, "---\napiVersion: v1\nkind: Node\nmetadata: {name: %s, creationTimestamp: "+
+			"%q}\nspec: {podCIDRs: %s}\nstatus:\n  addresses:\n",
 			n.Name, time.Unix(int64(i), 0).UTC().Format(time.RFC3339), flow(n.Ranges))
 		for _, addr := range n.Addrs {
 			file = fmt.Appendf(file, "  - {type: InternalIP, address: %q}\n", addr)
 		}
 	}
 	for i := range services {
-		file = fmt.Appendf(file, "---\napiVersion: networking.k8s.io/v1\nkind: ServiceCIDR\nmetadata: {name: services-%d}\nspec: {cidrs: %s}\n",
+		file = fmt.Appendf(file, "---\napiVersion: networking.k8s.io/v1\nkind: ServiceCIDR\nmetadata: {name: "+
+			"services-%d}\nspec: {cidrs: %s}\n",
 			i+1, flow(slices.Clip(services[i:i+1])))
 	}
 	_, err := atomicfile.Write(path, file, 0o644)

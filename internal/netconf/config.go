@@ -71,7 +71,9 @@ func (d *Document) Config(node *nodestate.State, args Args) (*Config, error) {
 			c.Pools = parsePools(root.key("ipam"))
 		}
 	}
-	if c.MTU < MinMTUv6 && slices.ContainsFunc(slices.Concat(c.Pools...), func(r ipam.Range) bool { return r.Subnet.Addr().Is6() }) {
+	if c.MTU < MinMTUv6 && slices.ContainsFunc(slices.Concat(c.Pools...), func(r ipam.Range) bool {
+		return r.Subnet.Addr().Is6()
+	}) {
 		root.key("mtu").failf("IPv6 needs at least %d", MinMTUv6)
 	}
 	if err != nil {
@@ -88,7 +90,8 @@ func (c *Config) CheckOverlap(others ...netip.Prefix) error {
 	for _, subnet := range others {
 		if i := slices.IndexFunc(c.ServiceCIDRs, subnet.Overlaps); i >= 0 {
 			return types.NewError(types.ErrInvalidNetworkConfig, fmt.Sprintf(
-				"pod range %s overlaps service range %s: new pods are refused; choose a range outside %[2]s", subnet, c.ServiceCIDRs[i]), "")
+				"pod range %s overlaps service range %s: new pods are refused; choose a range outside %[2]s",
+				subnet, c.ServiceCIDRs[i]), "")
 		}
 	}
 	return nil

@@ -62,10 +62,11 @@ var mistakes = map[string]string{
 	`{"name": "net"}`:           "cniVersion is missing",
 	`{"cniVersion": "1.0.0"}`:   "name is missing",
 
-	withIPAM(``):                                   "ipam.ranges is missing",
-	withIPAM(`"type": "../sh"`):                    `ipam.type is "../sh"`,
-	withIPAM(`"dataDir": "data"`):                  `ipam.dataDir is "data": it must be an absolute path`,
-	withIPAM(`"subnet": "10.244.1.5/24"`):          `ipam.subnet is "10.244.1.5/24": it has host bits set; write 10.244.1.0/24`,
+	withIPAM(``):                  "ipam.ranges is missing",
+	withIPAM(`"type": "../sh"`):   `ipam.type is "../sh"`,
+	withIPAM(`"dataDir": "data"`): `ipam.dataDir is "data": it must be an absolute path`,
+	withIPAM(
+		`"subnet": "10.244.1.5/24"`): `ipam.subnet is "10.244.1.5/24": it has host bits set; write 10.244.1.0/24`,
 	withIPAM(`"subnet": "10.244.1.0"`):             `ipam.subnet is "10.244.1.0": it must be a CIDR`,
 	withIPAM(`"subnet": 24`):                       `ipam.subnet is 24: it must be a string`,
 	withIPAM(`"subnet": "10.244.1.0/31"`):          `"10.244.1.0/31": it leaves no address`,
@@ -75,13 +76,20 @@ var mistakes = map[string]string{
 	withIPAM(`"ranges": [[]]`):                     `ipam.ranges[0] is []`,
 	withIPAM(`"ranges": [[{}]]`):                   `ipam.ranges[0][0].subnet is missing`,
 
-	withIPAM(`"gateway": "fd00::1", "ranges": [[{"subnet": "fd00::/64"}]]`):                  `ipam.gateway is "fd00::1": it belongs beside a subnet`,
-	withIPAM(`"subnet": "10.0.0.0/24", "rangeStart": "10.0.1.1"`):                            `ipam.rangeStart is "10.0.1.1": it is outside`,
-	withIPAM(`"subnet": "10.0.0.0/24", "rangeStart": "10.0.0.9", "rangeEnd": "10.0.0.8"`):    `ipam.rangeEnd is "10.0.0.8": it is below`,
-	withIPAM(`"subnet": "10.0.0.0/24", "gateway": "fe80::1"`):                                `ipam.gateway is "fe80::1"`,
-	withIPAM(`"subnet": "10.0.0.0/24", "ranges": [[{"subnet": "10.0.0.0/16"}]]`):             `overlaps the range 10.0.0.0/24`,
-	withIPAM(`"ranges": [[{"subnet": "10.0.0.0/24"}, {"subnet": "fd00::/64"}]]`):             `ipam.ranges[0][1].subnet is "fd00::/64"`,
-	withIPAM(`"subnet": "10.0.0.0/24", "routes": [{"dst": "10.1.0.0/16", "gw": "fd00::1"}]`): `ipam.routes[0].gw is "fd00::1"`,
+	withIPAM(
+		`"gateway": "fd00::1", "ranges": [[{"subnet": "fd00::/64"}]]`): `ipam.gateway is "fd00::1": it belongs beside a subnet`,
+	withIPAM(
+		`"subnet": "10.0.0.0/24", "rangeStart": "10.0.1.1"`): `ipam.rangeStart is "10.0.1.1": it is outside`,
+	withIPAM(
+		`"subnet": "10.0.0.0/24", "rangeStart": "10.0.0.9", "rangeEnd": "10.0.0.8"`): `ipam.rangeEnd is "10.0.0.8": it is below`,
+	withIPAM(
+		`"subnet": "10.0.0.0/24", "gateway": "fe80::1"`): `ipam.gateway is "fe80::1"`,
+	withIPAM(
+		`"subnet": "10.0.0.0/24", "ranges": [[{"subnet": "10.0.0.0/16"}]]`): `overlaps the range 10.0.0.0/24`,
+	withIPAM(
+		`"ranges": [[{"subnet": "10.0.0.0/24"}, {"subnet": "fd00::/64"}]]`): `ipam.ranges[0][1].subnet is "fd00::/64"`,
+	withIPAM(
+		`"subnet": "10.0.0.0/24", "routes": [{"dst": "10.1.0.0/16", "gw": "fd00::1"}]`): `ipam.routes[0].gw is "fd00::1"`,
 
 	withKeys(`"mtu": 1279`):                     "mtu is 1279: IPv6 needs at least 1280",
 	withKeys(`"mtu": 1500.5`):                   "mtu is 1500.5",
@@ -90,10 +98,14 @@ var mistakes = map[string]string{
 	withKeys(`"serviceCIDRs": "10.96.0.0/12"`):  `serviceCIDRs is "10.96.0.0/12": it must be a list`,
 	withKeys(`"runtimeConfig": {"ips": ["x"]}`): `runtimeConfig.ips[0] is "x"`,
 
-	withKeys(`"runtimeConfig": {"bandwidth": {"egressRate": 8}}`):                                           `egressRate is 8`,
-	withKeys(`"runtimeConfig": {"portMappings": [{"hostPort": 65536, "containerPort": 1}]}`):                `portMappings[0].hostPort is 65536`,
-	withKeys(`"runtimeConfig": {"portMappings": [{"hostPort": 1}]}`):                                        `containerPort is missing`,
-	withKeys(`"runtimeConfig": {"portMappings": [{"hostPort": 1, "containerPort": 1, "protocol": "gre"}]}`): `protocol is "gre"`,
+	withKeys(
+		`"runtimeConfig": {"bandwidth": {"egressRate": 8}}`): `egressRate is 8`,
+	withKeys(
+		`"runtimeConfig": {"portMappings": [{"hostPort": 65536, "containerPort": 1}]}`): `portMappings[0].hostPort is 65536`,
+	withKeys(
+		`"runtimeConfig": {"portMappings": [{"hostPort": 1}]}`): `containerPort is missing`,
+	withKeys(
+		`"runtimeConfig": {"portMappings": [{"hostPort": 1, "containerPort": 1, "protocol": "gre"}]}`): `protocol is "gre"`,
 }
 
 func TestMistakeIsNamedByKeyAndValue(t *testing.T) {
@@ -111,7 +123,8 @@ func TestDataDir(t *testing.T) {
 		`"ipam": {"dataDir": "/a"}, "dataDir": "/b"`:    "/b",
 		`"ipam": {"dataDir": "/a", "type": "other"}   `: "/var/lib/podway",
 	} {
-		if doc, err := Read(strings.NewReader(`{"cniVersion": "1.0.0", "name": "n", ` + keys + `}`)); err != nil || doc.DataDir != want {
+		if doc, err := Read(strings.NewReader(`{"cniVersion": "1.0.0", "name": "n", ` + keys + `}`)); err != nil ||
+			doc.DataDir != want {
 			t.Errorf("%s gives %+v, %v; want %s", keys, doc, err, want)
 		}
 	}
@@ -124,10 +137,14 @@ func FuzzConfig(f *testing.F) {
 	for text := range mistakes {
 		f.Add([]byte(text[:min(len(text), 500)]), "")
 	}
-	f.Add([]byte(withKeys(`"prevResult": {"ips": [{"address": "10.0.0.2/24"}], "routes": [{"dst": "::/0"}]}, "cni.dev/valid-attachments": [{}]`)), "")
+	f.Add(
+		[]byte(
+			withKeys(
+				`"prevResult": {"ips": [{"address": "10.0.0.2/24"}], "routes": [{"dst": "::/0"}]}, "cni.dev/valid-attachments": [{}]`)), "")
 	f.Fuzz(func(t *testing.T, data []byte, args string) {
 		accepted := func(err error) bool {
-			if failure, ok := errors.AsType[*types.Error](err); err != nil && (!ok || failure.Code > 7 || len(failure.Msg) > 1000) {
+			if failure, ok := errors.AsType[*types.Error](err); err != nil &&
+				(!ok || failure.Code > 7 || len(failure.Msg) > 1000) {
 				t.Fatalf("not a short error with a code: %#v", err)
 			}
 			return err == nil
@@ -136,7 +153,8 @@ func FuzzConfig(f *testing.F) {
 		if !accepted(err) {
 			return
 		}
-		if !filepath.IsLocal(doc.Name) || strings.ContainsRune(doc.Name+doc.IPAMType, os.PathSeparator) || !filepath.IsAbs(doc.DataDir) {
+		if !filepath.IsLocal(doc.Name) || strings.ContainsRune(doc.Name+doc.IPAMType, os.PathSeparator) ||
+			!filepath.IsAbs(doc.DataDir) {
 			t.Fatalf("unsafe paths in %+v", doc)
 		}
 		_, err = doc.ValidAttachments()

@@ -49,7 +49,8 @@ func parsePools(v value) []ipam.Pool {
 				return nil
 			}
 			if len(pools[i]) > 0 && r.Subnet.Addr().Is4() != pools[i][0].Subnet.Addr().Is4() {
-				item.key("subnet").failf("%s in the same list is of the other family; give each family its own list", pools[i][0].Subnet)
+				item.key("subnet").failf("%s in the same list is of the other family; give each family its own list",
+					pools[i][0].Subnet)
 			}
 			for _, other := range earlier {
 				checkApart(item, r, other)
@@ -86,7 +87,9 @@ func parseRange(v value) ipam.Range {
 	if !r.Subnet.IsValid() {
 		return r
 	}
-	for _, text := range []string{"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "::/127", "::ffff:0:0/96", "fe80::/10", "ff00::/8"} {
+	for _, text := range []string{
+		"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "::/127", "::ffff:0:0/96", "fe80::/10", "ff00::/8",
+	} {
 		if r.Subnet.Overlaps(netip.MustParsePrefix(text)) {
 			v.key("subnet").failf("it overlaps %s, whose addresses cannot be routed to a pod", text)
 		}
@@ -107,7 +110,8 @@ func parseRange(v value) ipam.Range {
 		v.key("gateway").failf("it must be in the subnet %s, or a link-local address of that family", r.Subnet)
 	}
 	if r.Size() == 0 {
-		v.key("subnet").failf("it leaves no address for a pod: the first two, the gateway and an IPv4 broadcast address are reserved")
+		v.key("subnet").failf("it leaves no address for a pod: the first two, the gateway and an IPv4 broadcast " +
+			"address are reserved")
 	}
 	return r
 }

@@ -54,7 +54,9 @@ func ParseResult(data []byte) (*types100.Result, error) {
 
 // CNI returns the route as a result holds it.
 func (r Route) CNI() *types.Route {
-	route := &types.Route{Dst: *ips.IPNet(r.Dst), GW: r.Gateway.AsSlice(), MTU: r.MTU, AdvMSS: r.AdvMSS, Priority: r.Priority}
+	route := &types.Route{
+		Dst: *ips.IPNet(r.Dst), GW: r.Gateway.AsSlice(), MTU: r.MTU, AdvMSS: r.AdvMSS, Priority: r.Priority,
+	}
 	if r.Table != 0 {
 		route.Table = &r.Table
 	}
@@ -63,7 +65,10 @@ func (r Route) CNI() *types.Route {
 
 // RouteOf is the opposite of Route.CNI.
 func RouteOf(route *types.Route) Route {
-	r := Route{Dst: ips.Prefix(&route.Dst).Masked(), Gateway: ips.Addr(route.GW), MTU: route.MTU, AdvMSS: route.AdvMSS, Priority: route.Priority}
+	r := Route{
+		Dst: ips.Prefix(&route.Dst).Masked(), Gateway: ips.Addr(route.GW), MTU: route.MTU, AdvMSS: route.AdvMSS,
+		Priority: route.Priority,
+	}
 	if route.Table != nil {
 		r.Table = *route.Table
 	}

@@ -34,7 +34,8 @@ func add(c *cni.Call) (*types100.Result, error) {
 		return nil, err
 	}
 	if c.Delegates() {
-		return nil, cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: it must be %q", c.IPAMType, netconf.OwnIPAM)
+		return nil, cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: it must be %q", c.IPAMType,
+			netconf.OwnIPAM)
 	}
 	store, err := open(c)
 	if err != nil {
@@ -89,7 +90,9 @@ func check(c *cni.Call) error {
 		return err
 	}
 	for _, addr := range lease.Addrs {
-		if !slices.ContainsFunc(result.IPs, func(ip *types100.IPConfig) bool { return ips.Addr(ip.Address.IP) == addr }) {
+		if !slices.ContainsFunc(result.IPs, func(ip *types100.IPConfig) bool {
+			return ips.Addr(ip.Address.IP) == addr
+		}) {
 			return fmt.Errorf("%s holds %s, which prevResult lacks", c.Owner, addr)
 		}
 	}

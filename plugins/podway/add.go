@@ -51,7 +51,8 @@ func add(c *cni.Call) (*types100.Result, error) {
 		&types100.Interface{Name: r.IfName, Mac: r.PodMAC().String(), Mtu: config.MTU, Sandbox: c.Netns})
 	for i, addr := range r.Addrs {
 		result.IPs = append(result.IPs, &types100.IPConfig{
-			Interface: new(len(result.Interfaces) - 1), Address: *ips.IPNet(ips.Single(addr)), Gateway: r.Gateways[i].AsSlice(),
+			Interface: new(len(result.Interfaces) - 1), Address: *ips.IPNet(ips.Single(addr)),
+			Gateway: r.Gateways[i].AsSlice(),
 		})
 	}
 	for _, route := range routes {
@@ -78,7 +79,8 @@ func admit(c *cni.Call, r *attachment.Record) error {
 	}
 	if err == nil && node.Encrypted && !attachment.NodeGuarded() {
 		return cni.Errorf(types.ErrTryAgainLater,
-			"this node encrypts pod traffic, and the rules that keep it from leaving in clear are missing: pods start once podwayd runs here")
+			"this node encrypts pod traffic, and the rules that keep it from leaving in clear are missing: pods "+
+				"start once podwayd runs here")
 	}
 	return err
 }

@@ -26,7 +26,8 @@ func delegate(c *cni.Call, verb string, owner ipam.Owner) ([]byte, error) {
 		return nil, err
 	}
 	cmd := exec.Command(path)
-	cmd.Env = append(os.Environ(), "CNI_COMMAND="+verb, "CNI_CONTAINERID="+owner.ContainerID, "CNI_IFNAME="+owner.IfName, "CNI_NETNS="+c.Netns)
+	cmd.Env = append(os.Environ(), "CNI_COMMAND="+verb, "CNI_CONTAINERID="+owner.ContainerID,
+		"CNI_IFNAME="+owner.IfName, "CNI_NETNS="+c.Netns)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(c.JSON), os.Stderr
 	out, err := cmd.Output()
 	if err == nil {
@@ -47,11 +48,13 @@ func findPlugin(name string) (string, error) {
 			continue
 		}
 		if self, err := os.Stat("/proc/self/exe"); name == "podway" || err == nil && os.SameFile(self, info) {
-			return "", cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: that is this plugin; write %q", name, netconf.OwnIPAM)
+			return "", cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: that is this plugin; write %q",
+				name, netconf.OwnIPAM)
 		}
 		return path, nil
 	}
-	return "", cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: CNI_PATH %q has no such plugin", name, os.Getenv("CNI_PATH"))
+	return "", cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: CNI_PATH %q has no such plugin",
+		name, os.Getenv("CNI_PATH"))
 }
 
 // assign asks the IPAM plugin for addresses, and takes its DNS settings if the config has none.
@@ -72,14 +75,16 @@ func assign(c *cni.Call, config *netconf.Config) (attachment.Assignment, error) 
 		prefix, gateway := ips.Prefix(&ip.Address), ips.Addr(ip.Gateway)
 		addr := prefix.Addr()
 		if addr.Is6() && config.MTU < netconf.MinMTUv6 {
-			return a, cni.Errorf(types.ErrInvalidNetworkConfig, "mtu is %d: IPv6 needs at least %d", config.MTU, netconf.MinMTUv6)
+			return a, cni.Errorf(types.ErrInvalidNetworkConfig, "mtu is %d: IPv6 needs at least %d", config.MTU,
+				netconf.MinMTUv6)
 		}
 		if gateway.BitLen() != addr.BitLen() || gateway == addr || gateway.IsUnspecified() {
 			if gateway = netip.MustParseAddr("fe80::1"); addr.Is4() {
 				gateway = netip.MustParseAddr("169.254.1.1")
 			}
 		}
-		a.Addrs, a.Subnets, a.Gateways = append(a.Addrs, addr), append(a.Subnets, prefix.Masked()), append(a.Gateways, gateway)
+		a.Addrs, a.Subnets, a.Gateways = append(a.Addrs, addr), append(a.Subnets, prefix.Masked()),
+			append(a.Gateways, gateway)
 	}
 	for _, route := range result.Routes {
 		a.Routes = append(a.Routes, netconf.RouteOf(route))

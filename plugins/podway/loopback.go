@@ -20,7 +20,9 @@ func addLoopback(c *cni.Call) (*types100.Result, error) {
 	if err != nil || result != nil {
 		return result, coded(err)
 	}
-	result = &types100.Result{Interfaces: []*types100.Interface{{Name: "lo", Mac: "00:00:00:00:00:00", Sandbox: c.Netns}}}
+	result = &types100.Result{
+		Interfaces: []*types100.Interface{{Name: "lo", Mac: "00:00:00:00:00:00", Sandbox: c.Netns}},
+	}
 	for _, addr := range addrs {
 		prefix := ips.Single(addr)
 		if addr.Is4() && addr.IsLoopback() {

@@ -18,7 +18,8 @@ var (
 	measuresFlag = flag.String("measures", "", "run the measures whose names match this `regexp`")
 	subjectsFlag = flag.String("subjects", "", "run the subjects whose names match this `regexp`")
 	rounds       = flag.Int("rounds", 21, "samples of each subject")
-	chartFlag    = flag.String("chart", "bin/performance.svg", "where a full run draws its chart, from the top of the checkout")
+	chartFlag    = flag.String("chart", "bin/performance.svg",
+		"where a full run draws its chart, from the top of the checkout")
 )
 
 const reference = "github.com/containernetworking/plugins/plugins/"

@@ -34,7 +34,8 @@ func (r *results) draw(path string) error {
 				colour = "#0969da"
 			}
 			text(labels-8, ` text-anchor="end"`, string(s))
-			fmt.Fprintf(&body, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" fill=\"%s\"/>\n", labels, y+3, length, row-6, colour)
+			fmt.Fprintf(&body, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" fill=\"%s\"/>\n",
+				labels, y+3, length, row-6, colour)
 			text(labels+length+6, "", fmt.Sprintf(format, value(s)))
 			y += row
 		}
@@ -54,7 +55,8 @@ func (r *results) draw(path string) error {
 		path = filepath.Join(testkit.Root(), path)
 	}
 	fmt.Println("\nThe chart is", path)
-	return os.WriteFile(path, fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">
+	return os.WriteFile(path, fmt.Appendf(nil,
+		`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">
 <rect width="100%%" height="100%%" fill="#fff"/>
 %s</svg>
 `, width, y+row+8, &body), 0o644)

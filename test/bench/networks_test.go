@@ -34,7 +34,9 @@ func captureProxyRules(t *testing.T) func(*lab.Host) {
 	for i := 1; i < 50; i++ {
 		other := service
 		other.Name = fmt.Sprint("other", i)
-		other.ClusterIPs = []netip.Addr{netip.MustParseAddr(fmt.Sprint("10.96.1.", i)), netip.MustParseAddr(fmt.Sprint("fd00:10:96::1:", i))}
+		other.ClusterIPs = []netip.Addr{
+			netip.MustParseAddr(fmt.Sprint("10.96.1.", i)), netip.MustParseAddr(fmt.Sprint("fd00:10:96::1:", i)),
+		}
 		services = append(services, other)
 	}
 	saved, dir := map[string]string{}, t.TempDir()
@@ -77,7 +79,8 @@ func (r *run) useReference(site *lab.Site, plugin string, mtu int) {
 			routes = append(routes, fmt.Sprintf(`{"dst": %q}`, netip.PrefixFrom(p.Addr(), 0).Masked()))
 		}
 		dataDir, _ := json.Marshal(n.DataDir)
-		conf := fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": %q, "mtu": %d, "isGateway": true, "hairpinMode": true,
+		conf := fmt.Sprintf(
+			`{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": %q, "mtu": %d, "isGateway": true, "hairpinMode": true,
 			"ipam": {"type": "host-local", "dataDir": %s, "ranges": [%s], "routes": [%s]}}]}`,
 			plugin, mtu, dataDir, strings.Join(ranges, ","), strings.Join(routes, ","))
 		// Beside Podway's, since the file system matters to how fast a program starts.
@@ -126,9 +129,12 @@ func (r *run) useOverlay(site *lab.Site) {
 				$tool -t nat -A OVERLAY ! -s $cluster -d $cluster -j MASQUERADE --random-fully`,
 				func(key string) string {
 					return map[string]string{
-						"tool": tool, "dev": fmt.Sprint("overlay", family), "own": own.String(), "cluster": cluster.String(),
-						"mac": fmt.Sprintf("02:00:00:00:0%d:0%d", family, i), "peerMAC": fmt.Sprintf("02:00:00:00:0%d:0%d", family, 1-i),
-						"local": n.Addrs[family].String(), "remote": peer.Addrs[family].String(), "first": own.Addr().String(),
+						"tool": tool, "dev": fmt.Sprint("overlay", family), "own": own.String(),
+						"cluster": cluster.String(),
+						"mac":     fmt.Sprintf("02:00:00:00:0%d:0%d", family, i),
+						"peerMAC": fmt.Sprintf("02:00:00:00:0%d:0%d", family, 1-i),
+						"local":   n.Addrs[family].String(), "remote": peer.Addrs[family].String(),
+						"first":     own.Addr().String(),
 						"peerFirst": peer.Ranges[family].Addr().String(), "peerRange": peer.Ranges[family].String(),
 					}[key]
 				}))

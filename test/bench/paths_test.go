@@ -60,7 +60,9 @@ func (r *run) paths() (paths []*path) {
 			r.proxyRules(a.Host)
 			r.proxyRules(b.Host)
 		}
-		paths = append(paths, &path{subject: s, client: a.Host, server: b.Host, serverAddrs: b.Addrs, port: serverPort, nodes: site.Nodes})
+		paths = append(paths, &path{
+			subject: s, client: a.Host, server: b.Host, serverAddrs: b.Addrs, port: serverPort, nodes: site.Nodes,
+		})
 	}
 	podway := func(link string, flags ...string) func(*lab.Site) {
 		return func(site *lab.Site) {

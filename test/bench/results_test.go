@@ -97,7 +97,8 @@ func printTables(w io.Writer, tables []*table) {
 		out := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 		fmt.Fprintf(out, "\t\tmedian\tquartiles\tspeed against %s\n", t.baseline)
 		for _, s := range t.subjects {
-			fmt.Fprintf(out, "\t%s\t%.1f\t%.1f to %.1f\t", s, t.median(s), quantile(t.samples[s], 0.25), quantile(t.samples[s], 0.75))
+			fmt.Fprintf(out, "\t%s\t%.1f\t%.1f to %.1f\t", s, t.median(s), quantile(t.samples[s], 0.25),
+				quantile(t.samples[s], 0.75))
 			if ratio, ok := t.ratio(s, t.baseline); ok {
 				fmt.Fprintf(out, "%.2f", ratio)
 			}

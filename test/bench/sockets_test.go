@@ -53,7 +53,8 @@ func (s socket) close() { _ = unix.Close(int(s)) }
 
 func (s socket) call(number uintptr, b []byte, flags uintptr) (int, error) {
 	for {
-		n, _, errno := unix.RawSyscall6(number, uintptr(s), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), flags, 0, 0)
+		n, _, errno := unix.RawSyscall6(number, uintptr(s), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), flags,
+			0, 0)
 		switch {
 		case errno == unix.EINTR:
 		case errno != 0:

@@ -33,11 +33,16 @@ func (w workload) of(family int) measure {
 }
 
 var (
-	roundTrips  = workload{name: "TCP round trips", unit: "thousands per CPU-second", start: startRoundTrips}
-	crowdTrips  = workload{name: "400 flows, TCP round trips", unit: "thousands per CPU-second", start: startCrowdTrips}
-	stream      = workload{name: "TCP stream", unit: "Gbit per CPU-second", start: startStream}
-	datagrams   = workload{name: "UDP round trips", unit: "thousands per CPU-second", start: startDatagrams, warmUp: 2100 * time.Millisecond}
-	connections = workload{name: "TCP connections", unit: "thousands per CPU-second", start: startConnections, opens: true}
+	roundTrips = workload{name: "TCP round trips", unit: "thousands per CPU-second", start: startRoundTrips}
+	crowdTrips = workload{name: "400 flows, TCP round trips", unit: "thousands per CPU-second", start: startCrowdTrips}
+	stream     = workload{name: "TCP stream", unit: "Gbit per CPU-second", start: startStream}
+	datagrams  = workload{
+		name: "UDP round trips", unit: "thousands per CPU-second", start: startDatagrams,
+		warmUp: 2100 * time.Millisecond,
+	}
+	connections = workload{
+		name: "TCP connections", unit: "thousands per CPU-second", start: startConnections, opens: true,
+	}
 )
 
 func listen(t lab.T, p *path, family int) socket {
@@ -112,7 +117,8 @@ func startDatagrams(t lab.T, p *path, family int) step {
 	server, err := bound(p.server, netip.AddrPortFrom(p.serverAddrs[family], p.port), unix.SOCK_DGRAM)
 	lab.Must(t, "binding", err)
 	t.Cleanup(server.close)
-	client, err := bound(p.client, netip.AddrPortFrom(netip.PrefixFrom(p.serverAddrs[family], 0).Masked().Addr(), 0), unix.SOCK_DGRAM)
+	client, err := bound(p.client, netip.AddrPortFrom(netip.PrefixFrom(p.serverAddrs[family], 0).Masked().Addr(), 0),
+		unix.SOCK_DGRAM)
 	lab.Must(t, "binding", err)
 	t.Cleanup(client.close)
 

@@ -54,7 +54,8 @@ func TestChaos(t *testing.T) {
 		}
 		wg.Wait()
 		w.heal()
-		lab.Eventually(t, fmt.Sprintf("all is well after round %d of seed %d, which was %q", round, *seed, names), w.check)
+		lab.Eventually(t, fmt.Sprintf("all is well after round %d of seed %d, which was %q", round, *seed, names),
+			w.check)
 		w.checkPromises()
 		if t.Failed() {
 			t.Fatalf("round %d of seed %d was %q", round, *seed, names)

@@ -161,7 +161,9 @@ func collect(w *world, n *node) func() {
 		var valid libcni.GCArgs
 		for _, p := range n.pods {
 			if p.running.Load() {
-				valid.ValidAttachments = append(valid.ValidAttachments, types.GCAttachment{ContainerID: p.Runtime.ContainerID, IfName: p.Runtime.IfName})
+				valid.ValidAttachments = append(valid.ValidAttachments, types.GCAttachment{
+					ContainerID: p.Runtime.ContainerID, IfName: p.Runtime.IfName,
+				})
 			}
 		}
 		// With an empty cache libcni sends no DEL of its own.
@@ -221,8 +223,10 @@ func churn(w *world, _ *node) func() {
 }
 
 var damages = []string{
-	"ip route flush proto 112", "ip -6 route flush proto 112", "ip rule flush protocol 112", "ip route flush table 11200", "nft flush ruleset",
-	"ip link del pw-vxlan", "ip link set pw-vxlan down", "ip link set pw-vxlan address 02:00:00:00:00:01", "ip neigh flush dev pw-vxlan nud all",
+	"ip route flush proto 112", "ip -6 route flush proto 112", "ip rule flush protocol 112",
+	"ip route flush table 11200", "nft flush ruleset",
+	"ip link del pw-vxlan", "ip link set pw-vxlan down", "ip link set pw-vxlan address 02:00:00:00:00:01",
+	"ip neigh flush dev pw-vxlan nud all",
 }
 
 func damage(w *world, n *node) func() {

@@ -69,7 +69,8 @@ func newWorld(t *testing.T, random *rand.Rand) *world {
 	for i, n := range site.Nodes {
 		// A small range, so that addresses are reused, on a small disk.
 		n.Ranges[0] = netip.MustParsePrefix(fmt.Sprintf("10.244.%d.0/27", i+1))
-		lab.Must(t, "making a disk", errors.Join(os.Mkdir(n.DataDir, 0o755), unix.Mount("disk", n.DataDir, "tmpfs", 0, "size=4m")))
+		lab.Must(t, "making a disk",
+			errors.Join(os.Mkdir(n.DataDir, 0o755), unix.Mount("disk", n.DataDir, "tmpfs", 0, "size=4m")))
 		t.Cleanup(func() { _ = unix.Unmount(n.DataDir, unix.MNT_DETACH) })
 		w.nodes = append(w.nodes, &node{Node: n})
 	}
@@ -139,7 +140,8 @@ func (w *world) check() error {
 }
 
 func (n *node) checkCounts() error {
-	state, err := n.Try("sh", "-ec", "ip -o link; ip route show proto 112; ip -6 route show proto 112; nft list table inet podway-pods")
+	state, err := n.Try("sh", "-ec",
+		"ip -o link; ip route show proto 112; ip -6 route show proto 112; nft list table inet podway-pods")
 	if err != nil {
 		return err
 	}
@@ -154,7 +156,8 @@ func (n *node) checkCounts() error {
 	}
 	body, err := testkit.AskDaemon(n.Node, http.MethodGet, "/v1/status")
 	var status struct{ Ranges []struct{ Used int } }
-	if err = errors.Join(err, json.Unmarshal(body, &status)); err == nil && (len(status.Ranges) != 2 || status.Ranges[0].Used != len(n.pods) || status.Ranges[1].Used != len(n.pods)) {
+	if err = errors.Join(err, json.Unmarshal(body, &status)); err == nil &&
+		(len(status.Ranges) != 2 || status.Ranges[0].Used != len(n.pods) || status.Ranges[1].Used != len(n.pods)) {
 		err = fmt.Errorf("%d pods run, and the leases are %+v", len(n.pods), status.Ranges)
 	}
 	return err

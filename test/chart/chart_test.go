@@ -37,8 +37,9 @@ func daemon(t *testing.T, values string) corev1.Container {
 }
 
 func TestEveryFlagHasAValue(t *testing.T) {
-	container := daemon(t, "apiServer=https://10.0.0.1:6443,cni.version=0.4.0,iface=eth1,mtu=1400,metrics.enabled=true,"+
-		"serviceCIDRs={10.96.0.0/12},clusterCIDRs={10.244.0.0/16},masquerade.exceptCIDRs={10.0.0.0/8}")
+	container := daemon(t,
+		"apiServer=https://10.0.0.1:6443,cni.version=0.4.0,iface=eth1,mtu=1400,metrics.enabled=true,"+
+			"serviceCIDRs={10.96.0.0/12},clusterCIDRs={10.244.0.0/16},masquerade.exceptCIDRs={10.0.0.0/8}")
 	// The pod has its own credentials, and learns its node from NODE_NAME.
 	set := []string{"help", "version", "kubeconfig", "cluster-file", "node-name"}
 	for _, arg := range container.Args {
@@ -53,7 +54,8 @@ func TestEveryFlagHasAValue(t *testing.T) {
 	help, err := exec.Command(testkit.Bin("podwayd"), "--help").Output()
 	lab.Must(t, "asking for the daemon's flags", err)
 	var flags []string
-	for _, match := range regexp.MustCompile(`(?m)^ +(?:-\w, )?--([a-z0-9-]+)`).FindAllStringSubmatch(string(help), -1) {
+	for _, match := range regexp.MustCompile(`(?m)^ +(?:-\w, )?--([a-z0-9-]+)`).
+		FindAllStringSubmatch(string(help), -1) {
 		flags = append(flags, match[1])
 	}
 	slices.Sort(set)
@@ -72,7 +74,9 @@ func TestPodGetsOnlyWhatItsFeaturesNeed(t *testing.T) {
 	} {
 		container := daemon(t, values)
 		admin := slices.Contains(container.SecurityContext.Capabilities.Add, "SYS_ADMIN")
-		tun := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == "/dev/net/tun" })
+		tun := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool {
+			return m.MountPath == "/dev/net/tun"
+		})
 		if admin != want.admin || tun != want.tun {
 			t.Errorf("%s: SYS_ADMIN %t and the tun device %t, want %+v", values, admin, tun, want)
 		}
@@ -84,20 +88,24 @@ func TestPodGetsOnlyWhatItsFeaturesNeed(t *testing.T) {
 
 func TestTextStaysText(t *testing.T) {
 	container := daemon(t, `iface=a: "b #c,dataDir=/my data #1`)
-	if !slices.Contains(container.Args, `--iface=a: "b #c`) || !slices.Contains(container.Env, corev1.EnvVar{Name: "PODWAY_DATA_DIR", Value: "/my data #1"}) {
+	if !slices.Contains(container.Args, `--iface=a: "b #c`) ||
+		!slices.Contains(container.Env, corev1.EnvVar{Name: "PODWAY_DATA_DIR", Value: "/my data #1"}) {
 		t.Errorf("got %q and %v", container.Args, container.Env)
 	}
 }
 
 func TestAlertThresholdIsAValue(t *testing.T) {
-	out, err := render("--set-json=metrics.alerts.rangeFullRatio=0.75", "--set=metrics.enabled=true,metrics.alerts.enabled=true,metrics.podMonitor.enabled=true")
-	if err != nil || !testkit.ContainsAll(out, "kind: PodMonitor", "kind: PrometheusRule", "> 0.75\n", "{{ $labels.node }}") {
+	out, err := render("--set-json=metrics.alerts.rangeFullRatio=0.75",
+		"--set=metrics.enabled=true,metrics.alerts.enabled=true,metrics.podMonitor.enabled=true")
+	if err != nil || !testkit.ContainsAll(out, "kind: PodMonitor", "kind: PrometheusRule", "> 0.75\n",
+		"{{ $labels.node }}") {
 		t.Errorf("%v:\n%s", err, out)
 	}
 }
 
 func TestAlertsFireOnlyForFaults(t *testing.T) {
-	if out, err := exec.Command(testkit.Path("promtool"), "test", "rules", "testdata/alerts.yaml").CombinedOutput(); err != nil {
+	if out, err := exec.Command(testkit.Path("promtool"), "test", "rules", "testdata/alerts.yaml").
+		CombinedOutput(); err != nil {
 		t.Errorf("%v:\n%s", err, out)
 	}
 }

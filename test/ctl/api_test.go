@@ -36,12 +36,15 @@ func (c *cluster) api(args ...string) outcome {
 }
 
 func preflightReadsTheCluster(c *cluster) {
-	c.api("preflight").want(0, `10.96.0.0/12, from ServiceCIDR "kubernetes"`, "Nodes 3; the smallest pod range holds 253 pods", "No problem")
-	c.api("preflight", "--service-cidr", "10.244.2.0/23").want(1, "10.244.2.0/24 of node node2 overlaps", "of node node3 overlaps", "would work")
+	c.api("preflight").want(0, `10.96.0.0/12, from ServiceCIDR "kubernetes"`,
+		"Nodes 3; the smallest pod range holds 253 pods", "No problem")
+	c.api("preflight", "--service-cidr", "10.244.2.0/23").
+		want(1, "10.244.2.0/24 of node node2 overlaps", "of node node3 overlaps", "would work")
 }
 
 func checkNamesAPodThatDoesNotRun(c *cluster) {
-	c.API.Patch("/api/v1/namespaces/kube-system/pods/podway-node2", `{"metadata": {"labels": {"app.kubernetes.io/name": "podway"}}}`)
+	c.API.Patch("/api/v1/namespaces/kube-system/pods/podway-node2",
+		`{"metadata": {"labels": {"app.kubernetes.io/name": "podway"}}}`)
 	c.API.Patch("/api/v1/namespaces/kube-system/pods/podway-node2/status",
 		`{"status": {"containerStatuses": [{"name": "podwayd", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}}`)
 	c.api("check", "--node", "node2").want(1, "DaemonDown on node2", "podway-node2 is in CrashLoopBackOff")
@@ -64,14 +67,16 @@ func encryptionIsShownAndChecked(c *cluster) {
 	c.names("WireGuardBlocked between node1 and node3, node2 and node3", "UDP port 51871", "never had a handshake")
 	onNode(c.t, n, "peers").want(0, "HANDSHAKE", "s ago", "node3 10.244.3.0/24 wireguard 192.168.2.13 never")
 	awaitMetrics(c.t, n, map[string]float64{
-		`podway_peers{path="wireguard"}`: 2, "podway_wireguard_peers_without_handshake": 1, "podway_wireguard_handshake_age_seconds": 0.001,
+		`podway_peers{path="wireguard"}`: 2, "podway_wireguard_peers_without_handshake": 1,
+		"podway_wireguard_handshake_age_seconds": 0.001,
 	})
 	c.ctl("explain", "node/node1", "10.244.2.1:80").want(0, "Path wireguard", "last handshake", "s ago")
 
 	c.Router.Run("nft", "flush ruleset")
 	type key struct{ PublicKey string }
 	file := filepath.Join(c.Nodes[2].DataDir, "wireguard.key")
-	private, old := read(c.t, file), decode[struct{ Encryption key }](onNode(c.t, c.Nodes[2], "status", "-o", "json")).Encryption
+	private, old := read(c.t, file), decode[struct{ Encryption key }](onNode(c.t, c.Nodes[2], "status", "-o", "json")).
+		Encryption
 	o := c.ctl("rotate-key", "--node", "node3", "-o", "json").want(0)
 	fresh := decode[key](o)
 	if fresh == old || read(c.t, file) == private || strings.Contains(o.out, strings.TrimSpace(read(c.t, file))) {

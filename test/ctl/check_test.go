@@ -20,7 +20,8 @@ func (c *cluster) names(words ...string) {
 
 // traces lists what a check could leave on a node.
 func traces(t *testing.T, n *lab.Node) string {
-	return n.Sh("ip -o link 2>/dev/null | cut -d: -f2; cat /proc/net/tcp /proc/net/tcp6 | awk '$4 == \"0A\" {print $2}'") + onNode(t, n, "leases").out
+	return n.Sh("ip -o link 2>/dev/null | cut -d: -f2; cat /proc/net/tcp /proc/net/tcp6 | awk '$4 == \"0A\" "+
+		"{print $2}'") + onNode(t, n, "leases").out
 }
 
 func TestCheckPassesAndLeavesNothing(t *testing.T) {
@@ -32,8 +33,9 @@ func TestCheckPassesAndLeavesNothing(t *testing.T) {
 			c.Start()
 			c.settle()
 			before := traces(t, c.Nodes[0])
-			o := c.ctl("check", "--timeout", "20s").want(0, "1 node1 ok ok direct ok vxlan", "3 node3 ok vxlan ok vxlan ok",
-				fmt.Sprintf("Passed: %d probes on 3 nodes", len(c.Nodes[0].Ranges)*(3*2+6*5)))
+			o := c.ctl("check", "--timeout", "20s").
+				want(0, "1 node1 ok ok direct ok vxlan", "3 node3 ok vxlan ok vxlan ok",
+					fmt.Sprintf("Passed: %d probes on 3 nodes", len(c.Nodes[0].Ranges)*(3*2+6*5)))
 			if strings.Contains(o.out, "Note") {
 				t.Errorf("something was not tested: %s", o)
 			}
@@ -58,14 +60,18 @@ func TestCheckDealsALargeClusterIntoGroups(t *testing.T) {
 	}
 	started := testkit.NewFileCluster(t, site).Start("--mode", "vxlan", "--fast-path=false")
 	c := withOperator(t, started, "--cluster-file", started.File)
-	c.ctl("check", "--timeout", "20s").want(0, fmt.Sprintf("Passed: %d probes on 13 nodes", 13*2+(7*6+6*5)*5), "in 2 groups")
+	c.ctl("check", "--timeout", "20s").
+		want(0, fmt.Sprintf("Passed: %d probes on 13 nodes", 13*2+(7*6+6*5)*5), "in 2 groups")
 }
 
 func TestCheckWorksWithoutSysAdmin(t *testing.T) {
 	t.Parallel()
 	c := fileCluster(t, lab.DualStack)
 	c.Start()
-	runProgram(t, c.Router, "env", append([]string{"WITH=setpriv --bounding-set=-sys_admin", testkit.Bin("podwayctl"), "check", "--timeout", "20s"}, c.reach...)...).
+	runProgram(t, c.Router, "env",
+		append([]string{
+			"WITH=setpriv --bounding-set=-sys_admin", testkit.Bin("podwayctl"), "check", "--timeout", "20s",
+		}, c.reach...)...).
 		want(0, "Note on node1, node2, node3", "CAP_SYS_ADMIN", "forwarding was not tested", "Passed: 72 probes")
 }
 
@@ -208,7 +214,8 @@ func TestCheckNamesTheCause(t *testing.T) {
 		},
 		"NodeCannotBeEntered": func(c *cluster) {
 			c.Start()
-			c.ctl("check", "--node", "node1,node9", "--timeout", "20s").want(1, "NoSession on node9", "no such host", "1 node1 ok -")
+			c.ctl("check", "--node", "node1,node9", "--timeout", "20s").
+				want(1, "NoSession on node9", "no such host", "1 node1 ok -")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

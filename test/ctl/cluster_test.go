@@ -31,7 +31,8 @@ func apiCluster(t *testing.T, stack lab.Stack) *cluster {
 func withOperator(t *testing.T, c *testkit.Cluster, source ...string) *cluster {
 	script := "#!/bin/sh\necho Welcome\ncase $1 in\n"
 	for _, n := range c.Nodes {
-		script += fmt.Sprintf("%s) exec nsenter --net=%s $WITH %q $2 --data-dir %q --cni-conf-dir %q;;\n", n.Name, n.Path, testkit.Bin("podwayctl"), n.DataDir, n.ConfDir)
+		script += fmt.Sprintf("%s) exec nsenter --net=%s $WITH %q $2 --data-dir %q --cni-conf-dir %q;;\n",
+			n.Name, n.Path, testkit.Bin("podwayctl"), n.DataDir, n.ConfDir)
 	}
 	path := write(t, filepath.Join(t.TempDir(), "enter"), script+"esac\necho no such host >&2; exit 255\n")
 	return &cluster{c, t, append(source, "--exec", fmt.Sprintf("sh %q {node}", path))}
@@ -73,5 +74,6 @@ type peer struct {
 }
 
 func rule(h *lab.Host, hook, text string) {
-	h.Run("nft", fmt.Sprintf("add table inet theirs; add chain inet theirs %s { type filter hook %[1]s priority 0; }; add rule inet theirs %[1]s %s", hook, text))
+	h.Run("nft", fmt.Sprintf("add table inet theirs; add chain inet theirs %s { type filter hook %[1]s priority 0; "+
+		"}; add rule inet theirs %[1]s %s", hook, text))
 }

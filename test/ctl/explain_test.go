@@ -30,25 +30,32 @@ func encode[T any](value T) string {
 
 // publish puts a pod's addresses in the API, as kubelet does.
 func (c *cluster) publish(namespace, name string, addrs []netip.Addr) {
-	c.API.Patch(pods(namespace)+"/"+name+"/status", fmt.Sprintf(`{"status": {"podIP": %q, "podIPs": [{"ip": %[1]q}, {"ip": %q}]}}`, addrs[0], addrs[1]))
+	c.API.Patch(pods(namespace)+"/"+name+"/status",
+		fmt.Sprintf(`{"status": {"podIP": %q, "podIPs": [{"ip": %[1]q}, {"ip": %q}]}}`, addrs[0], addrs[1]))
 }
 
 func explainTakesEveryKindOfEnd(c *cluster) {
 	c.API.Create("/api/v1/namespaces", "metadata: {name: shop}")
 	start := func(name string, n *lab.Node, ports string) *lab.Pod {
-		c.API.Create(pods("shop"), fmt.Sprintf("{metadata: {name: %s, labels: {app: %[1]s}}, spec: {nodeName: %s, containers: [{name: main, image: none, ports: [%s]}]}}", name, n.Name, ports))
+		c.API.Create(pods("shop"),
+			fmt.Sprintf("{metadata: {name: %s, labels: {app: %[1]s}}, spec: {nodeName: %s, containers: [{name: main, "+
+				"image: none, ports: [%s]}]}}", name, n.Name, ports))
 		pod := n.AddPod("shop/" + name)
 		c.publish("shop", name, pod.Addrs)
 		return pod
 	}
-	web, db := start("web", c.Nodes[0], ""), start("db", c.Nodes[2], "{name: sql, containerPort: 5432, hostPort: 15432}")
-	c.API.Apply(`{apiVersion: v1, kind: Service, metadata: {name: db, namespace: shop}, spec: {type: NodePort, clusterIP: 10.96.0.50, ports: [{port: 80, nodePort: 30003}]}}
+	web, db := start("web", c.Nodes[0], ""),
+		start("db", c.Nodes[2], "{name: sql, containerPort: 5432, hostPort: 15432}")
+	c.API.Apply(
+		`{apiVersion: v1, kind: Service, metadata: {name: db, namespace: shop}, spec: {type: NodePort, clusterIP: 10.96.0.50, ports: [{port: 80, nodePort: 30003}]}}
 ---
 {apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: db-from-web, namespace: shop},
  spec: {podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}], ports: [{port: sql}]}]}}`)
 	defer c.API.Delete(policies("shop") + "/db-from-web")
 	c.ctl("explain", "shop/web", "svc/shop/db:80").want(1, "no ready endpoint")
-	c.API.Apply(fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: db, namespace: shop, labels: {kubernetes.io/service-name: db}},
+	c.API.Apply(
+		fmt.Sprintf(
+			`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: db, namespace: shop, labels: {kubernetes.io/service-name: db}},
  addressType: IPv4, ports: [{name: "", port: 5432}], endpoints: [{addresses: [%s]}, {addresses: [10.244.2.99], conditions: {ready: false}}]}`, db.Addrs[0]))
 
 	const allowed = "Ingress allowed by shop/db-from-web spec.ingress[0]"
@@ -61,7 +68,8 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 		{"-n shop web db:sql", 0, []string{"TCP port 5432", allowed}},
 		{"shop/web shop/db:22", 1, []string{"denied: no ingress rule matches in shop/db-from-web", "Result fails"}},
 		{"shop/web svc/shop/db:80", 0, []string{"Service 10.96.0.50:80, shop/db", "TCP port 5432", allowed}},
-		{web.Addrs[0].String() + " 10.96.0.50:80", 0, []string{"pod shop/web on node1", "pod shop/db on node3", allowed}},
+		{web.Addrs[0].String() + " 10.96.0.50:80", 0,
+			[]string{"pod shop/web on node1", "pod shop/db on node3", allowed}},
 		{"node/node1 shop/db:5432", 1, []string{"From 10.244.1.1, node node1", "denied"}},
 		{"node/node3 shop/db:22", 0, []string{"Path local", "own node"}},
 		{"shop/web node/node2:22", 0, []string{"Path direct", "not translated"}},
@@ -79,7 +87,8 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 
 	lab.Eventually(c.t, "a denied packet is counted", func() error {
 		_, _ = web.Reach(lab.UDP, netip.AddrPortFrom(db.Addrs[0], lab.EchoPort), 50*time.Millisecond)
-		if values := scrape(c.t, db.Node); values[`podway_policy_drops_total{direction="ingress"}`] == 0 || values[`podway_policy_isolated_pods{direction="ingress"}`] != 1 {
+		if values := scrape(c.t, db.Node); values[`podway_policy_drops_total{direction="ingress"}`] == 0 ||
+			values[`podway_policy_isolated_pods{direction="ingress"}`] != 1 {
 			return fmt.Errorf("the metrics are %v", values)
 		}
 		return nil
@@ -113,7 +122,8 @@ func (f flow) differs() error {
 	}
 	seen, err := f.from.Reach(f.transport, netip.AddrPortFrom(f.To.Address, f.port), timeout)
 	if (err == nil) != f.Passes || f.Passes && seen != f.Seen {
-		return fmt.Errorf("explain says %+v, but the packets were seen as %v with the error %v", f, seen, err) //nolint:errorlint // it may be nil
+		return fmt.Errorf("explain says %+v, but the packets were seen as %v with the error %v",
+			f, seen, err) //nolint:errorlint // it may be nil
 	}
 	return nil
 }
@@ -154,7 +164,8 @@ func explainAgreesWithPackets(c *cluster) {
 			if random.IntN(2) == 0 && !strings.HasPrefix(to.name, "node/") {
 				transport = lab.UDP
 			}
-			for _, f := range decode[struct{ Flows []flow }](c.ctl("explain", from.name, fmt.Sprintf("%s:%d/%s", to.name, port, transport), "-o", "json")).Flows {
+			for _, f := range decode[struct{ Flows []flow }](c.ctl("explain", from.name,
+				fmt.Sprintf("%s:%d/%s", to.name, port, transport), "-o", "json")).Flows {
 				f.from, f.transport, f.port = from, transport, port
 				flows = append(flows, f)
 				tally[f.Path]++
@@ -162,11 +173,15 @@ func explainAgreesWithPackets(c *cluster) {
 				tally[fmt.Sprint("translated=", f.Seen != f.From.Address)]++
 			}
 		}
-		lab.Eventually(c.t, fmt.Sprint("the packets of seed ", seed, " do as explain says"), func() error { return firstDifference(flows) })
+		lab.Eventually(c.t, fmt.Sprint("the packets of seed ", seed, " do as explain says"), func() error {
+			return firstDifference(flows)
+		})
 		remove()
 	}
 	c.t.Log(tally)
-	for _, kind := range []string{"local", "direct", "vxlan", "outside", "underlay", "passes=true", "passes=false", "translated=true"} {
+	for _, kind := range []string{
+		"local", "direct", "vxlan", "outside", "underlay", "passes=true", "passes=false", "translated=true",
+	} {
 		if tally[kind] == 0 {
 			c.t.Errorf("no flow was %s", kind)
 		}
@@ -193,7 +208,8 @@ func (c *cluster) install(world policymodel.World) (remove func()) {
 	}
 	for _, pod := range world.Pods {
 		c.API.Create(pods(pod.Namespace), encode(pod))
-		c.API.Patch(pods(pod.Namespace)+"/"+pod.Name+"/status", encode(map[string]corev1.PodStatus{"status": pod.Status}))
+		c.API.Patch(pods(pod.Namespace)+"/"+pod.Name+"/status",
+			encode(map[string]corev1.PodStatus{"status": pod.Status}))
 	}
 	for _, np := range world.Policies {
 		c.API.Create(policies(np.Namespace), encode(np))

@@ -16,7 +16,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("nft"), testkit.Tool("ip"), testkit.Tool("iptables"))
+	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("nft"), testkit.Tool("ip"),
+		testkit.Tool("iptables"))
 }
 
 // outcome is how a run of podwayctl ended.
@@ -36,7 +37,9 @@ func runProgram(t *testing.T, on *lab.Host, program string, args ...string) outc
 	t.Helper()
 	var out, errOut bytes.Buffer
 	cmd := exec.Command(program, args...)
-	cmd.Stdout, cmd.Stderr, cmd.Env = &out, &errOut, []string{"PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + filepath.Join(t.TempDir(), "none")}
+	cmd.Stdout, cmd.Stderr, cmd.Env = &out, &errOut, []string{
+		"PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + filepath.Join(t.TempDir(), "none"),
+	}
 	if err := on.Do(cmd.Run); !errors.As(err, new(*exec.ExitError)) {
 		lab.Must(t, "running podwayctl", err)
 	}

@@ -64,10 +64,13 @@ func TestMetricsFollowTheNodeAndDoNotGrow(t *testing.T) {
 	c.StartDaemon(c.Nodes[1])
 	n.WaitReady()
 	small := awaitMetrics(t, n, map[string]float64{
-		"podway_ready": 1, "go_goroutines": 1, `podway_peers{path="direct"}`: 1, `podway_peers{path="vxlan"}`: 1, `podway_peers{path="none"}`: 0, `podway_syncs_total{result="ok"}`: 1,
-		`podway_syncs_total{result="error"}`: 0, `podway_addresses{family="ipv4",state="free"}`: 253, `podway_problems{kind="PodRangeRefused"}`: 0,
+		"podway_ready": 1, "go_goroutines": 1, `podway_peers{path="direct"}`: 1, `podway_peers{path="vxlan"}`: 1,
+		`podway_peers{path="none"}`: 0, `podway_syncs_total{result="ok"}`: 1,
+		`podway_syncs_total{result="error"}`: 0, `podway_addresses{family="ipv4",state="free"}`: 253,
+		`podway_problems{kind="PodRangeRefused"}`: 0,
 	})
-	if status, page := get(t, c.Router, "http://192.168.1.11:9763/metrics"); status != http.StatusOK || !strings.Contains(page, "podway_ready 1") {
+	if status, page := get(t, c.Router, "http://192.168.1.11:9763/metrics"); status != http.StatusOK ||
+		!strings.Contains(page, "podway_ready 1") {
 		t.Errorf("--metrics-address answers %d: %s", status, page)
 	}
 	if status, _ := get(t, c.Router, "http://192.168.1.11:9763/readyz"); status != http.StatusNotFound {
@@ -76,7 +79,8 @@ func TestMetricsFollowTheNodeAndDoNotGrow(t *testing.T) {
 
 	file := read(t, c.File)
 	for i := 1; i <= 200; i++ {
-		file += fmt.Sprintf("---\n{kind: Node, metadata: {name: far%d}, spec: {podCIDRs: [10.245.%[1]d.0/24]}, status: {addresses: [{type: InternalIP, address: 198.51.100.%[1]d}]}}\n", i)
+		file += fmt.Sprintf("---\n{kind: Node, metadata: {name: far%d}, spec: {podCIDRs: [10.245.%[1]d.0/24]}, "+
+			"status: {addresses: [{type: InternalIP, address: 198.51.100.%[1]d}]}}\n", i)
 	}
 	_, err := atomicfile.Write(c.File, []byte(file), 0o644)
 	lab.Must(t, "growing the cluster", err)
@@ -103,7 +107,8 @@ func TestMetricsFollowTheNodeAndDoNotGrow(t *testing.T) {
 	lab.WriteClusterFile(t, c.File, c.Nodes, lab.Prefixes("10.244.1.0/25"))
 	awaitMetrics(t, n, map[string]float64{`podway_problems{kind="PodRangeRefused"}`: 1})
 	_, page := get(t, n.Host, lab.HealthURL+"/metrics")
-	for _, name := range regexp.MustCompile(`podway_\w+`).FindAllString(read(t, filepath.Join(testkit.Root(), "conf/chart/alerts.yaml")), -1) {
+	for _, name := range regexp.MustCompile(`podway_\w+`).
+		FindAllString(read(t, filepath.Join(testkit.Root(), "conf/chart/alerts.yaml")), -1) {
 		if !strings.Contains(page, "# TYPE "+name+" ") {
 			t.Errorf("an alert rule uses %s, which the daemon does not have", name)
 		}
@@ -114,17 +119,18 @@ func TestEveryProblemKindIsDocumented(t *testing.T) {
 	t.Parallel()
 	manual, found := read(t, filepath.Join(testkit.Root(), "docs/troubleshooting.md")), 0
 	declaration := regexp.MustCompile(`(?:problem\.Kind|Cause) += "(\w+)"`)
-	lab.Must(t, "reading the source", filepath.WalkDir(filepath.Join(testkit.Root(), "daemon"), func(path string, _ os.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
-			return err
-		}
-		for _, match := range declaration.FindAllStringSubmatch(read(t, path), -1) {
-			if found++; !strings.Contains(manual, "`"+match[1]+"`") {
-				t.Errorf("docs/troubleshooting.md does not explain %s", match[1])
+	lab.Must(t, "reading the source",
+		filepath.WalkDir(filepath.Join(testkit.Root(), "daemon"), func(path string, _ os.DirEntry, err error) error {
+			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+				return err
 			}
-		}
-		return nil
-	}))
+			for _, match := range declaration.FindAllStringSubmatch(read(t, path), -1) {
+				if found++; !strings.Contains(manual, "`"+match[1]+"`") {
+					t.Errorf("docs/troubleshooting.md does not explain %s", match[1])
+				}
+			}
+			return nil
+		}))
 	if found == 0 {
 		t.Error("the source declares no problem kind")
 	}

@@ -61,10 +61,15 @@ func TestReportHoldsTheStateAndNoSecret(t *testing.T) {
 	c.ctl("report", "--node", "node1", file).want(1, "exists")
 	files := unpack(t, read(t, file))
 	for name, words := range map[string][]string{
-		"status.json": {"publicKey"}, "peers.json": {"node3"}, "leases.json": {"10.244.1.2", "web"}, "plugin-calls.json": {"ADD", "shop/web"},
-		"node.json": {"10.244.1.0/24"}, "cni.txt": {"istio-cni", "ZZZ"}, "links.txt": {"pw-wg", "192.168.1.11/24"}, "versions.txt": {"Linux"},
-		"routes.txt": {"unreachable 10.244.1.0/24", "table 11200 proto 112"}, "rules.txt": {"from fd00:10:244:1::/64", "lookup 11200"},
-		"nftables.txt": {`table "podway-pods"`, "Masq", `set "nodes4"`, "c0a8010c"}, "sysctls.txt": {"ipv4/ip_forward = 1"},
+		"status.json": {"publicKey"}, "peers.json": {"node3"}, "leases.json": {"10.244.1.2", "web"},
+		"plugin-calls.json": {"ADD", "shop/web"},
+		"node.json":         {"10.244.1.0/24"}, "cni.txt": {"istio-cni", "ZZZ"},
+		"links.txt":    {"pw-wg", "192.168.1.11/24"},
+		"versions.txt": {"Linux"},
+		"routes.txt":   {"unreachable 10.244.1.0/24", "table 11200 proto 112"},
+		"rules.txt":    {"from fd00:10:244:1::/64", "lookup 11200"},
+		"nftables.txt": {`table "podway-pods"`, "Masq", `set "nodes4"`, "c0a8010c"},
+		"sysctls.txt":  {"ipv4/ip_forward = 1"},
 	} {
 		if !testkit.ContainsAll(files[name], words...) {
 			t.Errorf("%s lacks some of %q:\n%s", name, words, files[name])
@@ -83,7 +88,8 @@ func TestReportHoldsTheStateAndNoSecret(t *testing.T) {
 
 	_ = n.Daemon.Stop(syscall.SIGKILL)
 	files = unpack(t, onNode(t, n, "report", "-", "--cni-conf-dir", n.ConfDir).out)
-	if !strings.Contains(files["errors.txt"], "podwayd does not answer") || !strings.Contains(files["routes.txt"], "10.244.1.2/32") {
+	if !strings.Contains(files["errors.txt"], "podwayd does not answer") ||
+		!strings.Contains(files["routes.txt"], "10.244.1.2/32") {
 		t.Errorf("without the daemon, the errors are %q and the routes %q", files["errors.txt"], files["routes.txt"])
 	}
 }

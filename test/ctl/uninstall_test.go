@@ -23,7 +23,9 @@ import (
 func inventory(n *lab.Node) string {
 	programs := 0
 	_ = n.Do(func() error { // a kernel without tcx has none
-		result, err := link.QueryPrograms(link.QueryOptions{Target: n.Link("eth0").Attrs().Index, Attach: ebpf.AttachTCXIngress})
+		result, err := link.QueryPrograms(link.QueryOptions{
+			Target: n.Link("eth0").Attrs().Index, Attach: ebpf.AttachTCXIngress,
+		})
 		if err == nil {
 			programs = len(result.Programs)
 		}
@@ -33,12 +35,15 @@ func inventory(n *lab.Node) string {
 		ip -o link 2>/dev/null | cut -d: -f2
 		for f in -4 -6; do ip $f route show table all | grep -v -e ^anycast -e fe80; ip $f rule; done
 		nft list tables; iptables -S; cat /proc/sys/net/ipv4/conf/eth0/rp_filter
-		find `+strings.Join([]string{n.ConfDir, n.BinDir, n.DataDir, owned.RunDir(n.DataDir)}, " ")+` 2>/dev/null | sort`)
+		find `+strings.Join([]string{n.ConfDir, n.BinDir, n.DataDir, owned.RunDir(n.DataDir)}, " ")+
+		` 2>/dev/null | sort`)
 }
 
 func uninstall(t *testing.T, n *lab.Node, more ...string) outcome {
 	t.Helper()
-	return run(t, n.Host, append([]string{"uninstall", "--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir, "--data-dir", n.DataDir}, more...)...)
+	return run(t, n.Host, append([]string{
+		"uninstall", "--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir, "--data-dir", n.DataDir,
+	}, more...)...)
 }
 
 func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
@@ -48,7 +53,8 @@ func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
 			t.Parallel()
 			c := testkit.NewFileCluster(t, lab.NewThreeNodes(t, lab.DualStack))
 			n := c.Nodes[0]
-			n.Sh(`ip link add pwvlan type bridge; ip route add 198.51.100.0/24 via 192.168.1.1; ip rule add to 198.51.100.1 table 7
+			n.Sh(
+				`ip link add pwvlan type bridge; ip route add 198.51.100.0/24 via 192.168.1.1; ip rule add to 198.51.100.1 table 7
 				nft add table inet podway-of-others; iptables -P FORWARD DROP`)
 			write(t, filepath.Join(n.ConfDir, "99-other.conflist"), "{}")
 			write(t, filepath.Join(n.BinDir, "portmap"), "theirs")
@@ -72,11 +78,13 @@ func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
 			_ = n.Daemon.Stop(syscall.SIGKILL)
 			write(t, filepath.Join(n.ConfDir, "."+owned.Conflist+".new"), "left by a crash")
 			n.Run("nft", "add table inet "+owned.PolicyTable) // a cluster file has no policies
-			uninstall(t, n).want(0, "removed link pwv", "removed link pwi", owned.Conflist, "Nothing of Podway's is left")
+			uninstall(t, n).want(0, "removed link pwv", "removed link pwi", owned.Conflist,
+				"Nothing of Podway's is left")
 			if diff := cmp.Diff(before, inventory(n)); diff != "" {
 				t.Errorf("the node differs (-before +after):\n%s", diff)
 			}
-			if again := decode[struct{ Removed []string }](uninstall(t, n, "-o", "json").want(0)); len(again.Removed) > 0 {
+			if again := decode[struct{ Removed []string }](uninstall(t, n, "-o", "json").
+				want(0)); len(again.Removed) > 0 {
 				t.Errorf("the second run removed %q", again.Removed)
 			}
 		})
@@ -86,7 +94,9 @@ func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
 func TestUninstallCanStay(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "none")
-	p := lab.NewHost(t, "clean").Start(exec.Command(testkit.Bin("podwayctl"), "uninstall", "--stay", "--cni-conf-dir", dir, "--cni-bin-dir", dir, "--data-dir", dir))
+	p := lab.NewHost(t, "clean").
+		Start(exec.Command(testkit.Bin("podwayctl"), "uninstall", "--stay", "--cni-conf-dir", dir, "--cni-bin-dir", dir,
+			"--data-dir", dir))
 	lab.Eventually(t, "it is done", func() error {
 		if !strings.Contains(p.Output(), "Nothing of Podway's is left") {
 			return fmt.Errorf("it says %q", p.Output())
@@ -111,10 +121,12 @@ func TestUninstallEmptiesAMountedDataFolder(t *testing.T) {
 	n.AddPod("pod")
 	_ = n.Daemon.Stop(syscall.SIGTERM)
 	wrong := t.TempDir()
-	if o := uninstall(t, n, "--data-dir", wrong).want(0, "There was no "+wrong+"/node.json"); strings.Contains(o.out, "Nothing of Podway's is left") {
+	if o := uninstall(t, n, "--data-dir", wrong).
+		want(0, "There was no "+wrong+"/node.json"); strings.Contains(o.out, "Nothing of Podway's is left") {
 		t.Errorf("the data folder is still there, but %s", o)
 	}
-	runProgram(t, n.Host, "env", "PODWAY_DATA_DIR="+n.DataDir, "PODWAY_CNI_CONF_DIR="+n.ConfDir, "PODWAY_CNI_BIN_DIR="+n.BinDir,
+	runProgram(t, n.Host, "env", "PODWAY_DATA_DIR="+n.DataDir, "PODWAY_CNI_CONF_DIR="+n.ConfDir,
+		"PODWAY_CNI_BIN_DIR="+n.BinDir,
 		testkit.Bin("podwayctl"), "uninstall").want(0)
 	if left := n.Run("find", n.DataDir, n.ConfDir, n.BinDir, "-mindepth", "1"); left != "" {
 		t.Errorf("these are left:\n%s", left)

@@ -20,11 +20,15 @@ const chartDataDir = "/var/lib/other/podway"
 
 func giveNode3AServiceRange(s *scene) {
 	ranges, _ := json.Marshal(s.Stack.Pick(refusedRange, "fd00:10:244:99::/64"))
-	s.Kubectl("patch", "node", "node3", "--patch", fmt.Sprintf(`{"spec":{"podCIDR":%q,"podCIDRs":%s}}`, refusedRange, ranges))
+	s.Kubectl("patch", "node", "node3", "--patch",
+		fmt.Sprintf(`{"spec":{"podCIDR":%q,"podCIDRs":%s}}`, refusedRange, ranges))
 }
 
 func (s *scene) chartValues() []string {
-	return []string{"cni.confDir=" + s.CNIConfDir, "cni.binDir=" + s.CNIBinDir, "dataDir=" + chartDataDir, "maxUnavailable=3", "metrics.enabled=true"}
+	return []string{
+		"cni.confDir=" + s.CNIConfDir, "cni.binDir=" + s.CNIBinDir, "dataDir=" + chartDataDir, "maxUnavailable=3",
+		"metrics.enabled=true",
+	}
 }
 
 func (s *scene) daemonLog(node string) (string, error) {
@@ -52,7 +56,8 @@ func (s *scene) awaitRanges(n *kubelab.Node) {
 			return err
 		}
 		for family, cidr := range s.PodCIDRs {
-			if ranges := node.Spec.PodCIDRs; len(ranges) <= family || !cidr.Overlaps(netip.MustParsePrefix(ranges[family])) {
+			if ranges := node.Spec.PodCIDRs; len(ranges) <= family ||
+				!cidr.Overlaps(netip.MustParsePrefix(ranges[family])) {
 				return fmt.Errorf("it has %v", ranges)
 			}
 		}
@@ -61,7 +66,8 @@ func (s *scene) awaitRanges(n *kubelab.Node) {
 }
 
 func allocatorAssignsRanges(s *scene) {
-	s.Helm(append(s.chartValues(), "apiServer="+s.APIServer, "rangeAllocator.enabled=true", "clusterCIDRs={"+kubelab.Join(s.PodCIDRs)+"}")...)
+	s.Helm(append(s.chartValues(), "apiServer="+s.APIServer, "rangeAllocator.enabled=true",
+		"clusterCIDRs={"+kubelab.Join(s.PodCIDRs)+"}")...)
 	for _, n := range s.Nodes[:2] {
 		s.awaitRanges(n)
 		n.AwaitReady()
@@ -85,21 +91,24 @@ func overlapIsExplainedAndContained(s *scene) {
 		pod("first", "healthy", "node1", tester, "") + pod("second", "healthy", "node2", tester, ""))
 	for _, object := range []string{"node/node3", "pod/stuck"} {
 		s.await("kubectl describe explains "+object, func() error {
-			return holds(s.Kubectl("describe", object), refusedRange, "overlaps", "10.96.0.0/12", "drain and delete the Node")
+			return holds(s.Kubectl("describe", object), refusedRange, "overlaps", "10.96.0.0/12",
+				"drain and delete the Node")
 		})
 	}
 	if stuck := s.list("app=stuck")[0]; stuck.Status.PodIP != "" {
 		s.t.Errorf("the pod got %s", stuck.Status.PodIP)
 	}
 	s.await("new pods avoid node3", func() error {
-		return holds(s.Kubectl("get", "node/node3", "--output=jsonpath={.spec.taints}"), "node.kubernetes.io/network-unavailable")
+		return holds(s.Kubectl("get", "node/node3", "--output=jsonpath={.spec.taints}"),
+			"node.kubernetes.io/network-unavailable")
 	})
 	healthy := s.pods("healthy", 2)
 	s.pass(trips(healthy[0], healthy[1].addrs, report.Port, healthy[1], true)...)
 	if routes := s.node("node1").Shell("ip route show " + refusedRange); routes != "" {
 		s.t.Errorf("node1 takes service addresses to node3: %s", routes)
 	}
-	metrics, err := kubelab.Fetch(kubelab.HTTPClient(s.Control, nil, ""), "http://"+hostAndPort(s.node("node3").Addrs[0], 9763)+"/metrics")
+	metrics, err := kubelab.Fetch(kubelab.HTTPClient(s.Control, nil, ""),
+		"http://"+hostAndPort(s.node("node3").Addrs[0], 9763)+"/metrics")
 	lab.Must(s.t, "reading the metrics", err)
 	lab.Must(s.t, "looking for what the alert needs", holds(metrics, `podway_problems{kind="PodRangeRefused"} 1`))
 }

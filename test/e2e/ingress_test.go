@@ -45,11 +45,13 @@ spec:
 // cannot reach that, it serves its default certificate instead.
 func ingressServesItsOwnCertificate(s *scene) {
 	cert, key := kubelab.Certificate(s.t, "shop.example")
-	s.Apply(fmt.Sprintf(ingressManifest, base64.StdEncoding.EncodeToString(cert), base64.StdEncoding.EncodeToString(key)) +
+	s.Apply(fmt.Sprintf(ingressManifest, base64.StdEncoding.EncodeToString(cert),
+		base64.StdEncoding.EncodeToString(key)) +
 		pod("traefik", "traefik", "node3", `name: traefik, image: "tester:lab", `+
 			`command: [/traefik, --providers.kubernetesingress, "--entrypoints.websecure.address=:8443", --global.checknewversion=false], `+
 			`ports: [{containerPort: 8443, hostPort: 443}], volumeMounts: [{name: program, mountPath: /traefik, readOnly: true}]`,
-			fmt.Sprintf("serviceAccountName: traefik\n  volumes: [{name: program, hostPath: {path: %q}}]", s.Program("traefik"))))
+			fmt.Sprintf("serviceAccountName: traefik\n  volumes: [{name: program, hostPath: {path: %q}}]",
+				s.Program("traefik"))))
 	s.pods("traefik", 1)
 
 	client := kubelab.HTTPClient(s.Outside, cert, "shop.example") // it trusts no other certificate
@@ -73,9 +75,11 @@ func ingressServesItsOwnCertificate(s *scene) {
 // Service's port on its node, and forwards to the ClusterIP inside the pod.
 func serviceLB(node string, clusterIPs []netip.Addr) string {
 	rules := "add table inet lb; add chain inet lb pre { type nat hook prerouting priority -100; }; " +
-		"add chain inet lb post { type nat hook postrouting priority 100; }; add rule inet lb post ct status dnat masquerade"
+		"add chain inet lb post { type nat hook postrouting priority 100; }; add rule inet lb post ct status dnat " +
+		"masquerade"
 	for family, addr := range clusterIPs {
-		rules += fmt.Sprintf("; add rule inet lb pre tcp dport 3010 dnat %s to %s", []string{"ip", "ip6"}[family], hostAndPort(addr, 3010))
+		rules += fmt.Sprintf("; add rule inet lb pre tcp dport 3010 dnat %s to %s",
+			[]string{"ip", "ip6"}[family], hostAndPort(addr, 3010))
 	}
 	return pod("svclb-"+node, "svclb", node,
 		tester+fmt.Sprintf(`, command: [sh, -c, "nft '%s' && exec tester"], `, rules)+
@@ -84,7 +88,8 @@ func serviceLB(node string, clusterIPs []netip.Addr) string {
 }
 
 func loadBalancerAsOnK3s(s *scene) {
-	s.Apply(service("shop", "type: LoadBalancer, selector: {name: backend-node1}, ports: [{port: 3010, targetPort: 3000, nodePort: 30003}]"))
+	s.Apply(service("shop", "type: LoadBalancer, selector: {name: backend-node1}, ports: [{port: 3010, targetPort: "+
+		"3000, nodePort: 30003}]"))
 	var manifest string
 	for _, n := range s.Nodes {
 		manifest += serviceLB(n.Name, s.clusterIPs("shop"))
@@ -94,7 +99,9 @@ func loadBalancerAsOnK3s(s *scene) {
 	backend := s.backends()[0]
 	for _, n := range s.Nodes {
 		for _, port := range []uint16{30003, 3010} {
-			s.passSoon(slices.DeleteFunc(trips(s.outside, n.Addrs, port, backend, false), func(t trip) bool { return t.network != "tcp" })...)
+			s.passSoon(slices.DeleteFunc(trips(s.outside, n.Addrs, port, backend, false), func(t trip) bool {
+				return t.network != "tcp"
+			})...)
 		}
 	}
 }

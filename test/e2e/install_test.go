@@ -24,7 +24,9 @@ func prepareAsInTheField(c *kubelab.Cluster) {
 // The scene's pods are running, so the binaries below were enough.
 func podsStartWithNoOtherCNIBinary(s *scene) {
 	for _, n := range s.Nodes {
-		if got, want := strings.Fields(n.Shell("ls -A /opt/cni/bin")), []string{"loopback", "podway", "podway-ipam"}; !slices.Equal(got, want) {
+		if got, want := strings.Fields(n.Shell("ls -A /opt/cni/bin")), []string{
+			"loopback", "podway", "podway-ipam",
+		}; !slices.Equal(got, want) {
 			s.t.Errorf("%s has the plugins %v, want %v", n.Name, got, want)
 		}
 	}
@@ -77,7 +79,9 @@ func everyoneReachesEveryoneWithoutNAT(s *scene) {
 			}
 		}
 		for family, addr := range s.outside.addrs {
-			s.pass(trip{client, "tcp", hostAndPort(addr, report.Port), s.outside.name, s.node(client.node).Addrs[family]})
+			s.pass(trip{
+				client, "tcp", hostAndPort(addr, report.Port), s.outside.name, s.node(client.node).Addrs[family],
+			})
 		}
 	}
 }

@@ -30,7 +30,9 @@ func (s *scene) stream(all []trip) (stop func()) {
 		}
 		flows.Go(func() {
 			for ctx.Err() == nil {
-				if err := t.make(report.Errand{Count: batch, Pause: 5 * time.Millisecond, Timeout: requestTimeout}); err != nil {
+				if err := t.make(report.Errand{
+					Count: batch, Pause: 5 * time.Millisecond, Timeout: requestTimeout,
+				}); err != nil {
 					s.t.Errorf("at %s: %v", time.Now().Format(time.TimeOnly), err)
 					return
 				}
@@ -66,7 +68,8 @@ func upgradeAndRollbackLoseNoPacket(s *scene) {
 		s.Kubectl(append(strings.Fields(step.command), "--namespace=kube-system")...)
 		s.AwaitRollout()
 		for _, n := range s.Nodes {
-			lab.Must(s.t, "asking the plugin on "+n.Name+" for its version", holds(n.Shell("/opt/cni/bin/podway </dev/null"), step.version))
+			lab.Must(s.t, "asking the plugin on "+n.Name+" for its version",
+				holds(n.Shell("/opt/cni/bin/podway </dev/null"), step.version))
 		}
 		// The pod from one version is deleted by the other.
 		s.Kubectl("delete", "pod", "--selector=app=new", "--ignore-not-found")
@@ -74,7 +77,8 @@ func upgradeAndRollbackLoseNoPacket(s *scene) {
 		added := s.pods("new", 1)[0]
 		s.pass(trips(near, added.addrs, report.Port, added, true)...)
 	}
-	if after := s.networkCondition(s.node("node2")); after.Status != before.Status || !after.LastTransitionTime.Equal(&before.LastTransitionTime) {
+	if after := s.networkCondition(s.node("node2")); after.Status != before.Status ||
+		!after.LastTransitionTime.Equal(&before.LastTransitionTime) {
 		s.t.Errorf("the restarts changed the condition from %+v to %+v", before, after)
 	}
 }
@@ -89,7 +93,8 @@ for family in -4 -6; do
 done
 nft list tables | grep podway || true
 find %s %s/podway* %s %s /run/podway ! -type d 2>/dev/null || true
-`, owned.Protocol, cmp.Or(s.CNIConfDir, owned.CNIConfDir), cmp.Or(s.CNIBinDir, owned.CNIBinDir), owned.DataDir, chartDataDir))
+`, owned.Protocol, cmp.Or(s.CNIConfDir, owned.CNIConfDir), cmp.Or(s.CNIBinDir, owned.CNIBinDir), owned.DataDir,
+		chartDataDir))
 }
 
 // The two functions below follow docs/install.md.
@@ -112,11 +117,13 @@ func helmUninstallLeavesNothing(s *scene) {
 
 func (s *scene) leavesNothing(uninstall func()) {
 	lab.Must(s.t, "looking at node3 before", holds(s.traces(s.node("node3")),
-		": pwv", "route ", "rule ", "table inet podway", "10-podway.conflist", "/podway-ipam", "/podway/node.json", "/run/podway/"))
+		": pwv", "route ", "rule ", "table inet podway", "10-podway.conflist", "/podway-ipam", "/podway/node.json",
+		"/run/podway/"))
 	uninstall()
 	s.Kubectl("annotate", "nodes", "--all", owned.NodeAnnotation+"-")
 	s.await("Podway's pods are gone", func() error {
-		if pods := s.Kubectl("get", "pods", "--namespace=kube-system", "--selector=app.kubernetes.io/part-of=podway", "--output=name"); pods != "" {
+		if pods := s.Kubectl("get", "pods", "--namespace=kube-system", "--selector=app.kubernetes.io/part-of=podway",
+			"--output=name"); pods != "" {
 			return fmt.Errorf("there are still %s", pods)
 		}
 		return nil

@@ -33,7 +33,9 @@ func eachStack(t *testing.T, test func(*testing.T, lab.Stack)) {
 // The scenarios share a cluster, since starting one costs more than most of them.
 func TestManifest(t *testing.T) {
 	eachStack(t, func(t *testing.T, stack lab.Stack) {
-		c := kubelab.Start(t, kubelab.Options{Stack: stack, PodCIDRs: stack.Pick("192.168.128.0/18", "fd00:10:244::/56")})
+		c := kubelab.Start(t, kubelab.Options{
+			Stack: stack, PodCIDRs: stack.Pick("192.168.128.0/18", "fd00:10:244::/56"),
+		})
 		prepareAsInTheField(c)
 		c.Complete(kubelab.IPTables)
 		s := newScene(t, c)

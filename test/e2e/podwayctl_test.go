@@ -32,13 +32,16 @@ func kubectlPodwayReachesEveryNode(s *scene) {
 		s.t.Errorf("the DaemonSet's rights do not suffice for the check's pod:\n%s", out)
 	}
 	lab.Must(s.t, "reading the check", holds(out, "ok direct", "ok vxlan", "Passed", "on 3 nodes"))
-	lab.Must(s.t, "reading the status", holds(podway("status", "--node", "node3"), "node3, podwayd lab-current", "well"))
+	lab.Must(s.t, "reading the status",
+		holds(podway("status", "--node", "node3"), "node3, podwayd lab-current", "well"))
 	client, backend := s.clients[0], s.backends()[1]
 	leases := podway("leases", "--node", client.node)
-	if lab.Must(s.t, "reading the leases", holds(leases, client.addrs[0].String(), "default/"+client.name)); strings.Contains(leases, "podwayctl-check") {
+	if lab.Must(s.t, "reading the leases",
+		holds(leases, client.addrs[0].String(), "default/"+client.name)); strings.Contains(leases, "podwayctl-check") {
 		s.t.Errorf("the check left its pod:\n%s", leases)
 	}
 	lab.Must(s.t, "reading the explanation", holds(podway("explain", client.name, "svc/"+backend.name+":80"),
 		backend.addrs[0].String(), "vxlan: it is not on the same link", "not translated", "passes"))
-	lab.Must(s.t, "fetching a report", holds(podway("report", "--node", "node2", filepath.Join(dir, "report.tar.gz")), "Wrote"))
+	lab.Must(s.t, "fetching a report",
+		holds(podway("report", "--node", "node2", filepath.Join(dir, "report.tar.gz")), "Wrote"))
 }

@@ -146,7 +146,8 @@ func (s *scene) podPeer(pod corev1.Pod) peer {
 	client := kubelab.HTTPClient(s.node(p.node).Host, nil, "")
 	p.do = func(e report.Errand) (answers []report.Answer, err error) {
 		body, _ := json.Marshal(e)
-		request, err := http.NewRequest(http.MethodPost, "http://"+hostAndPort(p.addrs[0], report.Port)+"/errand", bytes.NewReader(body))
+		request, err := http.NewRequest(http.MethodPost, "http://"+hostAndPort(p.addrs[0], report.Port)+"/errand",
+			bytes.NewReader(body))
 		if err == nil {
 			body, err = kubelab.Send(client, request)
 		}

@@ -35,7 +35,9 @@ func clusterIPSpreadsConnections(s *scene) {
 			for family, addr := range s.clusterIPs("web") {
 				// tally returns how many connections each server got.
 				tally := func(count int, timeout time.Duration) (map[string]int, error) {
-					answers, err := client.do(report.Errand{Network: "tcp", To: hostAndPort(addr, 80), Count: count, Timeout: timeout})
+					answers, err := client.do(report.Errand{
+						Network: "tcp", To: hostAndPort(addr, 80), Count: count, Timeout: timeout,
+					})
 					shares := map[string]int{}
 					for _, answer := range answers {
 						shares[answer.Server]++
@@ -110,7 +112,8 @@ func nodePortWithLocalPolicy(s *scene) {
 func hostPort(s *scene) {
 	for i, backend := range s.backends() {
 		for _, from := range s.everyone() {
-			s.pass(trips(from, s.node(backend.node).Addrs, uint16(backendHostPort+i), backend, from.node != backend.node)...)
+			s.pass(trips(from, s.node(backend.node).
+				Addrs, uint16(backendHostPort+i), backend, from.node != backend.node)...)
 		}
 	}
 }
@@ -134,7 +137,8 @@ nft 'add rule inet stale mark_again oifname "pw-*" ct status dnat meta mark set 
 	if translated := entry.Shell("conntrack -L -p udp --dport 4789 --src-nat 2>/dev/null"); translated != "" {
 		s.t.Errorf("tunnel packets were masqueraded:\n%s", translated)
 	}
-	if count := s.node(backend.node).Shell(`awk '/^Udp:/ && !c { for (i = 1; i <= NF; i++) if ($i == "InCsumErrors") c = i; next }
+	if count := s.node(backend.node).
+		Shell(`awk '/^Udp:/ && !c { for (i = 1; i <= NF; i++) if ($i == "InCsumErrors") c = i; next }
 /^Udp:/ { print $c }' /proc/net/snmp`); count != "0\n" {
 		s.t.Errorf("%s counts %q bad UDP checksums", backend.node, count)
 	}

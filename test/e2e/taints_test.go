@@ -75,5 +75,6 @@ func taints(s *scene) {
 		}
 		return nil
 	})
-	lab.Must(s.t, "reading the taints", holds(s.Kubectl("get", "node", n.Name, "--output=jsonpath={.spec.taints}"), "NoExecute"))
+	lab.Must(s.t, "reading the taints",
+		holds(s.Kubectl("get", "node", n.Name, "--output=jsonpath={.spec.taints}"), "NoExecute"))
 }

@@ -54,7 +54,8 @@ spec:
 }
 
 func service(name, spec string) string {
-	return fmt.Sprintf("---\napiVersion: v1\nkind: Service\nmetadata: {name: %s}\nspec: {ipFamilyPolicy: PreferDualStack, %s}\n", name, spec)
+	return fmt.Sprintf("---\napiVersion: v1\nkind: Service\nmetadata: {name: %s}\nspec: {ipFamilyPolicy: "+
+		"PreferDualStack, %s}\n", name, spec)
 }
 
 // startPods runs a client on every node, and a backend on each side of the router.
@@ -66,7 +67,8 @@ func (s *scene) startPods() {
 	for i, node := range []string{"node1", "node3"} {
 		name := "backend-" + node
 		manifest += pod(name, "backend", node, tester+fmt.Sprintf(
-			", ports: [{containerPort: 3000, hostPort: %[1]d}, {containerPort: 3000, hostPort: %[1]d, protocol: UDP}]", backendHostPort+i), "")
+			", ports: [{containerPort: 3000, hostPort: %[1]d}, {containerPort: 3000, hostPort: %[1]d, protocol: UDP}]",
+			backendHostPort+i), "")
 		const spec = `type: NodePort, externalTrafficPolicy: %s, selector: {name: %s}, ports: [` +
 			`{name: tcp, port: 80, targetPort: 3000, nodePort: %[3]d}, {name: udp, port: 80, targetPort: 3000, nodePort: %[3]d, protocol: UDP}]`
 		manifest += service(name, fmt.Sprintf(spec, "Cluster", name, backendNodePort+i))

@@ -26,7 +26,8 @@ func (w *world) entry(conn net.Conn) (*netlink.ConntrackFlow, error) {
 	protocol := map[string]uint8{"tcp": unix.IPPROTO_TCP, "udp": unix.IPPROTO_UDP}[conn.LocalAddr().Network()]
 	entries, err := w.node.Netlink.ConntrackTableList(netlink.ConntrackTable, family)
 	for _, e := range entries {
-		if e.Forward.Protocol == protocol && e.Forward.SrcPort == from.Port() && e.Forward.SrcIP.Equal(from.Addr().AsSlice()) {
+		if e.Forward.Protocol == protocol && e.Forward.SrcPort == from.Port() &&
+			e.Forward.SrcIP.Equal(from.Addr().AsSlice()) {
 			return e, nil
 		}
 	}
@@ -103,7 +104,8 @@ func TestAConnectionThroughAClusterIPClosesAfterGigabytes(t *testing.T) {
 		family, gibibytes int
 		reset             bool
 	}{{0, 5, false}, {1, 5, true}, {0, 3, true}} {
-		client, err := w.client.DialContext(t.Context(), "tcp", netip.AddrPortFrom(service.ClusterIPs[c.family], service.Port).String())
+		client, err := w.client.DialContext(t.Context(), "tcp",
+			netip.AddrPortFrom(service.ClusterIPs[c.family], service.Port).String())
 		lab.Must(t, "connecting", err)
 		server, err := listener.Accept()
 		lab.Must(t, "accepting", err)
@@ -141,7 +143,8 @@ func TestAPortThatWasResetReachesTheNewBackend(t *testing.T) {
 		service := netip.MustParseAddrPort("10.96.0.80:7007")
 		lead := func(to *lab.Pod) {
 			w.node.Run("nft", fmt.Sprintf(`table ip site {}; delete table ip site
-				table ip site { chain pre { type nat hook prerouting priority dstnat; ip daddr %s dnat to %s; }; }`, service.Addr(), to.Addrs[0]))
+				table ip site { chain pre { type nat hook prerouting priority dstnat; ip daddr %s dnat to %s; }; }`,
+				service.Addr(), to.Addrs[0]))
 		}
 		lead(w.direct)
 		f := w.open(lab.TCP, service.Addr())[0]

@@ -59,7 +59,8 @@ func TestFlowsStayOnTheFastPathWhileTheDaemonIsReplaced(t *testing.T) {
 	lab.Eventually(t, "every program is new", func() error {
 		stillFast()
 		now := w.programs()
-		if len(now) != len(old)+1 || slices.ContainsFunc(now, func(id ebpf.ProgramID) bool { return slices.Contains(old, id) }) {
+		if len(now) != len(old)+1 ||
+			slices.ContainsFunc(now, func(id ebpf.ProgramID) bool { return slices.Contains(old, id) }) {
 			return fmt.Errorf("the programs were %v and are %v", old, now)
 		}
 		return nil

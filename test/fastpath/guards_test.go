@@ -23,7 +23,9 @@ import (
 func (w *world) imitate(from *lab.Host, f flow) {
 	w.t.Helper()
 	dialer := net.Dialer{LocalAddr: f.LocalAddr(), Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		return errors.Join(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1) }), err)
+		return errors.Join(raw.Control(func(fd uintptr) {
+			err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+		}), err)
 	}}
 	lab.Must(w.t, "imitating "+f.String(), from.Do(func() error {
 		conn, err := dialer.Dial("udp", f.RemoteAddr().String())
@@ -48,7 +50,8 @@ func TestAPodCannotBorrowAnothersFlow(t *testing.T) {
 	onAndOff(t, func(t *testing.T, w *world) {
 		intruder := w.node.AddPod("intruder")
 		w.wantUsual(w.dial(intruder.Host, lab.TCP, lab.EchoPort, w.direct.Addrs...)...)
-		for _, f := range w.open(lab.UDP, slices.Concat(w.local.Addrs, w.direct.Addrs, w.tunnelled.Addrs, w.OutsideAddrs)...) {
+		for _, f := range w.open(lab.UDP,
+			slices.Concat(w.local.Addrs, w.direct.Addrs, w.tunnelled.Addrs, w.OutsideAddrs)...) {
 			w.wantUsual(f)
 			w.imitate(intruder.Host, f)
 			w.wantNoAnswer(f, "another pod's datagram")
@@ -64,7 +67,8 @@ func TestAFlowIsCarriedOnlyFromTheLinkThatTheFirewallAllowed(t *testing.T) {
 			w.Router.Route(podRange, w.node.Addrs[family])
 			lab.Must(t, "resolving the node", w.Router.ReachUntranslated(w.node.Addrs[family], lab.Patience))
 		}
-		for _, f := range slices.Concat(w.open(lab.UDP, w.local.Addrs...), w.dial(w.tunnelled.Host, lab.UDP, lab.EchoPort, w.local.Addrs...)) {
+		for _, f := range slices.Concat(w.open(lab.UDP, w.local.Addrs...),
+			w.dial(w.tunnelled.Host, lab.UDP, lab.EchoPort, w.local.Addrs...)) {
 			w.wantUsual(f)
 			w.imitate(w.Router, f)
 			w.wantNoAnswer(f, "a datagram from the LAN")
@@ -90,7 +94,8 @@ func TestDeletingTheConntrackEntryHandsAFlowBackToTheFirewall(t *testing.T) {
 	onAndOff(t, func(t *testing.T, w *world) {
 		flows := w.open(lab.TCP, w.direct.Addrs...)
 		w.wantUsual(flows...)
-		w.node.Run("nft", `table inet site { chain through { type filter hook forward priority filter; ct state established accept; drop; }; }`)
+		w.node.Run("nft",
+			`table inet site { chain through { type filter hook forward priority filter; ct state established accept; drop; }; }`)
 		w.wantUsual(flows...)
 		lab.Must(t, "flushing conntrack", w.node.Netlink.ConntrackTableFlush(netlink.ConntrackTable))
 		time.Sleep(tick)
@@ -117,11 +122,14 @@ func TestBandwidthLimitsHold(t *testing.T) {
 	onAndOff(t, func(t *testing.T, w *world) {
 		for _, direction := range []string{"ingress", "egress"} {
 			limited := w.node.NewPod("limited")
-			limited.Runtime.CapabilityArgs = map[string]any{"bandwidth": map[string]int{direction + "Rate": rate, direction + "Burst": burst}}
+			limited.Runtime.CapabilityArgs = map[string]any{
+				"bandwidth": map[string]int{direction + "Rate": rate, direction + "Burst": burst},
+			}
 			lab.Must(t, "adding a pod", limited.Add())
 			// Once a later pod is on the fast path, the daemon has seen this one too.
 			w.wantUsual(w.open(lab.TCP, w.node.AddPod("later").Addrs[0])...)
-			for _, f := range slices.Concat(w.open(lab.TCP, limited.Addrs[0]), w.dial(w.direct.Host, lab.TCP, lab.EchoPort, limited.Addrs[1])) {
+			for _, f := range slices.Concat(w.open(lab.TCP, limited.Addrs[0]),
+				w.dial(w.direct.Host, lab.TCP, lab.EchoPort, limited.Addrs[1])) {
 				w.wantNormal(f)
 				wantSlow(t, f)
 			}
@@ -147,7 +155,8 @@ func (w *world) veth(pod netip.Addr) string {
 func TestEncryptionEndsTheFlowsThatWereCarriedInClear(t *testing.T) {
 	w := newWorld(t, true)
 	local := w.open(lab.TCP, w.local.Addrs...)
-	remote := slices.Concat(w.open(lab.UDP, w.direct.Addrs...), w.dial(w.direct.Host, lab.UDP, lab.EchoPort, w.client.Addrs...))
+	remote := slices.Concat(w.open(lab.UDP, w.direct.Addrs...),
+		w.dial(w.direct.Host, lab.UDP, lab.EchoPort, w.client.Addrs...))
 	w.wantFast(slices.Concat(local, remote)...)
 
 	w.restart(w.node, "--encryption=wireguard") // its peers have no key

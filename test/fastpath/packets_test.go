@@ -38,7 +38,8 @@ func TestEveryKindOfFlowKeepsItsAddresses(t *testing.T) {
 		}
 		for _, f := range slices.Concat(plain, masqueraded, hairpin) {
 			lab.Must(t, f.String(), f.Exchange(lab.Patience))
-			if slices.Contains(plain, f) && f.Seen != f.Own || slices.Contains(masqueraded, f) && !slices.Contains(w.node.Addrs, f.Seen) {
+			if slices.Contains(plain, f) && f.Seen != f.Own ||
+				slices.Contains(masqueraded, f) && !slices.Contains(w.node.Addrs, f.Seen) {
 				t.Errorf("%s: the server saw %s", f, f.Seen)
 			}
 		}
@@ -67,22 +68,26 @@ func TestEachNodeCountsTheTTLDown(t *testing.T) {
 func TestASenderLearnsOfASmallerMTU(t *testing.T) {
 	t.Parallel()
 	for name, shrink := range map[string]string{
-		"uplink":       "ip link set eth0 mtu 1300",
-		"locked route": "ip route add 203.0.113.2 via 192.168.1.1 mtu lock 1300; ip route add 2001:db8::2 via fd00:1::1 mtu lock 1300",
+		"uplink": "ip link set eth0 mtu 1300",
+		"locked route": "ip route add 203.0.113.2 via 192.168.1.1 mtu lock 1300; ip route add 2001:db8::2 via " +
+			"fd00:1::1 mtu lock 1300",
 		// IPv6 forwards by the link's MTU unless the route's is locked.
-		"route": "ip route add 203.0.113.2 via 192.168.1.1 mtu 1300; ip route add 2001:db8::2 via fd00:1::1 mtu lock 1300",
+		"route": "ip route add 203.0.113.2 via 192.168.1.1 mtu 1300; ip route add 2001:db8::2 via fd00:1::1 mtu " +
+			"lock 1300",
 	} {
 		t.Run(name, func(t *testing.T) {
 			onAndOff(t, func(t *testing.T, w *world) {
 				// The answers are small from the start, since a veth drops what exceeds its MTU in silence.
-				w.Outside.Sh("ip route change default via 203.0.113.1 mtu 1280 advmss 1460; ip route change ::/0 via 2001:db8::1 mtu 1280 advmss 1440")
+				w.Outside.Sh("ip route change default via 203.0.113.1 mtu 1280 advmss 1460; ip route change ::/0 via " +
+					"2001:db8::1 mtu 1280 advmss 1440")
 				flows := w.open(lab.TCP, w.OutsideAddrs...)
 				w.wantUsual(flows...)
 				w.node.Sh(shrink)
 				for _, f := range flows {
 					lab.Eventually(t, "the pod knows the MTU to "+f.to.String(), func() error {
 						lab.Must(t, f.String(), f.Exchange(lab.Patience))
-						if route := w.client.Run("ip", "route", "get", f.to.String()); !strings.Contains(route, "mtu 1300") {
+						if route := w.client.Run("ip", "route", "get", f.to.String()); !strings.Contains(route,
+							"mtu 1300") {
 							return fmt.Errorf("its route is %s", route)
 						}
 						return nil
@@ -95,10 +100,13 @@ func TestASenderLearnsOfASmallerMTU(t *testing.T) {
 
 func TestFragmentsTakeTheNormalPathAndArrive(t *testing.T) {
 	onAndOff(t, func(t *testing.T, w *world) {
-		for _, f := range w.open(lab.UDP, slices.Concat(w.local.Addrs, w.direct.Addrs, w.tunnelled.Addrs, w.OutsideAddrs)...) {
+		for _, f := range w.open(lab.UDP,
+			slices.Concat(w.local.Addrs, w.direct.Addrs, w.tunnelled.Addrs, w.OutsideAddrs)...) {
 			w.wantUsual(f)
 			// The far end has to learn the pods' MTU from the first answer that is too big.
-			lab.Eventually(t, "fragments come back over "+f.String(), func() error { return f.echoWithin(4000, lossTime) })
+			lab.Eventually(t, "fragments come back over "+f.String(), func() error {
+				return f.echoWithin(4000, lossTime)
+			})
 			before := fastlab.Forwarded(t, w.node)
 			lab.Must(t, f.String(), f.echo(4000))
 			if n := fastlab.Forwarded(t, w.node) - before; n < 2 {

@@ -21,7 +21,8 @@ func TestAMarkedFlowStaysOffTheFastPath(t *testing.T) {
 		"tcp sport 7007 meta mark set 0x10",
 		"ct state new ct mark set 0x10",
 	} {
-		w.node.Run("nft", "table inet site {}; delete table inet site; table inet site { chain pre { type filter hook prerouting priority mangle; "+rule+"; }; }")
+		w.node.Run("nft", "table inet site {}; delete table inet site; table inet site { chain pre { type filter "+
+			"hook prerouting priority mangle; "+rule+"; }; }")
 		w.wantNormal(w.open(lab.TCP, peers...)...)
 	}
 }
@@ -33,7 +34,8 @@ func TestAFlowThatARuleSteersStaysOffTheFastPath(t *testing.T) {
 	for _, gateway := range lab.Prefixes("192.168.9.1/24", "fd00:9::1/64") {
 		w.Router.AddAddr("side0", gateway)
 		w.node.AddAddr("side0", netip.PrefixFrom(gateway.Addr().Next(), gateway.Bits()))
-		w.node.Run("ip", "route", "add", netip.PrefixFrom(gateway.Addr(), 0).Masked().String(), "via", gateway.Addr().String(), "table", "9")
+		w.node.Run("ip", "route", "add", netip.PrefixFrom(gateway.Addr(), 0).Masked().String(), "via",
+			gateway.Addr().String(), "table", "9")
 	}
 	w.node.Sysctl("ipv4/conf/side0/rp_filter", "2")
 	// Without masquerade a flow survives the change of link.
@@ -45,7 +47,8 @@ func TestAFlowThatARuleSteersStaysOffTheFastPath(t *testing.T) {
 	w.wantFast(running...)
 
 	for family, flag := range []string{"-4", "-6"} {
-		w.node.Run("ip", flag, "rule", "add", "priority", "5270", "from", w.client.Addrs[family].String(), "to", w.OutsideAddrs[family].String(), "lookup", "9")
+		w.node.Run("ip", flag, "rule", "add", "priority", "5270", "from", w.client.Addrs[family].String(), "to",
+			w.OutsideAddrs[family].String(), "lookup", "9")
 	}
 	// IPv4 has to come back the same way, past the node's strict filter. IPv6 returns on the uplink.
 	w.Router.Route(netip.PrefixFrom(w.client.Addrs[0], 32), netip.MustParseAddr("192.168.9.2"))
@@ -85,17 +88,21 @@ func TestAFlowFollowsItsPeerIntoTheTunnelAndBack(t *testing.T) {
 func TestAFlowRecoversFromAnOutdatedMACOfItsNextHop(t *testing.T) {
 	w := newWorld(t, true)
 	for _, family := range []string{"ipv4", "ipv6"} {
-		for key, value := range map[string]string{"base_reachable_time_ms": "200", "delay_first_probe_time": "1", "retrans_time_ms": "100"} {
+		for key, value := range map[string]string{
+			"base_reachable_time_ms": "200", "delay_first_probe_time": "1", "retrans_time_ms": "100",
+		} {
 			w.node.Sysctl(fmt.Sprintf("%s/neigh/eth0/%s", family, key), value)
 		}
 	}
 	// The router must have no cause to ask for the node's MAC, which would give away its own.
 	for _, addr := range w.node.Addrs {
-		w.Router.Sh(fmt.Sprintf("ip neigh replace %s dev near nud permanent lladdr %s", addr, w.node.Link("eth0").Attrs().HardwareAddr))
+		w.Router.Sh(fmt.Sprintf("ip neigh replace %s dev near nud permanent lladdr %s", addr, w.node.Link("eth0").
+			Attrs().HardwareAddr))
 	}
 	flows := w.open(lab.UDP, w.OutsideAddrs...)
 	w.wantFast(flows...)
-	w.node.Sh("for hop in 192.168.1.1 fd00:1::1; do ip neigh replace $hop dev eth0 nud stale lladdr 02:00:00:00:00:99; done")
+	w.node.Sh("for hop in 192.168.1.1 fd00:1::1; do ip neigh replace $hop dev eth0 nud stale lladdr " +
+		"02:00:00:00:00:99; done")
 	time.Sleep(tick)
 	for _, f := range flows {
 		lab.Eventually(t, f.String()+" is answered", func() error { return f.echoWithin(1, lossTime) })

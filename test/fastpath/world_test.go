@@ -167,7 +167,9 @@ func (w *world) setOption(f flow, v4, v6, value int) {
 	}
 	raw, err := f.Conn.(syscall.Conn).SyscallConn()
 	lab.Must(w.t, "opening the socket", err)
-	lab.Must(w.t, "reaching the socket", raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, value) }))
+	lab.Must(w.t, "reaching the socket", raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), level, option, value)
+	}))
 	lab.Must(w.t, "setting an option", err)
 }
 

@@ -30,7 +30,9 @@ const (
 const acceptsPerFamily = 6
 
 func (w *world) accepts() []string {
-	return slices.DeleteFunc(strings.Split(w.both("$ipt -S FORWARD"), "\n"), func(line string) bool { return !strings.Contains(line, "podway: ") })
+	return slices.DeleteFunc(strings.Split(w.both("$ipt -S FORWARD"), "\n"), func(line string) bool {
+		return !strings.Contains(line, "podway: ")
+	})
 }
 
 func (w *world) waitAccepts(want []string) {
@@ -63,7 +65,8 @@ func TestPodsPassDockersDropPolicyAndNothingElseDoes(t *testing.T) {
 
 	// What kube-proxy does for a NodePort whose pod is on another node.
 	for i, pod := range w.pods[1:] {
-		w.sh(fmt.Sprintf("iptables -t nat -A PREROUTING -p tcp --dport %d -j DNAT --to %s:%d", hostPort+i, pod.Addrs[0], lab.EchoPort))
+		w.sh(fmt.Sprintf("iptables -t nat -A PREROUTING -p tcp --dport %d -j DNAT --to %s:%d",
+			hostPort+i, pod.Addrs[0], lab.EchoPort))
 		w.sh("iptables -t nat -A POSTROUTING -m conntrack --ctstate DNAT -j MASQUERADE")
 		_, err := w.Outside.Reach(lab.TCP, netip.AddrPortFrom(w.node.Addrs[0], uint16(hostPort+i)), lab.Patience/4)
 		lab.Must(t, "using a NodePort", err)
@@ -112,7 +115,8 @@ func TestAcceptRulesComeBackOnceAndSurviveARestore(t *testing.T) {
 	_ = w.node.Daemon.Stop(syscall.SIGTERM)
 	w.both("$ipt -A FORWARD -i docker0 -m comment --comment podway -j ACCEPT")
 	lab.Must(t, "deleting a pod", w.pods[0].Del())
-	w.node.Run(testkit.Bin("podwayctl"), "uninstall", "--data-dir", w.node.DataDir, "--cni-conf-dir", w.node.ConfDir, "--cni-bin-dir", w.node.BinDir)
+	w.node.Run(testkit.Bin("podwayctl"), "uninstall", "--data-dir", w.node.DataDir, "--cni-conf-dir", w.node.ConfDir,
+		"--cni-bin-dir", w.node.BinDir)
 	if left := w.both("$ipt -S FORWARD"); len(w.accepts()) > 0 || strings.Count(left, "docker0") != 2 {
 		t.Errorf("uninstalling left %s", left)
 	}
@@ -127,6 +131,7 @@ func TestLegacyDropPolicyIsReportedWithItsCommand(t *testing.T) {
 	}
 	w.sh("for ipt in iptables-legacy ip6tables-legacy; do " + docker + "\n" + kubeProxy + "; done")
 	w.wantBlocked(w.pods[0].Host, w.pods[1].Addrs...)
-	w.obey("legacy iptables blocks forwarded pod traffic;", "iptables-legacy -A FORWARD -s 10.244.0.0/22", "ip6tables-legacy -A FORWARD -d")
+	w.obey("legacy iptables blocks forwarded pod traffic;",
+		"iptables-legacy -A FORWARD -s 10.244.0.0/22", "ip6tables-legacy -A FORWARD -d")
 	w.wantOpen()
 }

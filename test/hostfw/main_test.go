@@ -11,7 +11,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Tool("nft"), testkit.Tool("iptables"), testkit.Script("firewalls", "test/hostfw/unpack"))
+	testkit.Main(m, testkit.Podway, testkit.Tool("nft"), testkit.Tool("iptables"),
+		testkit.Script("firewalls", "test/hostfw/unpack"))
 }
 
 const (
@@ -34,7 +35,10 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	t.Parallel()
 	c := testkit.NewFileCluster(t, lab.NewThreeNodes(t, lab.DualStack))
-	return &world{Cluster: c, t: t, node: c.Nodes[0], env: `iptables() { iptables-nft "$@"; }; ip6tables() { ip6tables-nft "$@"; }; `}
+	return &world{
+		Cluster: c, t: t, node: c.Nodes[0],
+		env: `iptables() { iptables-nft "$@"; }; ip6tables() { ip6tables-nft "$@"; }; `,
+	}
 }
 
 func (w *world) start(flags ...string) *world {
@@ -80,7 +84,8 @@ func (w *world) wantBlocked(from *lab.Host, to ...netip.Addr) {
 func (w *world) obey(words ...string) {
 	w.t.Helper()
 	status := testkit.WaitStatus(w.t, w.node, "reports "+strings.Join(words, ", "), func(s testkit.DaemonStatus) bool {
-		return len(s.Problems) == 1 && s.Problems[0].Kind == "HostFirewallBlocks" && testkit.ContainsAll(s.Problems[0].Message, words...)
+		return len(s.Problems) == 1 && s.Problems[0].Kind == "HostFirewallBlocks" &&
+			testkit.ContainsAll(s.Problems[0].Message, words...)
 	})
 	message := status.Problems[0].Message
 	w.t.Log(message)

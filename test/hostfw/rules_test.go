@@ -31,7 +31,8 @@ func TestTrailingRejectIsReportedWithItsCommand(t *testing.T) {
 	for _, backEnd := range []string{"nft", "legacy"} {
 		t.Run(backEnd, func(t *testing.T) {
 			w := newWorld(t)
-			w.sh(strings.ReplaceAll("for ipt in iptables-X ip6tables-X; do ", "X", backEnd) + trailingReject + "\n" + kubeProxy + "; done")
+			w.sh(strings.ReplaceAll("for ipt in iptables-X ip6tables-X; do ", "X", backEnd) + trailingReject + "\n" +
+				kubeProxy + "; done")
 			w.start().wantAllBlocked()
 			w.obey("iptables "+all, "-I FORWARD 3 -s 10.244.0.0/22", "-I INPUT 8 -p udp --dport 4789")
 			w.wantOpen()
@@ -67,7 +68,8 @@ func TestWireGuardsPortIsReportedAndTheClusterCIDRIsUsed(t *testing.T) {
 	w := newWorld(t)
 	w.both("$ipt -A INPUT -p udp -j DROP; $ipt -A FORWARD -j DROP")
 	w.StartDaemon(w.node, "--encryption=wireguard", "--cluster-cidr=10.244.0.0/16")
-	testkit.WaitProblem(t, w.node, "UDP port 51871 of pw-wg", "iptables -I INPUT 1 -p udp --dport 51871 -j ACCEPT", "-s 10.244.0.0/16")
+	testkit.WaitProblem(t, w.node, "UDP port 51871 of pw-wg", "iptables -I INPUT 1 -p udp --dport 51871 -j ACCEPT",
+		"-s 10.244.0.0/16")
 }
 
 // Each of these lets the cluster's traffic pass, in a way that a careless reading would miss.

@@ -39,7 +39,8 @@ func waitUnavailable(t *testing.T, c *testkit.Cluster, name string, want corev1.
 }
 
 func setAddress(c *testkit.Cluster, name, addr string) {
-	c.API.Patch(nodes+name+"/status", fmt.Sprintf(`{"status":{"addresses":[{"type":"InternalIP","address":%q}]}}`, addr))
+	c.API.Patch(nodes+name+"/status",
+		fmt.Sprintf(`{"status":{"addresses":[{"type":"InternalIP","address":%q}]}}`, addr))
 }
 
 // move gives a node another IPv4 address in its subnet.
@@ -48,7 +49,8 @@ func move(c *testkit.Cluster, n *lab.Node, last byte) {
 	next[3] = last
 	n.Addrs[0] = netip.AddrFrom4(next)
 	gateway := netip.PrefixFrom(old, 24).Masked().Addr().Next()
-	n.Sh(fmt.Sprintf("ip addr del %s/24 dev eth0; ip addr add %s/24 dev eth0; ip route add default via %s", old, n.Addrs[0], gateway))
+	n.Sh(fmt.Sprintf("ip addr del %s/24 dev eth0; ip addr add %s/24 dev eth0; ip route add default via %s",
+		old, n.Addrs[0], gateway))
 	setAddress(c, n.Name, n.Addrs[0].String())
 }
 
@@ -93,7 +95,9 @@ func TestMembership(t *testing.T) {
 			testkit.WaitRoutes(t, first.Host, "", r...)
 		}
 		lab.Eventually(t, "nothing of the node is left", func() error {
-			if out := first.Sh("bridge fdb show; ip neigh; ip route show table all; nft list ruleset"); strings.Contains(out, "192.168.2.5") || strings.Contains(out, "10.244.50.") {
+			if out := first.Sh(
+				"bridge fdb show; ip neigh; ip route show table all; nft list ruleset"); strings.Contains(out,
+				"192.168.2.5") || strings.Contains(out, "10.244.50.") {
 				return fmt.Errorf("there is\n%s", out)
 			}
 			return nil
@@ -159,13 +163,16 @@ func TestMembership(t *testing.T) {
 			}
 		}
 		for _, pod := range pods {
-			lab.Eventually(t, "the node still reaches pods", func() error { return n.ReachUntranslated(pod.Addrs[0], brief) })
+			lab.Eventually(t, "the node still reaches pods", func() error {
+				return n.ReachUntranslated(pod.Addrs[0], brief)
+			})
 			lab.Must(t, "reaching the node", pod.ReachUntranslated(n.Addrs[0], lab.Patience))
 		}
 		c.API.Delete(nodes + n.Name)
 	})
 	t.Run("NetworkUnavailable from a cloud provider is cleared, and a restart writes nothing", func(t *testing.T) {
-		c.API.Patch(nodes+"node1/status", `{"status":{"conditions":[{"type":"NetworkUnavailable","status":"True","reason":"NoRouteCreated"}]}}`)
+		c.API.Patch(nodes+"node1/status",
+			`{"status":{"conditions":[{"type":"NetworkUnavailable","status":"True","reason":"NoRouteCreated"}]}}`)
 		waitUnavailable(t, c, "node1", corev1.ConditionFalse)
 		before := testkit.Get[corev1.Node](c.API, nodes+"node1").ResourceVersion
 		restart(c, first)
@@ -178,7 +185,9 @@ func TestMembership(t *testing.T) {
 		n := c.Nodes[2]
 		c.API.Delete(nodes + n.Name)
 		testkit.WaitRoutes(t, first.Host, "", n.Ranges...)
-		testkit.WaitStatus(t, n, "refuses new pods", func(s testkit.DaemonStatus) bool { return strings.Contains(s.Refusal, "not registered") })
+		testkit.WaitStatus(t, n, "refuses new pods", func(s testkit.DaemonStatus) bool {
+			return strings.Contains(s.Refusal, "not registered")
+		})
 		c.API.AddNode(n.Name, n.Addrs, n.Ranges)
 		testkit.WaitPromises(t, pods)
 		testkit.WaitWell(t, n)
@@ -243,7 +252,8 @@ func TestServiceRangesAreFoundWithoutTheServiceCIDRAPI(t *testing.T) {
 	n := site.AddNode(site.Near)
 	n.Ranges = lab.Prefixes("10.100.0.0/24")
 	// This server is an older one in a second way too: it cannot stream a list.
-	c := testkit.NewCluster(t, site, "--runtime-config=networking.k8s.io/v1/servicecidrs=false,networking.k8s.io/v1/ipaddresses=false",
+	c := testkit.NewCluster(t, site,
+		"--runtime-config=networking.k8s.io/v1/servicecidrs=false,networking.k8s.io/v1/ipaddresses=false",
 		"--emulated-version=1.32", "--feature-gates=WatchList=false").Start()
 	c.API.WaitEvent(n.Name, "partial", "--service-cidr")
 	n.AddPod("admitted")

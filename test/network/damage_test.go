@@ -36,7 +36,8 @@ var damages = []struct{ name, command string }{
 	{"a pod's route is deleted", "ip route del 10.244.1.2"},
 	{"a pod's route is replaced", "ip route replace 10.244.1.2 dev eth0"},
 	{"a pod's link is set down", "ip link set $POD down"},
-	{"forwarding is turned off", "echo 0 > /proc/sys/net/ipv4/ip_forward; echo 0 > /proc/sys/net/ipv6/conf/all/forwarding"},
+	{"forwarding is turned off",
+		"echo 0 > /proc/sys/net/ipv4/ip_forward; echo 0 > /proc/sys/net/ipv6/conf/all/forwarding"},
 	{"the reverse path filter is made strict again", "echo 1 > /proc/sys/net/ipv4/conf/eth0/rp_filter"},
 }
 
@@ -95,7 +96,9 @@ func TestDamageIsUndone(t *testing.T) {
 		t.Run(d.name, func(t *testing.T) {
 			before := testkit.Status(t, p.node).Counters.Writes
 			p.damage(d.command)
-			testkit.WaitStatus(t, p.node, "has written", func(s testkit.DaemonStatus) bool { return s.Counters.Writes > before })
+			testkit.WaitStatus(t, p.node, "has written", func(s testkit.DaemonStatus) bool {
+				return s.Counters.Writes > before
+			})
 			lab.Eventually(t, "it is mended", p.mended)
 			testkit.WaitPromises(t, p.pods)
 			wantSeen(t, p.pods[0].Host, echo(p.OutsideAddrs[0]), p.node.Addrs[0])
@@ -118,7 +121,8 @@ func TestOwnWritesDoNotWakeTheDaemon(t *testing.T) {
 		lab.Eventually(t, "it is mended", p.mended)
 	}
 	testkit.WaitPromises(t, p.pods)
-	if after := testkit.Status(t, p.node).Counters; after.Syncs-before.Syncs != rounds || after.Writes-before.Writes != rounds {
+	if after := testkit.Status(t, p.node).Counters; after.Syncs-before.Syncs != rounds ||
+		after.Writes-before.Writes != rounds {
 		t.Errorf("%d deleted routes took the counters from %+v to %+v", rounds, before, after)
 	}
 }
@@ -126,7 +130,8 @@ func TestOwnWritesDoNotWakeTheDaemon(t *testing.T) {
 func TestFightWithAnotherProgramIsReportedAndEnds(t *testing.T) {
 	t.Parallel()
 	p := newPatient(t)
-	rival := p.node.Start(exec.Command("sh", "-c", "while :; do ip route del 10.244.3.0/24 2>/dev/null; sleep 0.02; done"))
+	rival := p.node.Start(exec.Command("sh", "-c",
+		"while :; do ip route del 10.244.3.0/24 2>/dev/null; sleep 0.02; done"))
 	testkit.WaitProblem(t, p.node, "keeps undoing", "10.244.3.0/24")
 	_ = rival.Stop(syscall.SIGKILL)
 	lab.Eventually(t, "it is mended", p.mended)
@@ -136,9 +141,11 @@ func TestFightWithAnotherProgramIsReportedAndEnds(t *testing.T) {
 func TestForeignRoutesAndRulesAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	p := newPatient(t)
-	p.damage("ip route add 10.244.77.0/24 via 192.168.1.1; ip rule add priority 1121 from 10.9.9.9 lookup 7; nft add table inet theirs")
+	p.damage("ip route add 10.244.77.0/24 via 192.168.1.1; ip rule add priority 1121 from 10.9.9.9 lookup 7; nft add " +
+		"table inet theirs")
 	restart(p.Cluster, p.node)
-	if out := p.node.Sh("ip route; ip rule; nft list tables"); !testkit.ContainsAll(out, "10.244.77.0/24", "10.9.9.9", "theirs") {
+	if out := p.node.Sh("ip route; ip rule; nft list tables"); !testkit.ContainsAll(out, "10.244.77.0/24", "10.9.9.9",
+		"theirs") {
 		t.Errorf("something of another program's is gone:\n%s", out)
 	}
 }

@@ -73,7 +73,8 @@ func wantSecret(t *testing.T, c *testkit.Cluster, f func()) {
 	f()
 	exposed := capture.Count(func(f testkit.Frame) bool {
 		from, to := f.Addrs()
-		return f.HasPayload() || slices.ContainsFunc(lab.Prefixes("10.244.0.0/16", "fd00:10:244::/48"), func(p netip.Prefix) bool { return p.Contains(from) || p.Contains(to) })
+		return f.HasPayload() || slices.ContainsFunc(lab.Prefixes("10.244.0.0/16", "fd00:10:244::/48"),
+			func(p netip.Prefix) bool { return p.Contains(from) || p.Contains(to) })
 	})
 	if exposed > 0 {
 		t.Errorf("the LAN saw %d frames of pod traffic in clear", exposed)
@@ -109,7 +110,9 @@ func TestEncryption(t *testing.T) {
 		capture := testkit.StartCapture(t, c.Near.Host)
 		wantSilence(t, pods)
 		own := first.Link(uplink).Attrs().HardwareAddr
-		if n := capture.Count(func(f testkit.Frame) bool { return bytes.Equal(f[6:12], own) && f.HasPayload() }); n > 0 {
+		if n := capture.Count(func(f testkit.Frame) bool {
+			return bytes.Equal(f[6:12], own) && f.HasPayload()
+		}); n > 0 {
 			t.Errorf("the encrypting node sent %d frames in clear", n)
 		}
 	})
@@ -120,7 +123,8 @@ func TestEncryption(t *testing.T) {
 			waitTalk(t, pods)
 			lab.Must(t, "using a connection from before", session.Exchange(lab.Patience))
 		})
-		if was, is := pods[0].Link("eth0").Attrs().MTU, first.AddPod("fresh").Link("eth0").Attrs().MTU; was != 1450 || is != 1440 {
+		if was, is := pods[0].Link("eth0").Attrs().MTU, first.AddPod("fresh").Link("eth0").Attrs().MTU; was != 1450 ||
+			is != 1440 {
 			t.Errorf("the pod MTU went from %d to %d", was, is)
 		}
 		wantSeen(t, pods[0].Host, echo(c.OutsideAddrs[0]), first.Addrs[0])
@@ -141,7 +145,8 @@ func TestEncryption(t *testing.T) {
 		c.Near.Plug(rogue, uplink, lab.Prefixes("192.168.1.66/24", "10.244.2.66/32")...)
 		capture := testkit.StartCapture(t, pods[0].Host)
 		for _, source := range []string{"10.244.2.66", "192.168.1.66"} {
-			rogue.Sh("ip route replace 10.244.1.0/24 via 192.168.1.11 src " + source + "; ip neigh replace 192.168.1.11 dev eth0 lladdr " + first.Link(uplink).Attrs().HardwareAddr.String())
+			rogue.Sh("ip route replace 10.244.1.0/24 via 192.168.1.11 src " + source +
+				"; ip neigh replace 192.168.1.11 dev eth0 lladdr " + first.Link(uplink).Attrs().HardwareAddr.String())
 			_, _ = rogue.Reach(lab.UDP, echo(pods[0].Addrs[0]), brief)
 		}
 		if n := capture.Count(testkit.Frame.HasPayload); n > 0 {
@@ -211,7 +216,9 @@ func TestEncryption(t *testing.T) {
 // shareKeys does what the operator of a cluster file does.
 func shareKeys(t *testing.T, c *testkit.Cluster) {
 	for _, n := range c.Nodes {
-		announcement, _ := json.Marshal(map[string]any{"version": 1, "ranges": n.Ranges, "publicKey": testkit.Status(t, n).Encryption.PublicKey})
+		announcement, _ := json.Marshal(map[string]any{
+			"version": 1, "ranges": n.Ranges, "publicKey": testkit.Status(t, n).Encryption.PublicKey,
+		})
 		annotate(t, c, n, "podway.github.io/node", string(announcement))
 	}
 }
@@ -226,7 +233,9 @@ func TestEncryptionReachesANodeBehindNAT(t *testing.T) {
 	shareKeys(t, c.Start(encrypt))
 	pods := c.AddPods()
 	// The hidden node's pod has sent nothing, so only a keepalive can have opened the way.
-	lab.Eventually(t, "the pod behind NAT answers", func() error { return pods[0].ReachUntranslated(pods[2].Addrs[0], lab.Patience/20) })
+	lab.Eventually(t, "the pod behind NAT answers", func() error {
+		return pods[0].ReachUntranslated(pods[2].Addrs[0], lab.Patience/20)
+	})
 	wantSecret(t, c, func() { waitTalk(t, pods) })
 }
 

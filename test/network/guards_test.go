@@ -61,10 +61,13 @@ func TestStrictReversePathFilterStillHoldsForOtherSources(t *testing.T) {
 	c, _ := threeNodes(t)
 	n := c.Nodes[0]
 	// The node would answer 198.51.100.7 on another link than the LAN.
-	n.Sh("ip link add other type veth peer name other-end; ip link set other up; ip link set other-end up; ip route add 198.51.100.0/24 dev other")
+	n.Sh("ip link add other type veth peer name other-end; ip link set other up; ip link set other-end up; ip route " +
+		"add 198.51.100.0/24 dev other")
 	c.Router.AddAddr("lo", netip.MustParsePrefix("198.51.100.7/32"))
-	c.Router.Sh("ip route add 192.168.1.11 dev near src 198.51.100.7; ip neigh replace 192.168.1.11 dev near lladdr " + n.Link(uplink).Attrs().HardwareAddr.String())
-	n.Run("nft", "table ip watch { counter seen {}; chain in { type filter hook input priority 0; ip saddr 198.51.100.7 counter name seen; }; }")
+	c.Router.Sh("ip route add 192.168.1.11 dev near src 198.51.100.7; ip neigh replace 192.168.1.11 dev near lladdr " +
+		n.Link(uplink).Attrs().HardwareAddr.String())
+	n.Run("nft", "table ip watch { counter seen {}; chain in { type filter hook input priority 0; ip saddr "+
+		"198.51.100.7 counter name seen; }; }")
 	dropped := func() bool {
 		_, _ = c.Router.Reach(lab.UDP, echo(n.Addrs[0]), brief)
 		return strings.Contains(n.Sh("nft list counter ip watch seen"), "packets 0 ")

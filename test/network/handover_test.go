@@ -21,7 +21,8 @@ func TestDelIsCompleteWithOrWithoutTheDaemonsHelp(t *testing.T) {
 			return errors.New(links)
 		}
 		for _, addr := range pod.Addrs {
-			if routes := node.Run("ip", "route", "show", "table", "all"); strings.Contains(routes, addr.String()+" dev") {
+			if routes := node.Run("ip", "route", "show", "table", "all"); strings.Contains(routes,
+				addr.String()+" dev") {
 				return errors.New(routes)
 			}
 		}

@@ -53,7 +53,8 @@ func TestMeshPluginStaysAndAnUnchangedConfigIsNotRewritten(t *testing.T) {
 	c, n := oneNode(t)
 	c.Start()
 	list := readConflist(t, n)
-	if list.CNIVersion != "1.0.0" || !slices.Equal(list.CNIVersions, []string{"1.0.0", "1.1.0"}) || len(list.Plugins) != 1 ||
+	if list.CNIVersion != "1.0.0" || !slices.Equal(list.CNIVersions, []string{"1.0.0", "1.1.0"}) ||
+		len(list.Plugins) != 1 ||
 		!testkit.ContainsAll(string(list.Plugins[0]), `"portMappings": true`, `"bandwidth": true`, `"ips": true`) {
 		t.Fatalf("the conflist is %s", read(t, n.Conflist()))
 	}
@@ -66,7 +67,8 @@ func TestMeshPluginStaysAndAnUnchangedConfigIsNotRewritten(t *testing.T) {
 		t.Errorf("a restart rewrote the conflist as %s", got)
 	}
 	restart(c, n, "--mtu", "1300")
-	if got := readConflist(t, n).Plugins; len(got) != 2 || !bytes.Contains(got[0], []byte("1300")) || !bytes.Contains(got[1], []byte("istio-cni")) {
+	if got := readConflist(t, n).Plugins; len(got) != 2 || !bytes.Contains(got[0], []byte("1300")) ||
+		!bytes.Contains(got[1], []byte("istio-cni")) {
 		t.Errorf("after a change of MTU the plugins are %s", got)
 	}
 }
@@ -79,7 +81,9 @@ func TestPluginIsReplacedWhileItRuns(t *testing.T) {
 	write(t, path, older)
 	write(t, filepath.Join(n.BinDir, "loopback"), older)
 	running := exec.Command(path)
-	running.Env = []string{"CNI_COMMAND=ADD", "CNI_CONTAINERID=c", "CNI_NETNS=/none", "CNI_IFNAME=eth0", "CNI_PATH=/none"}
+	running.Env = []string{
+		"CNI_COMMAND=ADD", "CNI_CONTAINERID=c", "CNI_NETNS=/none", "CNI_IFNAME=eth0", "CNI_PATH=/none",
+	}
 	// It waits for its config. Starting is retried, as a child forked meanwhile can hold the file open.
 	lab.Eventually(t, "the old plugin runs", func() error {
 		cmd := exec.Command(running.Path)
@@ -109,7 +113,8 @@ func TestFilesOfOthersAreNamedAndNeverChanged(t *testing.T) {
 	write(t, loopback, []byte("theirs"))
 	c.Start()
 	testkit.WaitProblem(t, n, theirs)
-	write(t, filepath.Join(n.ConfDir, "00-multus.conf"), []byte(`{"type":"multus-shim","clusterNetwork":"/host/etc/cni/net.d/10-podway.conflist"}`))
+	write(t, filepath.Join(n.ConfDir, "00-multus.conf"),
+		[]byte(`{"type":"multus-shim","clusterNetwork":"/host/etc/cni/net.d/10-podway.conflist"}`))
 	testkit.WaitWell(t, n)
 	if !bytes.Contains(read(t, theirs), []byte("cbr0")) || string(read(t, loopback)) != "theirs" {
 		t.Error("a file of another program was changed")
@@ -120,7 +125,9 @@ func TestDeletedFilesComeBack(t *testing.T) {
 	t.Parallel()
 	c, n := oneNode(t)
 	c.Start()
-	for _, path := range []string{n.Conflist(), filepath.Join(n.BinDir, "podway"), filepath.Join(n.DataDir, "node.json")} {
+	for _, path := range []string{
+		n.Conflist(), filepath.Join(n.BinDir, "podway"), filepath.Join(n.DataDir, "node.json"),
+	} {
 		lab.Must(t, "deleting", os.Remove(path))
 		lab.Eventually(t, path+" is back", func() error { _, err := os.Stat(path); return err })
 	}
@@ -130,7 +137,9 @@ func TestBrokenEditOfTheClusterFileKeepsTheLastGoodState(t *testing.T) {
 	t.Parallel()
 	c, pods := threeNodes(t)
 	good := read(t, c.File)
-	for _, broken := range [][2]string{{strings.Replace(string(good), "10.244.3.0/24", "10.244.3.7/24", 1), "write 10.244.3.0/24"}, {"", "no Node"}} {
+	for _, broken := range [][2]string{
+		{strings.Replace(string(good), "10.244.3.0/24", "10.244.3.7/24", 1), "write 10.244.3.0/24"}, {"", "no Node"},
+	} {
 		write(t, c.File, []byte(broken[0]))
 		testkit.WaitProblem(t, c.Nodes[0], broken[1], "last good")
 		lab.Must(t, "checking the promises", testkit.Promises(pods, lab.Patience))
@@ -144,7 +153,8 @@ func TestBadSettingsEndTheDaemonWithTheCauseAndChangeNothing(t *testing.T) {
 	c, n := oneNode(t)
 	broken := filepath.Join(t.TempDir(), "broken.yaml")
 	write(t, broken, []byte("kind: Node\nmetadata: {name: node1}\nspec: {podCIDRs: [banana]}\n"))
-	base := fmt.Sprintf("timeout 60 %s --node-name node1 --cni-conf-dir %s --cni-bin-dir %s --data-dir %s --cluster-file %s",
+	base := fmt.Sprintf("timeout 60 %s --node-name node1 --cni-conf-dir %s --cni-bin-dir %s --data-dir %s "+
+		"--cluster-file %s",
 		testkit.Bin("podwayd"), n.ConfDir, n.BinDir, n.DataDir, c.File)
 	for command, words := range map[string][]string{
 		base + " --mode fast":                 {"--mode", `"fast"`, "auto|direct|vxlan"},
@@ -154,11 +164,13 @@ func TestBadSettingsEndTheDaemonWithTheCauseAndChangeNothing(t *testing.T) {
 		base + " --cluster-file " + broken:    {"spec.podCIDRs", "banana", `"node1"`},
 		"PODWAY_VXLAN_PORT=70000 " + base:     {"PODWAY_VXLAN_PORT", "70000"},
 	} {
-		if out, err := n.Try("sh", "-c", command); err == nil || strings.Count(out, "\n") != 1 || !testkit.ContainsAll(out, words...) {
+		if out, err := n.Try("sh", "-c", command); err == nil || strings.Count(out, "\n") != 1 ||
+			!testkit.ContainsAll(out, words...) {
 			t.Errorf("%s printed %q, want one line with %q", command, out, words)
 		}
 	}
-	if entries, _ := os.ReadDir(filepath.Dir(n.DataDir)); len(entries) > 0 || strings.Contains(n.Sh("ip link; nft list ruleset"), "pw") {
+	if entries, _ := os.ReadDir(filepath.Dir(n.DataDir)); len(entries) > 0 ||
+		strings.Contains(n.Sh("ip link; nft list ruleset"), "pw") {
 		t.Errorf("the node was changed; its folders are %v", entries)
 	}
 }
@@ -169,7 +181,8 @@ func TestStateOfANewerReleaseIsRefusedUntouched(t *testing.T) {
 	path := filepath.Join(n.DataDir, "node.json")
 	write(t, path, []byte(`{"version":99}`))
 	c.StartDaemon(n)
-	if err := n.Daemon.Stop(syscall.Signal(0)); err == nil || !strings.Contains(n.Daemon.Output(), "newer Podway") || string(read(t, path)) != `{"version":99}` {
+	if err := n.Daemon.Stop(syscall.Signal(0)); err == nil || !strings.Contains(n.Daemon.Output(), "newer Podway") ||
+		string(read(t, path)) != `{"version":99}` {
 		t.Errorf("the daemon ended with %v and said %q", err, n.Daemon.Output())
 	}
 }

@@ -83,7 +83,8 @@ func TestInvalidPacketOfAMasqueradedFlowNeverShowsThePodsAddress(t *testing.T) {
 		for _, flags := range []byte{ack, finAck, rst} {
 			_, err := raw.Write(segment(pod.Addrs[0], c.OutsideAddrs[0], uint16(port), quarter<<30, flags))
 			lab.Must(t, "sending", err)
-			_, err = raw.Write(segment(pod.Addrs[0], c.OutsideAddrs[0], uint16(port)^1, quarter<<30, finAck)) // of a flow that conntrack forgot
+			// of a flow that conntrack forgot
+			_, err = raw.Write(segment(pod.Addrs[0], c.OutsideAddrs[0], uint16(port)^1, quarter<<30, finAck))
 			lab.Must(t, "sending", err)
 		}
 	}
@@ -95,7 +96,8 @@ func TestInvalidPacketOfAMasqueradedFlowNeverShowsThePodsAddress(t *testing.T) {
 
 func segment(from, to netip.Addr, port uint16, seq uint32, flags byte) []byte {
 	b := binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(nil, port), lab.EchoPort)
-	b = append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(b, seq), seq), 5<<4, flags, 0xff, 0xff, 0, 0, 0, 0)
+	b = append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(b, seq), seq), 5<<4, flags, 0xff, 0xff, 0, 0,
+		0, 0)
 	binary.BigEndian.PutUint16(b[16:], checksum(from.AsSlice(), to.AsSlice(), []byte{0, 6, 0, byte(len(b))}, b))
 	return b
 }

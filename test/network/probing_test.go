@@ -35,7 +35,8 @@ func TestPeersNeverGoDirectOnAFabricThatDropsPodAddresses(t *testing.T) {
 	testkit.DropPodAddresses(t, site.Near.Host)
 	c := testkit.NewFileCluster(t, site).Start()
 	lab.Must(t, "checking the promises", testkit.Promises(c.AddPods(), lab.Patience))
-	if out := c.Nodes[0].Daemon.Output(); testkit.ContainsAll(out, "/24 direct") || testkit.ContainsAll(out, "/64 direct") {
+	if out := c.Nodes[0].Daemon.Output(); testkit.ContainsAll(out, "/24 direct") ||
+		testkit.ContainsAll(out, "/64 direct") {
 		t.Errorf("a peer went direct:\n%s", out)
 	}
 }

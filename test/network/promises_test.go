@@ -97,7 +97,8 @@ func TestPacketToADeadPodIsUnreachableAndNeverLoops(t *testing.T) {
 	capture := testkit.StartCapture(t, c.Router)
 	for _, addr := range dead.Addrs {
 		for _, from := range []*lab.Host{pods[0].Host, pods[2].Host, c.Nodes[2].Host} {
-			if _, err := from.Reach(lab.TCP, echo(addr), lab.Patience/4); !errors.Is(err, syscall.EHOSTUNREACH) && !errors.Is(err, syscall.ENETUNREACH) {
+			if _, err := from.Reach(lab.TCP, echo(addr), lab.Patience/4); !errors.Is(err, syscall.EHOSTUNREACH) &&
+				!errors.Is(err, syscall.ENETUNREACH) {
 				t.Errorf("%s to %s: %v, want unreachable", from.Name, addr, err)
 			}
 		}

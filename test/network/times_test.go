@@ -32,7 +32,8 @@ func newStopwatch(t *testing.T) stopwatch {
 func (s stopwatch) report(name string, target time.Duration, times []time.Duration) {
 	slices.Sort(times)
 	slowest := times[len(times)-1]
-	fmt.Fprintf(s.table, "%s\t%d ms\t%d ms\t%s\n", name, times[len(times)/2].Milliseconds(), slowest.Milliseconds(), target)
+	fmt.Fprintf(s.table, "%s\t%d ms\t%d ms\t%s\n", name, times[len(times)/2].Milliseconds(), slowest.Milliseconds(),
+		target)
 	if slowest > target {
 		s.t.Errorf("%s: %s, and the target is %s", name, slowest, target)
 	}
@@ -76,7 +77,9 @@ func TestTimesOfMembership(t *testing.T) {
 			n.WaitReady()
 			pod := n.AddPod("pod")
 			for _, addr := range pod.Addrs {
-				lab.Eventually(t, "its pod answers", func() error { return pods[0].ReachUntranslated(addr, 100*time.Millisecond) })
+				lab.Eventually(t, "its pod answers", func() error {
+					return pods[0].ReachUntranslated(addr, 100*time.Millisecond)
+				})
 			}
 		}))
 		leaves = append(leaves, timed(func() {
@@ -90,7 +93,9 @@ func TestTimesOfMembership(t *testing.T) {
 	for i := range 3 {
 		moves = append(moves, timed(func() {
 			move(c, c.Nodes[2], byte(80+i))
-			lab.Eventually(t, "its pod answers", func() error { return pods[0].ReachUntranslated(pods[2].Addrs[0], 100*time.Millisecond) })
+			lab.Eventually(t, "its pod answers", func() error {
+				return pods[0].ReachUntranslated(pods[2].Addrs[0], 100*time.Millisecond)
+			})
 		}))
 		time.Sleep(time.Second)
 	}
@@ -124,7 +129,8 @@ func TestTimesAllowForAFixedProbeBudget(t *testing.T) {
 	site.Nodes = []*lab.Node{n}
 	for i := range peers {
 		site.Nodes = append(site.Nodes, &lab.Node{
-			Host: &lab.Host{Name: fmt.Sprint("peer", i)}, Addrs: []netip.Addr{netip.AddrFrom4([4]byte{172, 16, byte(1 + i/250), byte(1 + i%250)})},
+			Host:   &lab.Host{Name: fmt.Sprint("peer", i)},
+			Addrs:  []netip.Addr{netip.AddrFrom4([4]byte{172, 16, byte(1 + i/250), byte(1 + i%250)})},
 			Ranges: lab.Prefixes(fmt.Sprintf("10.%d.%d.0/24", 128+i/256, i%256)),
 		})
 	}

@@ -26,7 +26,8 @@ func TestNodeKeepsTheDefaultRouteThatARouterAdvertised(t *testing.T) {
 			defer conn.Close()
 			const lifetime = 7 // times 256 seconds
 			_, err = ipv6.NewPacketConn(conn).WriteTo([]byte{134, 0, 0, 0, 64, 0, lifetime, 0, 0, 0, 0, 0, 0, 0, 0, 0},
-				&ipv6.ControlMessage{HopLimit: 255, IfIndex: c.Router.Link("near").Attrs().Index}, &net.IPAddr{IP: net.IPv6linklocalallnodes})
+				&ipv6.ControlMessage{HopLimit: 255, IfIndex: c.Router.Link("near").Attrs().Index},
+				&net.IPAddr{IP: net.IPv6linklocalallnodes})
 			return err
 		})
 		if out := n.Sh("ip -6 route show default"); err == nil && !strings.Contains(out, "proto ra") {
@@ -130,5 +131,6 @@ func TestAnnotationSetsTheTunnelEndpoint(t *testing.T) {
 // annotate gives a node in the cluster file its only annotation.
 func annotate(t *testing.T, c *testkit.Cluster, n *lab.Node, key, value string) {
 	name := "{name: " + n.Name + ", "
-	write(t, c.File, []byte(strings.Replace(string(read(t, c.File)), name, fmt.Sprintf("%sannotations: {%s: %q}, ", name, key, value), 1)))
+	write(t, c.File, []byte(strings.Replace(string(read(t, c.File)), name,
+		fmt.Sprintf("%sannotations: {%s: %q}, ", name, key, value), 1)))
 }

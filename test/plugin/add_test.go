@@ -36,7 +36,8 @@ func TestEveryVersionAddsChecksAndDeletes(t *testing.T) {
 			n := newNode(t, range4, range6)
 			n.config["cniVersion"] = version
 			p := n.start()
-			wantText(t, string(p.output), `"cniVersion": "`+version+`"`, `"10.244.1.2/32"`, `"fd00:10:244:1::2/128"`, p.Path)
+			wantText(t, string(p.output), `"cniVersion": "`+version+`"`, `"10.244.1.2/32"`, `"fd00:10:244:1::2/128"`,
+				p.Path)
 			if old := version < "1"; strings.Contains(string(p.output), `"version": "4"`) != old {
 				t.Errorf("only results before 1.0.0 name an address's family:\n%s", p.output)
 			}
@@ -99,7 +100,8 @@ func TestFirstPacketPassesInBothFamiliesAndDirections(t *testing.T) {
 		if i%2 == 1 {
 			from, to = first, p
 		}
-		wantEqual(t, sh(p.Host, "ip -6 addr show tentative")+sh(n.Host, "ip -6 addr show dev %s tentative", p.hostLink()), "")
+		wantEqual(t, sh(p.Host, "ip -6 addr show tentative")+
+			sh(n.Host, "ip -6 addr show dev %s tentative", p.hostLink()), "")
 		for _, addr := range to.addrs {
 			_, err := from.Reach(lab.UDP, netip.AddrPortFrom(addr, lab.EchoPort), lab.Patience)
 			must(t, err)
@@ -191,7 +193,8 @@ func TestServiceOverlapRefusesAddButNotDelOrGC(t *testing.T) {
 func TestRequestedAddress(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, range4, range6)
-	wantEqual(t, n.start(object{"ips": []string{"fd00:10:244:1::77/64", "10.244.1.77"}}).addrs, "[10.244.1.77 fd00:10:244:1::77]")
+	wantEqual(t, n.start(object{"ips": []string{"fd00:10:244:1::77/64", "10.244.1.77"}}).
+		addrs, "[10.244.1.77 fd00:10:244:1::77]")
 	p := n.newPod()
 	p.env = []string{"CNI_ARGS=IP=10.244.1.77"}
 	wantError(t, p.add(), types.ErrTryAgainLater, "10.244.1.77", "in use")
@@ -208,8 +211,9 @@ func TestHostLocalKeysShapeThePod(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.config["ipam"] = object{
-		"dataDir": n.dataDir, "subnet": range4, "rangeStart": "10.244.1.100", "rangeEnd": "10.244.1.110", "gateway": "10.244.1.100",
-		"routes": []object{{"dst": "172.30.0.0/16", "gw": "10.244.1.9", "mtu": 1300}},
+		"dataDir": n.dataDir, "subnet": range4, "rangeStart": "10.244.1.100", "rangeEnd": "10.244.1.110",
+		"gateway": "10.244.1.100",
+		"routes":  []object{{"dst": "172.30.0.0/16", "gw": "10.244.1.9", "mtu": 1300}},
 	}
 	n.config["mtu"], n.config["serviceCIDRs"] = 1400, []string{"10.96.0.0/12", "fd00:10:96::/108"}
 	n.config["dns"] = object{"nameservers": []string{"10.96.0.10"}}
@@ -217,7 +221,8 @@ func TestHostLocalKeysShapeThePod(t *testing.T) {
 	wantEqual(t, p.addrs, "[10.244.1.101]")
 	wantEqual(t, p.result.DNS.Nameservers, "[10.96.0.10]")
 	wantText(t, sh(p.Host, "ip link show eth0; ip route; ip neigh"),
-		"mtu 1400", "default via 10.244.1.100", "10.96.0.0/12 via 10.244.1.100", "172.30.0.0/16 via 10.244.1.9", "mtu 1300", "PERMANENT")
+		"mtu 1400", "default via 10.244.1.100", "10.96.0.0/12 via 10.244.1.100", "172.30.0.0/16 via 10.244.1.9",
+		"mtu 1300", "PERMANENT")
 	wantReach(t, p.Host, n.addrs[:1])
 	must(t, p.call("CHECK"))
 }
@@ -228,7 +233,9 @@ func TestSeveralInterfacesEachAnswerFromTheirOwnAddress(t *testing.T) {
 	eth0, peer := n.start(), n.start()
 	net1, net2 := *eth0, *eth0
 	net1.ifName, net2.ifName = "net1", "net2"
-	net2.extra = object{"name": "other", "ipam": object{"dataDir": n.dataDir, "ranges": ranges("10.244.2.0/24", "fd00:10:244:2::/64")}}
+	net2.extra = object{
+		"name": "other", "ipam": object{"dataDir": n.dataDir, "ranges": ranges("10.244.2.0/24", "fd00:10:244:2::/64")},
+	}
 	must(t, net1.add())
 	must(t, net2.add())
 	for _, p := range []*pod{eth0, &net1, &net2} {

@@ -29,7 +29,10 @@ func TestReferencePluginsWorkAfterPodway(t *testing.T) {
 	}}))
 	must(t, err)
 	cni := libcni.NewCNIConfigWithCacheDir([]string{testkit.Bin("")}, t.TempDir(), nil)
-	runtime := &libcni.RuntimeConf{ContainerID: p.id, NetNS: p.Path, IfName: "eth0", CapabilityArgs: mappings(mapping("tcp", "", 8080, lab.EchoPort))}
+	runtime := &libcni.RuntimeConf{
+		ContainerID: p.id, NetNS: p.Path, IfName: "eth0",
+		CapabilityArgs: mappings(mapping("tcp", "", 8080, lab.EchoPort)),
+	}
 	must(t, n.Do(func() error {
 		result, err := cni.AddNetworkList(context.Background(), list, runtime)
 		return errors.Join(err, p.take(encode(result)))
@@ -58,7 +61,8 @@ func TestPrevResultIsKeptAndExtended(t *testing.T) {
 		}}
 		must(t, p.add())
 		r := p.result
-		wantEqual(t, fmt.Sprintln(p.addrs, r.Interfaces[*r.IPs[0].Interface].Name, r.Interfaces[*r.IPs[1].Interface].Name, r.DNS.Domain),
+		wantEqual(t, fmt.Sprintln(p.addrs, r.Interfaces[*r.IPs[0].Interface].Name,
+			r.Interfaces[*r.IPs[1].Interface].Name, r.DNS.Domain),
 			"[127.0.0.1 10.244.1.2] lo eth0 example.test\n")
 	}
 }
@@ -92,7 +96,9 @@ func TestDelegateThatGivesNoGateway(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.config["dataDir"] = n.dataDir
-	n.config["ipam"] = object{"type": "static", "addresses": []object{{"address": "10.244.1.9/24"}, {"address": "fd00:10:244:1::9/64"}}}
+	n.config["ipam"] = object{
+		"type": "static", "addresses": []object{{"address": "10.244.1.9/24"}, {"address": "fd00:10:244:1::9/64"}},
+	}
 	p := n.start()
 	wantReach(t, p.Host, n.addrs)
 	wantReach(t, n.outside, p.addrs)

@@ -24,7 +24,9 @@ func runAsReader(t *testing.T, script string) string {
 	// The script hides /run, where top lies, so the shell finds it through its own folder.
 	cmd := exec.Command("bash", "-ec", "PWD=/proc/$$/cwd\n"+script)
 	cmd.Dir = top
-	cmd.Env = []string{"PATH=" + filepath.Dir(testkit.Path("ip")) + ":" + filepath.Dir(testkit.Path("ping")) + ":" + os.Getenv("PATH")}
+	cmd.Env = []string{
+		"PATH=" + filepath.Dir(testkit.Path("ip")) + ":" + filepath.Dir(testkit.Path("ping")) + ":" + os.Getenv("PATH"),
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
 	out, err := cmd.CombinedOutput()
 	lab.Must(t, "running the script, which printed:\n"+string(out), err)

@@ -22,7 +22,10 @@ import (
 // any instruction can leave. It reports false if the command ended sooner.
 func (n *node) killBefore(nth int, cmd *exec.Cmd) (killed bool) {
 	n.t.Helper()
-	changing := []uint64{unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_WRITE, unix.SYS_SYMLINKAT, unix.SYS_RENAMEAT, unix.SYS_UNLINKAT, unix.SYS_MKDIRAT}
+	changing := []uint64{
+		unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_WRITE, unix.SYS_SYMLINKAT, unix.SYS_RENAMEAT, unix.SYS_UNLINKAT,
+		unix.SYS_MKDIRAT,
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true, Setpgid: true}
 	must(n.t, n.Do(func() error { // which keeps one thread, as ptrace needs
 		if err := cmd.Start(); err != nil {
@@ -46,7 +49,8 @@ func (n *node) killBefore(nth int, cmd *exec.Cmd) (killed bool) {
 				return nil
 			}
 			if status.StopSignal() == unix.SIGTRAP {
-				_ = unix.PtraceSetOptions(thread, unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_EXITKILL)
+				_ = unix.PtraceSetOptions(thread,
+					unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_EXITKILL)
 			}
 			if number, ok := entering(thread); ok && slices.Contains(changing, number) {
 				if nth--; nth == 0 {
@@ -65,7 +69,8 @@ func entering(thread int) (number uint64, ok bool) {
 		_      [23]byte
 		number uint64
 	}
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(thread), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(thread), unsafe.Sizeof(info),
+		uintptr(unsafe.Pointer(&info)), 0, 0)
 	return info.number, errno == 0 && info.op == unix.PTRACE_SYSCALL_INFO_ENTRY
 }
 
@@ -120,7 +125,8 @@ func TestFullDiskFailsAddAndDelStillWorks(t *testing.T) {
 	a, b := n.start(everything(8080)), n.start()
 	fill := func() {
 		for _, dir := range dirs {
-			if err := os.WriteFile(filepath.Join(dir, "filler"), make([]byte, 1<<20), 0o644); !errors.Is(err, unix.ENOSPC) {
+			if err := os.WriteFile(filepath.Join(dir, "filler"), make([]byte, 1<<20), 0o644); !errors.Is(err,
+				unix.ENOSPC) {
 				t.Fatalf("filling %s: %v", dir, err)
 			}
 		}

@@ -93,7 +93,9 @@ func (n *node) command(verb string, extra object, env ...string) *exec.Cmd {
 	config := maps.Clone(n.config)
 	maps.Copy(config, extra)
 	cmd := exec.Command(testkit.Bin(config["type"].(string)))
-	cmd.Env = append([]string{"CNI_COMMAND=" + verb, "CNI_PATH=" + testkit.Bin(""), "PATH=" + os.Getenv("PATH")}, env...)
+	cmd.Env = append([]string{
+		"CNI_COMMAND=" + verb, "CNI_PATH=" + testkit.Bin(""), "PATH=" + os.Getenv("PATH"),
+	}, env...)
 	cmd.Stdin = bytes.NewReader(encode(config))
 	return cmd
 }
@@ -159,7 +161,8 @@ func (n *node) records() []attachment.Record {
 func (n *node) storeFiles() []string {
 	var files []string
 	_ = filepath.WalkDir(n.dataDir, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && !d.IsDir() && strings.ContainsAny(d.Name()[1:], ".:") && d.Name() != "node.json" && !strings.HasPrefix(d.Name(), "last_") {
+		if err == nil && !d.IsDir() && strings.ContainsAny(d.Name()[1:], ".:") && d.Name() != "node.json" &&
+			!strings.HasPrefix(d.Name(), "last_") {
 			files = append(files, path)
 		}
 		return nil
@@ -198,7 +201,10 @@ type pod struct {
 
 func (n *node) newPod() *pod {
 	n.t.Helper()
-	p := &pod{Host: lab.NewHost(n.t, "pod-"+rand.Text()), node: n, id: strings.ToLower(rand.Text()), ifName: "eth0", extra: object{}}
+	p := &pod{
+		Host: lab.NewHost(n.t, "pod-"+rand.Text()), node: n, id: strings.ToLower(rand.Text()), ifName: "eth0",
+		extra: object{},
+	}
 	return p
 }
 

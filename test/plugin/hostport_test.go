@@ -25,7 +25,9 @@ func mapping(protocol, hostIP string, hostPort, containerPort int) object {
 func mappings(list ...object) object { return object{"portMappings": list} }
 
 // wantHostPort returns the source addresses that the pod saw.
-func wantHostPort(t *testing.T, from *lab.Host, transport lab.Transport, addrs []netip.Addr, port uint16) (seen []netip.Addr) {
+func wantHostPort(
+	t *testing.T, from *lab.Host, transport lab.Transport, addrs []netip.Addr, port uint16,
+) (seen []netip.Addr) {
 	t.Helper()
 	for _, addr := range addrs {
 		source, err := from.Reach(transport, netip.AddrPortFrom(addr, port), lab.Patience)
@@ -38,7 +40,8 @@ func wantHostPort(t *testing.T, from *lab.Host, transport lab.Transport, addrs [
 func wantRefused(t *testing.T, from *lab.Host, addrs []netip.Addr, port uint16) {
 	t.Helper()
 	for _, addr := range addrs {
-		if _, err := from.Reach(lab.TCP, netip.AddrPortFrom(addr, port), lab.Patience); !errors.Is(err, syscall.ECONNREFUSED) {
+		if _, err := from.Reach(lab.TCP, netip.AddrPortFrom(addr, port), lab.Patience); !errors.Is(err,
+			syscall.ECONNREFUSED) {
 			t.Fatalf("%s port %d: got %v, want a refusal", addr, port, err)
 		}
 	}
@@ -47,7 +50,8 @@ func wantRefused(t *testing.T, from *lab.Host, addrs []netip.Addr, port uint16) 
 func TestHostPortAnswersOutsideTheNodeOtherPodsAndItself(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, range4, range6)
-	p := n.start(mappings(mapping("tcp", "", 8080, lab.EchoPort), mapping("UDP", "", 8080, lab.EchoPort), mapping("sctp", "", 9090, 9091)))
+	p := n.start(mappings(mapping("tcp", "", 8080, lab.EchoPort), mapping("UDP", "", 8080, lab.EchoPort),
+		mapping("sctp", "", 9090, 9091)))
 	other := n.start()
 	for _, transport := range []lab.Transport{lab.TCP, lab.UDP} {
 		wantEqual(t, wantHostPort(t, n.outside, transport, n.addrs, 8080), "[192.168.0.1 fd00:192:168::1]")
@@ -56,7 +60,8 @@ func TestHostPortAnswersOutsideTheNodeOtherPodsAndItself(t *testing.T) {
 		wantHostPort(t, n.Host, transport, n.addrs, 8080)
 		wantHostPort(t, n.Host, transport, localhost, 8080)
 	}
-	wantText(t, sh(n.Host, "nft -np list ruleset"), "132 . 9090 : 10.244.1.2 . 9091", "132 . 9090 : fd00:10:244:1::2 . 9091")
+	wantText(t, sh(n.Host, "nft -np list ruleset"), "132 . 9090 : 10.244.1.2 . 9091",
+		"132 . 9090 : fd00:10:244:1::2 . 9091")
 	wantRefused(t, n.outside, other.addrs, 8080) // only the node's addresses are captured
 	wantRefused(t, n.Host, []netip.Addr{netip.IPv6Loopback()}, 8080)
 	must(t, p.call("DEL"))
@@ -69,7 +74,8 @@ func TestHostIPCapturesOnlyThatAddress(t *testing.T) {
 	second := netip.MustParsePrefix("192.168.0.3/24")
 	n.AddAddr("eth0", second)
 	n.start(mappings(mapping("tcp", "192.168.0.3", 8080, lab.EchoPort), mapping("tcp", "0.0.0.0", 8081, lab.EchoPort)))
-	n.start(mappings(mapping("tcp", "127.0.0.1", 8080, lab.EchoPort), mapping("tcp", "fd00:192:168::2", 8082, lab.EchoPort)))
+	n.start(mappings(mapping("tcp", "127.0.0.1", 8080, lab.EchoPort),
+		mapping("tcp", "fd00:192:168::2", 8082, lab.EchoPort)))
 	wantHostPort(t, n.outside, lab.TCP, []netip.Addr{second.Addr()}, 8080)
 	wantHostPort(t, n.Host, lab.TCP, localhost, 8080)
 	wantRefused(t, n.outside, n.addrs, 8080)
@@ -99,7 +105,8 @@ func TestDeadPodsHostPortDoesNotShadowANewPod(t *testing.T) {
 	stopped.extra["runtimeConfig"] = mappings(mapping("tcp", "", 8081, 1), mapping("tcp", "192.168.0.2", 8082, 1))
 	must(t, errors.Join(gone.add(), stopped.add()))
 	gone.die()
-	n.start(mappings(mapping("tcp", "", 8080, lab.EchoPort), mapping("tcp", "", 8081, lab.EchoPort), mapping("tcp", "", 8082, lab.EchoPort)))
+	n.start(mappings(mapping("tcp", "", 8080, lab.EchoPort), mapping("tcp", "", 8081, lab.EchoPort),
+		mapping("tcp", "", 8082, lab.EchoPort)))
 	wantRefused(t, n.outside, n.addrs, 8083)
 	for range 2 {
 		for port := range uint16(3) {

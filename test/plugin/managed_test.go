@@ -40,8 +40,12 @@ func TestNodeStateOverridesAStaleConflist(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "10.9.0.0/24")
 	n.config["mtu"], n.config["serviceCIDRs"] = 9000, []string{"10.0.0.0/8"}
-	n.manage(nodestate.State{Ranges: lab.Prefixes(range4), MTU: 1450, ServiceCIDRs: lab.Prefixes("10.96.0.0/12"), ClusterCIDRs: lab.Prefixes("10.244.0.0/16")})
-	wantText(t, sh(n.start().Host, "ip addr; ip route"), "10.244.1.2/32", "mtu 1450", "10.96.0.0/12 via", "10.244.0.0/16 via")
+	n.manage(nodestate.State{
+		Ranges: lab.Prefixes(range4), MTU: 1450, ServiceCIDRs: lab.Prefixes("10.96.0.0/12"),
+		ClusterCIDRs: lab.Prefixes("10.244.0.0/16"),
+	})
+	wantText(t, sh(n.start().Host, "ip addr; ip route"), "10.244.1.2/32", "mtu 1450", "10.96.0.0/12 via",
+		"10.244.0.0/16 via")
 
 	n.config["name"], n.config["serviceCIDRs"] = "another", nil
 	wantEqual(t, n.start().addrs, "[10.9.0.2]")
@@ -93,7 +97,8 @@ func TestPodHasNoRouteUntilTheDaemonAnswers(t *testing.T) {
 		t.Fatalf("ADD ended without asking: %v", err)
 	}
 	r := n.records()[0]
-	wantEqual(t, fmt.Sprintln(r.Adding, req.HostLink == r.HostLink, req.Addrs, req.PodNamespace, req.PodName, req.PodUID),
+	wantEqual(t, fmt.Sprintln(r.Adding, req.HostLink == r.HostLink, req.Addrs, req.PodNamespace, req.PodName,
+		req.PodUID),
 		"true true [10.244.1.2 fd00:10:244:1::2] shop web-0 0a-1b\n")
 	n.repair()
 	must(t, n.gc())
@@ -120,5 +125,6 @@ func TestDaemonsErrorFailsAddAndIsLogged(t *testing.T) {
 	calls, err := calllog.Read(n.dataDir)
 	must(t, err)
 	wantEqual(t, len(calls), "2")
-	wantEqual(t, fmt.Sprintln(calls[0].Verb, calls[0].Pod, calls[0].Code, calls[0].Duration > 0, calls[1].Verb, calls[1].Code), "ADD shop/web-0 11 true DEL 0\n")
+	wantEqual(t, fmt.Sprintln(calls[0].Verb, calls[0].Pod, calls[0].Code, calls[0].Duration > 0, calls[1].Verb,
+		calls[1].Code), "ADD shop/web-0 11 true DEL 0\n")
 }

@@ -52,7 +52,8 @@ func TestBadCallGetsItsCodeAndChangesNothing(t *testing.T) {
 		{extra: object{"cniVersion": "0.2.0"}, code: types.ErrIncompatibleCNIVersion, words: `"0.2.0"`},
 		{extra: object{"name": "../net"}, code: types.ErrInvalidNetworkConfig, words: `name is "../net"`},
 		{extra: object{"mtu": "1500"}, code: types.ErrInvalidNetworkConfig, words: `mtu is "1500"`},
-		{extra: object{"prevResult": object{"ips": []object{nil}}}, code: types.ErrDecodingFailure, words: "prevResult"},
+		{extra: object{"prevResult": object{"ips": []object{nil}}}, code: types.ErrDecodingFailure,
+			words: "prevResult"},
 		{stdin: strings.NewReader("{\n,"), code: types.ErrDecodingFailure, words: "line 2"},
 		{stdin: endless{}, code: types.ErrInvalidNetworkConfig, words: "1 MiB"},
 	} {

@@ -28,7 +28,9 @@ func TestDelSucceedsAndFreesEverything(t *testing.T) {
 		"path is the node's":  func(_ *testing.T, p *pod) { p.env = []string{"CNI_NETNS=" + p.node.Path} },
 		"config is now wrong": func(_ *testing.T, p *pod) { p.node.ipam["ranges"], p.extra = "x", object{"mtu": "y"} },
 		"store is lost":       func(t *testing.T, p *pod) { must(t, os.RemoveAll(p.node.dataDir)) },
-		"record is damaged":   func(_ *testing.T, p *pod) { sh(p.node.Host, "echo x > $(find %s -name '*.veth')", p.node.dataDir) },
+		"record is damaged": func(_ *testing.T, p *pod) {
+			sh(p.node.Host, "echo x > $(find %s -name '*.veth')", p.node.dataDir)
+		},
 		"after a reboot": func(t *testing.T, p *pod) {
 			p.die()
 			sh(p.node.Host, "nft flush ruleset")

@@ -96,7 +96,8 @@ func TestDamagedStoreIsRebuiltFromTheKernel(t *testing.T) {
 			}
 			wantEqual(t, n.repair(), "[]")
 			r := n.records()[0]
-			wantEqual(t, fmt.Sprint(r.ContainerID == p.id, r.Addrs, r.Pod, " ", r.Pod.UID, " ", r.Bandwidth.Ingress.Rate, r.Bandwidth.Egress.Rate),
+			wantEqual(t, fmt.Sprint(r.ContainerID == p.id, r.Addrs, r.Pod, " ", r.Pod.UID, " ",
+				r.Bandwidth.Ingress.Rate, r.Bandwidth.Egress.Rate),
 				"true [10.244.1.2 fd00:10:244:1::2] shop/web-0 0a-1b 100000000 200000000")
 			usage, err := attachment.Open(n.dataDir).Usage("net", netip.MustParsePrefix(range4))
 			must(t, err)

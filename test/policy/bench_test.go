@@ -30,15 +30,21 @@ const (
 func specs(ns int) []string {
 	list := []string{
 		denyAll,
-		"podSelector: {}, policyTypes: [Egress], egress: [{to: [{namespaceSelector: {}}], ports: [{protocol: UDP, port: 9}, {port: http}]}]",
-		"podSelector: {}, ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: app9}}}], ports: [{port: metrics}]}]",
-		fmt.Sprintf("podSelector: {}, ingress: [{from: [{namespaceSelector: {matchLabels: {team: team%d}}}], ports: [{port: 443}]}]", ns%10),
-		fmt.Sprintf("podSelector: {}, ingress: [{from: [{ipBlock: {cidr: 172.16.%d.0/24, except: [172.16.%[1]d.8/29]}}]}]", ns),
-		"podSelector: {matchLabels: {app: app0}}, ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {access: granted}}}]}]",
+		"podSelector: {}, policyTypes: [Egress], egress: [{to: [{namespaceSelector: {}}], ports: [{protocol: UDP, " +
+			"port: 9}, {port: http}]}]",
+		"podSelector: {}, ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: app9}}}], " +
+			"ports: [{port: metrics}]}]",
+		fmt.Sprintf("podSelector: {}, ingress: [{from: [{namespaceSelector: {matchLabels: {team: team%d}}}], ports: "+
+			"[{port: 443}]}]", ns%10),
+		fmt.Sprintf("podSelector: {}, ingress: [{from: [{ipBlock: {cidr: 172.16.%d.0/24, except: "+
+			"[172.16.%[1]d.8/29]}}]}]", ns),
+		"podSelector: {matchLabels: {app: app0}}, ingress: [{from: [{namespaceSelector: {}, podSelector: " +
+			"{matchLabels: {access: granted}}}]}]",
 	}
 	for app := 1; app <= 4; app++ {
 		list = append(list, fmt.Sprintf(
-			"podSelector: {matchLabels: {app: app%d}}, ingress: [{from: [{podSelector: {matchLabels: {app: app%d}}}], ports: [{port: %d}]}]", app, app+1, 8000+ns))
+			"podSelector: {matchLabels: {app: app%d}}, ingress: [{from: [{podSelector: {matchLabels: {app: "+
+				"app%d}}}], ports: [{port: %d}]}]", app, app+1, 8000+ns))
 	}
 	return list
 }
@@ -68,7 +74,9 @@ func populate(scenes []*scene, n *lab.Node) []*lab.Pod {
 			spec: {nodeName: %s, containers: [{name: main, image: none, ports: [{name: http, containerPort: 80}, {name: metrics, containerPort: 9090}]}]}}`,
 			number, number%10, i/10, s.namespace, node))
 		if number > 0 {
-			s.publish(s.namespace, fmt.Sprint("pod", number), []netip.Addr{netip.AddrFrom4([4]byte{10, 245, byte(number), byte(2 + i/podsEach)})})
+			s.publish(s.namespace, fmt.Sprint("pod", number), []netip.Addr{
+				netip.AddrFrom4([4]byte{10, 245, byte(number), byte(2 + i/podsEach)}),
+			})
 		}
 	})
 	var pods []*lab.Pod
@@ -118,7 +126,8 @@ func BenchmarkPolicy(b *testing.B) {
 	var scenes []*scene
 	for i := range namespaces {
 		s := newScene(b, c)
-		c.API.Patch("/api/v1/namespaces/"+s.namespace, fmt.Sprintf(`{"metadata": {"labels": {"team": "team%d"}}}`, i%10))
+		c.API.Patch("/api/v1/namespaces/"+s.namespace,
+			fmt.Sprintf(`{"metadata": {"labels": {"team": "team%d"}}}`, i%10))
 		scenes = append(scenes, s)
 	}
 	pods := populate(scenes, n)
@@ -144,11 +153,14 @@ func BenchmarkPolicy(b *testing.B) {
 	p := newTap(b, pods[0].Host).udp(pods[1].Addrs...)[0]
 	label := func(i int) time.Duration {
 		return until(b, p, i%2 == 0, func() {
-			c.API.Patch(podsOf(scenes[0].namespace)+"/pod0", fmt.Sprintf(`{"metadata": {"labels": {"access": %q}}}`, []string{"granted", "revoked"}[i%2]))
+			c.API.Patch(podsOf(scenes[0].namespace)+"/pod0",
+				fmt.Sprintf(`{"metadata": {"labels": {"access": %q}}}`, []string{"granted", "revoked"}[i%2]))
 		})
 	}
 	policy := func(i int) time.Duration {
-		return until(b, p, i%2 == 0, func() { scenes[1].policy("policy0", denyAll+", ingress: [%s]", []string{"{}", ""}[i%2]) })
+		return until(b, p, i%2 == 0, func() {
+			scenes[1].policy("policy0", denyAll+", ingress: [%s]", []string{"{}", ""}[i%2])
+		})
 	}
 	// A policy that was written last and has taken effect shows that all have.
 	converge(b, "the policies hold", nil, []probe{p})
@@ -165,7 +177,8 @@ func BenchmarkPolicy(b *testing.B) {
 	peakKiB, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
 
 	row := func(what string, d []time.Duration) {
-		fmt.Printf("%-28s median %6.1f ms, slowest of %d %6.1f ms\n", what, median(d).Seconds()*1000, len(d), d[len(d)-1].Seconds()*1000)
+		fmt.Printf("%-28s median %6.1f ms, slowest of %d %6.1f ms\n",
+			what, median(d).Seconds()*1000, len(d), d[len(d)-1].Seconds()*1000)
 	}
 	row("label change", labels)
 	row("policy change", policies)

@@ -55,7 +55,8 @@ func (s *scene) deletePolicies() {
 
 // policy creates or changes a NetworkPolicy.
 func (s *scene) policy(name, spec string, args ...any) {
-	s.API.Apply(fmt.Sprintf("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: %s, namespace: %s}, spec: {%s}}",
+	s.API.Apply(fmt.Sprintf("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: %s, namespace: "+
+		"%s}, spec: {%s}}",
 		name, s.namespace, fmt.Sprintf(spec, args...)))
 }
 
@@ -65,7 +66,8 @@ const denyAll = "podSelector: {}, policyTypes: [Ingress, Egress]"
 func (s *scene) schedule(n *lab.Node, name string) *lab.Pod {
 	s.Helper()
 	answer, err := s.API.Request(http.MethodPost, podsOf(s.namespace), "application/yaml", fmt.Sprintf(
-		"{metadata: {name: %s, labels: {app: %[1]s}}, spec: {nodeName: %s, containers: [{name: main, image: none}]}}", name, n.Name))
+		"{metadata: {name: %s, labels: {app: %[1]s}}, spec: {nodeName: %s, containers: [{name: main, image: none}]}}",
+		name, n.Name))
 	lab.Must(s, "creating a Pod", err)
 	var object corev1.Pod
 	lab.Must(s, "decoding a Pod", json.Unmarshal(answer, &object))
@@ -94,7 +96,8 @@ func (s *scene) publish(namespace, name string, addrs []netip.Addr) {
 	for _, addr := range addrs {
 		ips = append(ips, fmt.Sprintf(`{"ip": %q}`, addr))
 	}
-	s.API.Patch(podsOf(namespace)+"/"+name+"/status", fmt.Sprintf(`{"status": {"podIP": %q, "podIPs": [%s]}}`, addrs[0], strings.Join(ips, ",")))
+	s.API.Patch(podsOf(namespace)+"/"+name+"/status",
+		fmt.Sprintf(`{"status": {"podIP": %q, "podIPs": [%s]}}`, addrs[0], strings.Join(ips, ",")))
 }
 
 // request makes a pod ask for addresses.

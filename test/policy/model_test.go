@@ -72,7 +72,9 @@ func expectations(world policymodel.World, parties []party) (allowed, denied []p
 					for _, port := range policymodel.Ports {
 						p := probe{from.tap, dst, protocol, uint16(port)}
 						ownNode := !from.isPod && from.node == to.node
-						if ownNode || world.Allows(policymodel.Flow{Src: from.addrs[family], Dst: dst, Protocol: protocol, Port: port}) {
+						if ownNode || world.Allows(policymodel.Flow{
+							Src: from.addrs[family], Dst: dst, Protocol: protocol, Port: port,
+						}) {
 							allowed = append(allowed, p)
 						} else {
 							denied = append(denied, p)

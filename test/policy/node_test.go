@@ -38,7 +38,8 @@ func (s *scene) structure(n *lab.Node) string {
 
 func podsChangeElementsAndNoChain(s *scene) {
 	n := s.Nodes[0]
-	s.policy("newcomer", "podSelector: {matchLabels: {app: newcomer}}, egress: [{to: [{namespaceSelector: {}}], ports: [{port: dns, protocol: UDP}]}]")
+	s.policy("newcomer", "podSelector: {matchLabels: {app: newcomer}}, egress: [{to: [{namespaceSelector: {}}], "+
+		"ports: [{port: dns, protocol: UDP}]}]")
 	s.guarded()
 	before := s.structure(n)
 	pod := s.run(n, "newcomer")
@@ -101,10 +102,12 @@ func lostRecordsOpenNoPod(s *scene) {
 	stop := flood(s, denied...)
 	lose := func() {
 		// A rename takes all at once, while the daemon may be rebuilding.
-		lab.Must(s, "losing the store", os.Rename(filepath.Join(n.DataDir, owned.StoreFolder), filepath.Join(s.TempDir(), "lost")))
+		lab.Must(s, "losing the store",
+			os.Rename(filepath.Join(n.DataDir, owned.StoreFolder), filepath.Join(s.TempDir(), "lost")))
 	}
 	lose()
-	s.policy("server", "podSelector: {}, ingress: [{from: [{podSelector: {matchLabels: {app: friend}}}], ports: [{protocol: UDP, port: 8}]}]")
+	s.policy("server", "podSelector: {}, ingress: [{from: [{podSelector: {matchLabels: {app: friend}}}], ports: "+
+		"[{protocol: UDP, port: 8}]}]")
 	for i := range allowed {
 		allowed[i].port = 8
 	}

@@ -113,7 +113,8 @@ func (p probe) send() uint32 {
 		return id
 	}
 	src, _ := netip.AddrFromSlice(routes[0].Src)
-	_, _ = p.from.sockets[network(p.protocol, p.to.Is4())].WriteToIP(p.packet(src.Unmap(), id), &net.IPAddr{IP: p.to.AsSlice()})
+	_, _ = p.from.sockets[network(p.protocol, p.to.Is4())].WriteToIP(p.packet(src.Unmap(), id),
+		&net.IPAddr{IP: p.to.AsSlice()})
 	return id
 }
 

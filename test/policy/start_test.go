@@ -51,7 +51,9 @@ var spareAddrs = func() func(*lab.Node) []netip.Addr {
 func (s *scene) podWatches() (count int) {
 	metrics, err := s.API.Request(http.MethodGet, "/metrics", "", "")
 	lab.Must(s, "reading the API server's metrics", err)
-	for _, m := range regexp.MustCompile(`apiserver_longrunning_requests\{.*resource="(?:pods|namespaces)".*verb="WATCH".*\} (\d+)`).FindAllSubmatch(metrics, -1) {
+	for _, m := range regexp.MustCompile(
+		`apiserver_longrunning_requests\{.*resource="(?:pods|namespaces)".*verb="WATCH".*\} (\d+)`).
+		FindAllSubmatch(metrics, -1) {
 		n, _ := strconv.Atoi(string(m[1]))
 		count += n
 	}
@@ -138,7 +140,8 @@ func podUnderDenyPassesNotOnePacket(s *scene) {
 	pod, addrs := s.schedule(n, "closed"), spareAddrs(n)
 	request(pod, addrs)
 	podTap := newTap(s, pod.Host)
-	stop := flood(s, slices.Concat(nearTap.udp(addrs...), farTap.udp(addrs...), podTap.udp(slices.Concat(near.Addrs, far.Addrs, n.Addrs)...))...)
+	stop := flood(s, slices.Concat(nearTap.udp(addrs...), farTap.udp(addrs...),
+		podTap.udp(slices.Concat(near.Addrs, far.Addrs, n.Addrs)...))...)
 	lab.Must(s, "adding the pod", pod.Add())
 	converge(s, "its own node reaches the pod", nodeTap.udp(addrs...), nil)
 	stop()
@@ -194,7 +197,8 @@ func podMissingFromTheAPIIsRefused(s *scene) {
 	go func() { refusal <- ghost.Add() }()
 	lab.Must(s, "adding an unknown pod to a namespace with no policy", n.NewPod("default/static").Add())
 	err := <-refusal
-	if cniErr, ok := errors.AsType[*types.Error](err); !ok || cniErr.Code != types.ErrTryAgainLater || !strings.Contains(cniErr.Msg, s.namespace+"/witness") {
+	if cniErr, ok := errors.AsType[*types.Error](err); !ok || cniErr.Code != types.ErrTryAgainLater ||
+		!strings.Contains(cniErr.Msg, s.namespace+"/witness") {
 		s.Errorf("got %v, want code 11 and the pod's name", err)
 	}
 }

@@ -62,7 +62,8 @@ func ipBlockMatchesANodeOnEitherPath(s *scene) {
 	}
 	for named, other := range map[*lab.Node]*lab.Node{direct: tunnelled, tunnelled: direct} {
 		v4, v6 := named.Addrs[0], named.Addrs[1]
-		s.policy("block", `podSelector: {}, ingress: [{from: [{ipBlock: {cidr: %s/32}}, {ipBlock: {cidr: "%s/128"}}]}]`, v4, v6)
+		s.policy("block", `podSelector: {}, ingress: [{from: [{ipBlock: {cidr: %s/32}}, {ipBlock: {cidr: "%s/128"}}]}]`,
+			v4, v6)
 		converge(s, "a block admits "+named.Name, probes[named], probes[other])
 		s.policy("block", `podSelector: {}, ingress: [{from: [
 			{ipBlock: {cidr: 0.0.0.0/0, except: [%s/32]}}, {ipBlock: {cidr: "::/0", except: ["%s/128"]}}]}]`, v4, v6)
@@ -113,7 +114,8 @@ func reusedAddressInheritsNothing(s *scene) {
 		return err
 	}))
 	if granted := slices.ContainsFunc(flows, func(f *netlink.ConntrackFlow) bool {
-		return f.Forward.SrcPort == conversePort && f.Forward.SrcIP.Equal(trusted.Addrs[0].AsSlice()) && f.Mark&owned.ConnMarkGrant != 0
+		return f.Forward.SrcPort == conversePort && f.Forward.SrcIP.Equal(trusted.Addrs[0].AsSlice()) &&
+			f.Mark&owned.ConnMarkGrant != 0
 	}); granted != s.fastPath {
 		s.Errorf("the flow was handed to the fast path: %t, want %t", granted, s.fastPath)
 	}
@@ -154,12 +156,15 @@ func policySeesTheBackendOfServicesAndHostPorts(s *scene) {
 	s.policy("backend", `podSelector: {matchLabels: {app: backend}}, ingress: [{ports: [{protocol: UDP, port: 9}],
 		from: [{podSelector: {matchLabels: {app: friend}}}, {ipBlock: {cidr: %s/32}}]}]`, s.OutsideAddrs[0])
 	backend := s.schedule(n, "backend")
-	backend.Runtime.CapabilityArgs = map[string]any{"portMappings": []map[string]any{{"hostPort": 5353, "containerPort": 9, "protocol": "udp"}}}
+	backend.Runtime.CapabilityArgs = map[string]any{
+		"portMappings": []map[string]any{{"hostPort": 5353, "containerPort": 9, "protocol": "udp"}},
+	}
 	s.start(backend)
 	defer func() { lab.Must(s, "deleting the backend", backend.Del()) }()
 	s.foreignRules(n, `
 		chain services { type nat hook prerouting priority dstnat; ip daddr %s udp dport 53 dnat to %[2]s:9; };
-		chain hairpin { type nat hook postrouting priority srcnat; ip saddr %[2]s ip daddr %[2]s masquerade; };`, service, backend.Addrs[0])
+		chain hairpin { type nat hook postrouting priority srcnat; ip saddr %[2]s ip daddr %[2]s masquerade; };`,
+		service, backend.Addrs[0])
 
 	both := func(h *lab.Host) []probe {
 		tp := newTap(s, h)

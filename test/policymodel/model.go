@@ -119,7 +119,9 @@ func (w World) hasPort(ports []networkingv1.NetworkPolicyPort, f Flow) bool {
 		case p.Port.Type == intstr.String:
 			pod := w.podAt(f.Dst)
 			return pod != nil && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-				return slices.Contains(c.Ports, corev1.ContainerPort{Name: p.Port.StrVal, Protocol: f.Protocol, ContainerPort: f.Port})
+				return slices.Contains(c.Ports, corev1.ContainerPort{
+					Name: p.Port.StrVal, Protocol: f.Protocol, ContainerPort: f.Port,
+				})
 			})
 		case p.EndPort != nil:
 			return p.Port.IntVal <= f.Port && f.Port <= *p.EndPort

@@ -35,7 +35,9 @@ func Random(seed uint64, slots []Slot, others []netip.Addr) World {
 	g := generator{Rand: rand.New(rand.NewPCG(seed, 0)), addrs: append([]netip.Addr(nil), others...)}
 	var w World
 	for _, name := range Namespaces {
-		w.Namespaces = append(w.Namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: g.labels()}})
+		w.Namespaces = append(w.Namespaces, &corev1.Namespace{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: g.labels()},
+		})
 	}
 	for i, slot := range slots {
 		w.Pods = append(w.Pods, g.pod(i, slot))
@@ -74,12 +76,16 @@ func (g generator) labels() map[string]string {
 
 func (g generator) pod(i int, slot Slot) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: Namespaces[i%len(Namespaces)], Name: fmt.Sprint("pod-", i), Labels: g.labels()},
-		Spec:       corev1.PodSpec{NodeName: slot.Node},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: Namespaces[i%len(Namespaces)], Name: fmt.Sprint("pod-", i), Labels: g.labels(),
+		},
+		Spec: corev1.PodSpec{NodeName: slot.Node},
 	}
 	for _, name := range portNames {
 		port := corev1.ContainerPort{Name: name, Protocol: pick(g, Protocols), ContainerPort: pick(g, Ports)}
-		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: name, Image: "none", Ports: []corev1.ContainerPort{port}})
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
+			Name: name, Image: "none", Ports: []corev1.ContainerPort{port},
+		})
 	}
 	for _, addr := range slot.Addrs {
 		pod.Status.PodIPs = append(pod.Status.PodIPs, corev1.PodIP{IP: addr.String()})
@@ -111,7 +117,8 @@ func (g generator) selector() *metav1.LabelSelector {
 	}
 	for g.IntN(3) == 0 {
 		r := metav1.LabelSelectorRequirement{Key: pick(g, keys), Operator: pick(g, []metav1.LabelSelectorOperator{
-			metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn, metav1.LabelSelectorOpExists, metav1.LabelSelectorOpDoesNotExist,
+			metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn, metav1.LabelSelectorOpExists,
+			metav1.LabelSelectorOpDoesNotExist,
 		})}
 		if r.Operator == metav1.LabelSelectorOpIn || r.Operator == metav1.LabelSelectorOpNotIn {
 			r.Values = []string{pick(g, values), pick(g, values)}

@@ -45,21 +45,36 @@ func podRange(i int) netip.Prefix {
 // peer is a Node behind the router, as a kubelet with 30 images reports it.
 func peer(i int) string {
 	name := fmt.Sprintf("worker-%05d", i)
-	node := testkit.NodeObject(name, []netip.Addr{netip.AddrFrom4([4]byte{172, 16, byte(i / 250), byte(1 + i%250)})}, []netip.Prefix{podRange(i)})
+	node := testkit.NodeObject(name, []netip.Addr{
+		netip.AddrFrom4([4]byte{172, 16, byte(i / 250), byte(1 + i%250)}),
+	}, []netip.Prefix{podRange(i)})
 	node.Annotations = map[string]string{owned.NodeAnnotation: fmt.Sprintf(`{"version":1,"ranges":[%q]}`, podRange(i))}
-	node.Labels = map[string]string{"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", "topology.kubernetes.io/zone": "a"}
+	node.Labels = map[string]string{
+		"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
+		"topology.kubernetes.io/zone": "a",
+	}
 	s := &node.Status
-	s.Capacity = corev1.ResourceList{"cpu": resource.MustParse("16"), "memory": resource.MustParse("64Gi"), "pods": resource.MustParse("110")}
-	s.NodeInfo = corev1.NodeSystemInfo{KernelVersion: "6.1.0", OSImage: "Debian GNU/Linux 12", KubeletVersion: "v1.34.3", ContainerRuntimeVersion: "containerd://2.0.0"}
-	for _, kind := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeReady} {
+	s.Capacity = corev1.ResourceList{
+		"cpu": resource.MustParse("16"), "memory": resource.MustParse("64Gi"), "pods": resource.MustParse("110"),
+	}
+	s.NodeInfo = corev1.NodeSystemInfo{
+		KernelVersion: "6.1.0", OSImage: "Debian GNU/Linux 12", KubeletVersion: "v1.34.3",
+		ContainerRuntimeVersion: "containerd://2.0.0",
+	}
+	for _, kind := range []corev1.NodeConditionType{
+		corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeReady,
+	} {
 		s.Conditions = append(s.Conditions, corev1.NodeCondition{
-			Type: kind, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficient", Message: "kubelet has sufficient resources available", LastHeartbeatTime: metav1.Now(),
+			Type: kind, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficient",
+			Message: "kubelet has sufficient resources available", LastHeartbeatTime: metav1.Now(),
 		})
 	}
 	for image := range 30 {
 		repository := fmt.Sprintf("images.example/team-%d/application-%d", image, image)
 		s.Images = append(s.Images, corev1.ContainerImage{
-			Names: []string{fmt.Sprintf("%s@sha256:%x", repository, sha256.Sum256([]byte(repository))), repository + ":v1.2.3"}, SizeBytes: 1e8,
+			Names: []string{
+				fmt.Sprintf("%s@sha256:%x", repository, sha256.Sum256([]byte(repository))), repository + ":v1.2.3",
+			}, SizeBytes: 1e8,
 		})
 	}
 	data, _ := json.Marshal(node)
@@ -88,7 +103,8 @@ func (b *bench) grow(nodes int) {
 // waitRoute asks the kernel about one address, which costs the same at any size.
 func (b *bench) waitRoute(i int) {
 	for deadline := time.Now().Add(lab.Patience); ; time.Sleep(time.Millisecond) {
-		if routes, err := b.node.Netlink.RouteGet(podRange(i).Addr().Next().AsSlice()); err == nil && podRange(i).Contains(addrOf(routes[0])) {
+		if routes, err := b.node.Netlink.RouteGet(podRange(i).Addr().Next().AsSlice()); err == nil &&
+			podRange(i).Contains(addrOf(routes[0])) {
 			return
 		}
 		if time.Now().After(deadline) {
@@ -160,8 +176,11 @@ func (b *bench) watchIdle() (writes int) {
 		metrics, err := b.API.Request(http.MethodGet, "/metrics", "", "")
 		lab.Must(b.t, "reading the API server's metrics", err)
 		for line := range strings.Lines(string(metrics)) {
-			if strings.HasPrefix(line, "apiserver_request_total{") && (strings.Contains(line, `resource="nodes"`) || strings.Contains(line, `resource="events"`)) &&
-				slices.ContainsFunc([]string{"POST", "PUT", "PATCH"}, func(verb string) bool { return strings.Contains(line, `verb="`+verb) }) {
+			if strings.HasPrefix(line, "apiserver_request_total{") &&
+				(strings.Contains(line, `resource="nodes"`) || strings.Contains(line, `resource="events"`)) &&
+				slices.ContainsFunc([]string{"POST", "PUT", "PATCH"}, func(verb string) bool {
+					return strings.Contains(line, `verb="`+verb)
+				}) {
 				var n int
 				_, _ = fmt.Sscan(line[strings.LastIndex(line, " "):], &n)
 				total += n
@@ -174,8 +193,8 @@ func (b *bench) watchIdle() (writes int) {
 		b.t.Fatal("the API server's metrics show no write at all")
 	}
 	seconds := fmt.Sprint(idleTime.Seconds())
-	changes := b.node.Sh("timeout " + seconds + " nft monitor & timeout " + seconds + " ip monitor link address route rule & " +
-		"timeout " + seconds + " ip monitor neigh dev pw-vxlan & wait")
+	changes := b.node.Sh("timeout " + seconds + " nft monitor & timeout " + seconds +
+		" ip monitor link address route rule & timeout " + seconds + " ip monitor neigh dev pw-vxlan & wait")
 	if changes != "" {
 		b.t.Logf("while idle:\n%s", changes)
 	}
@@ -201,11 +220,13 @@ func TestScale(t *testing.T) {
 	row("peak resident memory", "MiB", small.peak, large.peak, 60)
 	row("CPU for one more node", "ms", small.perNode.Seconds()*1e3, large.perNode.Seconds()*1e3, 5)
 	row("idle resident memory", "MiB", small.idle, large.idle, 30)
-	fmt.Fprintf(table, "kernel and API writes in %s idle\t%d\t%d\t\tnone\n", idleTime, small.idleWrites, large.idleWrites)
+	fmt.Fprintf(table, "kernel and API writes in %s idle\t%d\t%d\t\tnone\n",
+		idleTime, small.idleWrites, large.idleWrites)
 	if small.idleWrites+large.idleWrites > 0 {
 		t.Error("an idle daemon wrote something")
 	}
 	if large.perNode > small.perNode*3/2 {
-		t.Errorf("one more node costs %s at 5,000 and %s at 500, which is not about the same", large.perNode, small.perNode)
+		t.Errorf("one more node costs %s at 5,000 and %s at 500, which is not about the same",
+			large.perNode, small.perNode)
 	}
 }

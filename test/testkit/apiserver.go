@@ -61,15 +61,18 @@ func StartAPIServer(t testing.TB, host *lab.Host, addr netip.Addr, flags ...stri
 		services = "fd00:10:96::/108"
 	}
 	a.flags = append([]string{
-		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir=" + a.dir, "--bind-address=::", "--advertise-address=" + addr.String(),
+		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir=" + a.dir, "--bind-address=::",
+		"--advertise-address=" + addr.String(),
 		"--token-auth-file=" + a.write("tokens.csv", []byte(AdminToken+",admin,admin,system:masters\n")),
 		"--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount", "--allow-privileged",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=" + keyFile, "--service-account-signing-key-file=" + keyFile,
 		"--service-cluster-ip-range=" + services, "--enable-priority-and-fairness=false",
 	}, flags...)
-	host.Start(exec.Command(Path("etcd"), "--data-dir", filepath.Join(a.dir, "etcd"), "--unsafe-no-fsync", "--log-level=error",
-		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379", "--listen-peer-urls=http://127.0.0.1:2380"))
+	host.Start(exec.Command(Path("etcd"), "--data-dir", filepath.Join(a.dir, "etcd"), "--unsafe-no-fsync",
+		"--log-level=error",
+		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
+		"--listen-peer-urls=http://127.0.0.1:2380"))
 	a.Start()
 	return a
 }
@@ -78,7 +81,9 @@ func StartAPIServer(t testing.TB, host *lab.Host, addr netip.Addr, flags ...stri
 func (a *APIServer) Start() {
 	a.t.Helper()
 	a.Process = a.host.Start(exec.Command(Path("kube-apiserver"), a.flags...))
-	for _, path := range []string{"/livez", "/readyz", "/api/v1/namespaces/default/services/kubernetes", "/api/v1/namespaces/kube-system"} {
+	for _, path := range []string{
+		"/livez", "/readyz", "/api/v1/namespaces/default/services/kubernetes", "/api/v1/namespaces/kube-system",
+	} {
 		lab.Eventually(a.t, "the API server serves "+path, func() error {
 			if a.Process.Exited() {
 				a.t.Fatalf("kube-apiserver ended")

@@ -48,7 +48,8 @@ func (c *Capture) Count(match func(Frame) bool) (count int) {
 			c.frames = append(c.frames, bytes.Clone(buf[:n]))
 		}
 	}
-	if stats, err := unix.GetsockoptTpacketStats(c.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err != nil || stats.Drops > 0 {
+	if stats, err := unix.GetsockoptTpacketStats(c.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err != nil ||
+		stats.Drops > 0 {
 		c.t.Fatalf("the capture is incomplete: %+v, %v", stats, err)
 	}
 	for _, f := range c.frames {

@@ -81,7 +81,9 @@ func Status(t lab.T, n *lab.Node) DaemonStatus {
 func WaitProblem(t lab.T, n *lab.Node, words ...string) {
 	t.Helper()
 	WaitStatus(t, n, fmt.Sprintf("reports %q", words), func(s DaemonStatus) bool {
-		return slices.ContainsFunc(s.Problems, func(p struct{ Kind, Message string }) bool { return ContainsAll(p.Message, words...) })
+		return slices.ContainsFunc(s.Problems, func(p struct{ Kind, Message string }) bool {
+			return ContainsAll(p.Message, words...)
+		})
 	})
 }
 
@@ -94,7 +96,8 @@ func WaitWell(t lab.T, n *lab.Node) {
 // RouteLink returns the link of the main table's route to exactly this prefix,
 // "lo" if it is an unreachable route, and "" if there is none.
 func RouteLink(h *lab.Host, to netip.Prefix) string {
-	routes, _ := h.Netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Dst: netipx.PrefixIPNet(to)}, netlink.RT_FILTER_DST)
+	routes, _ := h.Netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Dst: netipx.PrefixIPNet(to)},
+		netlink.RT_FILTER_DST)
 	for _, r := range routes {
 		if link, err := h.Netlink.LinkByIndex(max(r.LinkIndex, 1)); err == nil {
 			return link.Attrs().Name

@@ -92,7 +92,8 @@ func (a *APIServer) Apply(manifest string) {
 		if stem, ok := strings.CutSuffix(resource, "ys"); ok {
 			resource = stem + "ies"
 		}
-		a.must(http.MethodPatch, path+"/"+resource+"/"+o.Name+"?fieldManager=test&force=true", "application/apply-patch+yaml", document)
+		a.must(http.MethodPatch, path+"/"+resource+"/"+o.Name+"?fieldManager=test&force=true",
+			"application/apply-patch+yaml", document)
 	}
 }
 
@@ -110,7 +111,8 @@ func (a *APIServer) DaemonKubeconfig(node string) string {
 	a.t.Helper()
 	pod := "podway-" + node
 	a.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: kube-system},
-  spec: {nodeName: %s, hostNetwork: true, serviceAccountName: podway, containers: [{name: podwayd, image: podway}]}}`, pod, node))
+  spec: {nodeName: %s, hostNetwork: true, serviceAccountName: podway, containers: [{name: podwayd, image: podway}]}}`,
+		pod, node))
 	var request authenticationv1.TokenRequest
 	answer := a.must(http.MethodPost, "/api/v1/namespaces/kube-system/serviceaccounts/podway/token", "application/yaml",
 		"spec: {expirationSeconds: 86400, boundObjectRef: {apiVersion: v1, kind: Pod, name: "+pod+"}}")
@@ -126,7 +128,9 @@ func NodeObject(name string, addrs []netip.Addr, ranges []netip.Prefix) corev1.N
 		node.Spec.PodCIDRs = append(node.Spec.PodCIDRs, r.String())
 	}
 	for _, addr := range addrs {
-		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr.String()})
+		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{
+			Type: corev1.NodeInternalIP, Address: addr.String(),
+		})
 	}
 	return node
 }
@@ -144,7 +148,8 @@ func (a *APIServer) WaitEvent(node string, words ...string) {
 	a.t.Helper()
 	lab.Eventually(a.t, fmt.Sprintf("an Event on %s says %q", node, words), func() error {
 		var seen []string
-		for _, event := range Get[corev1.EventList](a, "/api/v1/events?fieldSelector=type=Warning,involvedObject.kind=Node,involvedObject.name="+node).Items {
+		for _, event := range Get[corev1.EventList](a,
+			"/api/v1/events?fieldSelector=type=Warning,involvedObject.kind=Node,involvedObject.name="+node).Items {
 			if ContainsAll(event.Message, words...) {
 				return nil
 			}

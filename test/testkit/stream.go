@@ -40,7 +40,8 @@ func StartStream(t lab.T, from *lab.Host, to netip.Addr) *Stream {
 		for ; !s.stop.Load(); time.Sleep(StreamPace) {
 			// At most a socket buffer's worth is under way, so a busy machine loses none.
 			const window = 64
-			for began := time.Now(); s.sent.Load()-s.latest.Load() > window && time.Since(began) < 500*time.Millisecond; {
+			for began := time.Now(); s.sent.Load()-s.latest.Load() > window &&
+				time.Since(began) < 500*time.Millisecond; {
 				time.Sleep(StreamPace)
 			}
 			s.send()

@@ -32,14 +32,17 @@ func Build(packages ...string) Need {
 			return "", err
 		}
 		// Packages are tested side by side; a binary that is up to date is left alone.
-		_, err := output(root, "flock", append([]string{dir, "go", "build", "-ldflags=-s -w", "-o", dir + "/"}, packages...)...)
+		_, err := output(root, "flock",
+			append([]string{dir, "go", "build", "-ldflags=-s -w", "-o", dir + "/"}, packages...)...)
 		return dir, err
 	}}
 }
 
 // Tool is a program that scripts/tool knows. See Path.
 func Tool(name string) Need {
-	return Need{name, func(root string) (string, error) { return output(root, filepath.Join(root, "scripts", "tool"), name) }}
+	return Need{name, func(root string) (string, error) {
+		return output(root, filepath.Join(root, "scripts", "tool"), name)
+	}}
 }
 
 // Script is whatever a script of the checkout prepares, and prints the place of. See Path.

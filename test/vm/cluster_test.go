@@ -22,7 +22,8 @@ const openPort, closedPort = 9001, 9002
 func serveSCTP(t *testing.T, h *lab.Host, port int) {
 	var listener int
 	lab.Must(t, "listening for SCTP", h.Do(func() (err error) {
-		if listener, err = unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, unix.IPPROTO_SCTP); err != nil {
+		if listener, err = unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC,
+			unix.IPPROTO_SCTP); err != nil {
 			return err
 		}
 		return errors.Join(unix.Bind(listener, &unix.SockaddrInet6{Port: port}), unix.Listen(listener, 16))
@@ -83,7 +84,9 @@ func reachSCTP(h *lab.Host, from, to netip.Addr, port int) error {
 func waitSCTP(t *testing.T, h *lab.Host, from, to []netip.Addr, port int) {
 	t.Helper()
 	for family := range from {
-		lab.Eventually(t, h.Name+" gets through by SCTP", func() error { return reachSCTP(h, from[family], to[family], port) })
+		lab.Eventually(t, h.Name+" gets through by SCTP", func() error {
+			return reachSCTP(h, from[family], to[family], port)
+		})
 	}
 }
 
@@ -91,7 +94,9 @@ func TestSCTPReachesAPodAndItsHostPort(t *testing.T) {
 	const hostPort = 9090
 	c := testkit.NewFileCluster(t, twoNodes(t)).Start()
 	server, client := c.Nodes[0].NewPod("server"), c.Nodes[1].AddPod("client")
-	server.Runtime.CapabilityArgs = map[string]any{"portMappings": []map[string]any{{"hostPort": hostPort, "containerPort": openPort, "protocol": "sctp"}}}
+	server.Runtime.CapabilityArgs = map[string]any{
+		"portMappings": []map[string]any{{"hostPort": hostPort, "containerPort": openPort, "protocol": "sctp"}},
+	}
 	lab.Must(t, "adding a pod", server.Add())
 	serveSCTP(t, server.Host, openPort)
 	waitSCTP(t, client.Host, client.Addrs, server.Addrs, openPort)
@@ -106,7 +111,8 @@ func TestNetworkPolicy(t *testing.T) {
 	c := testkit.NewCluster(t, site).Start()
 	pod := func(name string) *lab.Pod {
 		c.API.Create("/api/v1/namespaces/default/pods",
-			fmt.Sprintf("{metadata: {name: %s, labels: {app: %[1]s}}, spec: {nodeName: %s, containers: [{name: main, image: none}]}}", name, n.Name))
+			fmt.Sprintf("{metadata: {name: %s, labels: {app: %[1]s}}, spec: {nodeName: %s, containers: [{name: main, "+
+				"image: none}]}}", name, n.Name))
 		return n.AddPod(name)
 	}
 	server, client := pod("server"), pod("client")
@@ -115,7 +121,9 @@ func TestNetworkPolicy(t *testing.T) {
 		serveSCTP(t, server.Host, openPort)
 		serveSCTP(t, server.Host, closedPort)
 		waitSCTP(t, client.Host, client.Addrs, server.Addrs, closedPort)
-		c.API.Apply(fmt.Sprintf(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: sctp, namespace: default},
+		c.API.Apply(
+			fmt.Sprintf(
+				`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: sctp, namespace: default},
 			spec: {podSelector: {matchLabels: {app: server}}, ingress: [{ports: [{protocol: SCTP, port: %d}, {protocol: TCP, port: %d}]}]}}`, openPort, closedPort))
 		for family := range client.Addrs {
 			lab.Eventually(t, "the other port is closed", func() error {
@@ -128,8 +136,10 @@ func TestNetworkPolicy(t *testing.T) {
 		waitSCTP(t, client.Host, client.Addrs, server.Addrs, openPort)
 	})
 	t.Run("says that IPVS gets past it", func(t *testing.T) {
-		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", c.API.Kubeconfig(testkit.AdminToken), "--hostname-override", n.Name,
-			"--proxy-mode=ipvs", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56", "--conntrack-max-per-core=0", "--oom-score-adj=0"))
+		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", c.API.Kubeconfig(testkit.AdminToken),
+			"--hostname-override", n.Name,
+			"--proxy-mode=ipvs", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
+			"--conntrack-max-per-core=0", "--oom-score-adj=0"))
 		c.API.WaitEvent(n.Name, "IPVS", "pass every ingress policy")
 	})
 }

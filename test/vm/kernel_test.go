@@ -64,7 +64,8 @@ func TestKernelWireGuardLosesNoPacketWhileTheDaemonRestarts(t *testing.T) {
 		}
 		name := "name: " + n.Name + ","
 		file = []byte(strings.Replace(string(file), name, fmt.Sprintf(
-			`%s annotations: {podway.github.io/node: '{"version": 1, "ranges": ["%s", "%s"], "publicKey": %q}'},`, name, n.Ranges[0], n.Ranges[1], status.PublicKey), 1))
+			`%s annotations: {podway.github.io/node: '{"version": 1, "ranges": ["%s", "%s"], "publicKey": %q}'},`, name,
+			n.Ranges[0], n.Ranges[1], status.PublicKey), 1))
 	}
 	_, err = atomicfile.Write(c.File, file, 0o644)
 	lab.Must(t, "sharing the keys", err)
@@ -103,7 +104,8 @@ func TestNeighbourTableHoldsMorePeersThanItsDefaultLimit(t *testing.T) {
 	const peers = 1200 // the limit is 1024
 	dir := t.TempDir()
 	n := &lab.Node{
-		Host: lab.AdoptHost(t, "first", firstNamespace), Addrs: []netip.Addr{netip.MustParseAddr("172.16.0.1")}, Ranges: lab.Prefixes("10.0.0.0/24"),
+		Host: lab.AdoptHost(t, "first", firstNamespace), Addrs: []netip.Addr{netip.MustParseAddr("172.16.0.1")},
+		Ranges:  lab.Prefixes("10.0.0.0/24"),
 		ConfDir: filepath.Join(dir, "net.d"), BinDir: filepath.Join(dir, "bin"), DataDir: filepath.Join(dir, "data"),
 	}
 	// One host answers for all the peers' addresses.
@@ -115,7 +117,8 @@ func TestNeighbourTableHoldsMorePeersThanItsDefaultLimit(t *testing.T) {
 	for i := range peers {
 		high, low := byte(i>>8), byte(i)
 		nodes = append(nodes, &lab.Node{
-			Host: &lab.Host{Name: fmt.Sprint("peer", i)}, Addrs: []netip.Addr{netip.AddrFrom4([4]byte{172, 16, 128 + high, low})},
+			Host:   &lab.Host{Name: fmt.Sprint("peer", i)},
+			Addrs:  []netip.Addr{netip.AddrFrom4([4]byte{172, 16, 128 + high, low})},
 			Ranges: []netip.Prefix{netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1 + high, low, 0}), 24)},
 		})
 	}

@@ -20,7 +20,8 @@ const (
 
 func TestMain(m *testing.M) {
 	if commandLine, _ := os.ReadFile("/proc/cmdline"); !bytes.Contains(commandLine, []byte("podway_test_vm=1")) {
-		fmt.Fprintln(os.Stderr, `these tests unload modules and change the machine's settings; run them with "make test-vm"`)
+		fmt.Fprintln(os.Stderr,
+			`these tests unload modules and change the machine's settings; run them with "make test-vm"`)
 		os.Exit(1)
 	}
 	testkit.Main(m)

@@ -56,7 +56,8 @@ func build(s spec, archive string) error {
 			return fmt.Errorf("image name %q: %w", n, err)
 		}
 		// Container runtimes spell the default registry without "index.".
-		full := strings.Replace(tag.Name(), name.DefaultRegistry+"/", strings.TrimPrefix(name.DefaultRegistry, "index.")+"/", 1)
+		full := strings.Replace(tag.Name(), name.DefaultRegistry+"/",
+			strings.TrimPrefix(name.DefaultRegistry, "index.")+"/", 1)
 		annotations := map[string]string{"io.containerd.image.name": full, "org.opencontainers.image.ref.name": full}
 		if err := path.AppendIndex(index, layout.WithAnnotations(annotations)); err != nil {
 			return err

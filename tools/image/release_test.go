@@ -17,7 +17,8 @@ import (
 
 func TestMakePushUploadsTheFourBinaries(t *testing.T) {
 	target := startRegistry(t)
-	if out, err := exec.Command("make", "-C", "../..", "push", "IMAGE="+target, "ARCHS="+runtime.GOARCH, "DIST="+t.TempDir()).CombinedOutput(); err != nil {
+	if out, err := exec.Command("make", "-C", "../..", "push", "IMAGE="+target, "ARCHS="+runtime.GOARCH,
+		"DIST="+t.TempDir()).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	tag, err := name.NewTag(target)
@@ -31,7 +32,10 @@ func TestMakePushUploadsTheFourBinaries(t *testing.T) {
 			got = append(got, header.Name)
 		}
 	}
-	want := []string{"LICENSE", "usr/local/bin/podway", "usr/local/bin/podway-ipam", "usr/local/bin/podwayctl", "usr/local/bin/podwayd"}
+	want := []string{
+		"LICENSE", "usr/local/bin/podway", "usr/local/bin/podway-ipam", "usr/local/bin/podwayctl",
+		"usr/local/bin/podwayd",
+	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the image holds %q, want %q", got, want)
 	}

@@ -39,7 +39,9 @@ func (a *agent) applyWireGuardLink(p *pass) error {
 
 func (a *agent) applyWireGuardPeers(p *pass) error {
 	var peers []wireguard.Peer
-	for _, peer := range slices.SortedFunc(maps.Values(a.peers), func(x, y *plan.Peer) int { return cluster.CompareAge(x.Node, y.Node) }) {
+	for _, peer := range slices.SortedFunc(maps.Values(a.peers), func(x, y *plan.Peer) int {
+		return cluster.CompareAge(x.Node, y.Node)
+	}) {
 		if peer.PublicKey() == "" {
 			continue
 		}
@@ -66,7 +68,9 @@ func (a *agent) encryption() *status.Encryption {
 	if a.wireguard == nil {
 		return nil
 	}
-	return &status.Encryption{PublicKey: a.wireguard.PublicKey(), Port: a.cfg.WireGuardPort, InProcess: a.wireguard.InProcess()}
+	return &status.Encryption{
+		PublicKey: a.wireguard.PublicKey(), Port: a.cfg.WireGuardPort, InProcess: a.wireguard.InProcess(),
+	}
 }
 
 func (a *agent) rotateKey(ctx context.Context) (*status.Encryption, error) {

@@ -57,7 +57,8 @@ func (a *agent) syncFastPath(reread bool) {
 		}
 	}
 	status, err := f.path.Apply(want)
-	if a.report("fast path", FastPathFailed, errors.Join(err, listErr)); status.State != f.status.State || status.Reason != f.status.Reason {
+	if a.report("fast path", FastPathFailed, errors.Join(err, listErr)); status.State != f.status.State ||
+		status.Reason != f.status.Reason {
 		slog.Info("fast path", "state", status.State, "reason", status.Reason)
 	}
 	f.status = status

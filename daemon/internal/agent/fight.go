@@ -69,6 +69,9 @@ func (f *fight) problems() []problem.Problem {
 	if f.expire(); f.over == "" {
 		return nil
 	}
-	return []problem.Problem{problem.New(Fighting, "another program keeps undoing a repair (%s), so repairs now wait up to %s; find it with \"ip monitor\" or "+
-		"\"nft monitor\", and tell it to leave Podway's links (pw*), routes (protocol %d) and tables alone", f.over, longestDelay, owned.Protocol)}
+	return []problem.Problem{
+		problem.New(Fighting, "another program keeps undoing a repair (%s), so repairs now wait up to %s; find it "+
+			"with \"ip monitor\" or \"nft monitor\", and tell it to leave Podway's links (pw*), routes (protocol %d) "+
+			"and tables alone", f.over, longestDelay, owned.Protocol),
+	}
 }

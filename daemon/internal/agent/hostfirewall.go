@@ -36,8 +36,11 @@ func (a *agent) tellHostFirewall(whole bool) {
 	}
 	facts := a.in.Host
 	node := hostfw.Node{
-		Underlay: facts.Underlay, Peers: a.hostFirewall.peers, Direct: !a.cfg.Encrypt && a.cfg.Mode != plan.ModeVXLAN && a.onLink > 0,
-		Self: hostfw.Member{Addrs: []netip.Addr{facts.V4, facts.V6}, Endpoint: facts.TunnelSource, Ranges: a.local.Serves},
+		Underlay: facts.Underlay, Peers: a.hostFirewall.peers, Direct: !a.cfg.Encrypt &&
+			a.cfg.Mode != plan.ModeVXLAN && a.onLink > 0,
+		Self: hostfw.Member{
+			Addrs: []netip.Addr{facts.V4, facts.V6}, Endpoint: facts.TunnelSource, Ranges: a.local.Serves,
+		},
 	}
 	if a.cfg.Encrypt {
 		node.Overlay, node.Port = host.Link{Name: owned.WireGuard, Index: int(a.links.WireGuard)}, a.cfg.WireGuardPort

@@ -20,7 +20,8 @@ const settleTime = 1500 * time.Millisecond
 // install writes the plugins and then the conflist, which makes the node Ready.
 func (a *agent) install(p *pass) {
 	conflist := install.Conflist{
-		Dir: a.cfg.CNIConfDir, CNIVersion: a.cfg.CNIVersion, DataDir: a.cfg.DataDir, Ranges: a.in.Self.Ranges, MTU: a.local.PodMTU,
+		Dir: a.cfg.CNIConfDir, CNIVersion: a.cfg.CNIVersion, DataDir: a.cfg.DataDir, Ranges: a.in.Self.Ranges,
+		MTU: a.local.PodMTU,
 	}
 	first := !a.ready.Load()
 	p.planned = p.planned || first

@@ -33,7 +33,8 @@ func unmapProgram() {
 		var access string
 		_, err := fmt.Sscanf(line, "%x-%x %s", &start, &end, &access)
 		// A position-independent build has relocations in its read-only data, which would be lost.
-		if err == nil && strings.HasSuffix(line, " "+self+"\n") && (access == "r-xp" || access == "r--p" && !relocated()) {
+		if err == nil && strings.HasSuffix(line, " "+self+"\n") &&
+			(access == "r-xp" || access == "r--p" && !relocated()) {
 			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
 		}
 	}

@@ -110,7 +110,9 @@ func (a *agent) adopt(old, next map[string]*plan.Peer) {
 }
 
 func probes(peer *plan.Peer, r plan.Range) bool {
-	return peer != nil && slices.ContainsFunc(peer.Ranges, func(own plan.Range) bool { return own.Probed && own.Prefix == r.Prefix })
+	return peer != nil && slices.ContainsFunc(peer.Ranges, func(own plan.Range) bool {
+		return own.Probed && own.Prefix == r.Prefix
+	})
 }
 
 func neighbours(peer *plan.Peer) int {
@@ -151,7 +153,8 @@ func (a *agent) routed(r netip.Prefix) bool {
 		return true
 	}
 	for other, n := range a.in.View.RangesOverlapping(r) {
-		if peer := a.peers[n.Name]; other == r && peer != nil && slices.ContainsFunc(peer.Ranges, func(p plan.Range) bool { return p.Prefix == r && p.Routed }) {
+		if peer := a.peers[n.Name]; other == r && peer != nil &&
+			slices.ContainsFunc(peer.Ranges, func(p plan.Range) bool { return p.Prefix == r && p.Routed }) {
 			return true
 		}
 	}
@@ -164,7 +167,9 @@ func (a *agent) inUse(r netip.Prefix) bool {
 		return true
 	}
 	records, _ := attachment.Running()
-	return slices.ContainsFunc(records, func(pod attachment.Record) bool { return slices.ContainsFunc(pod.Addrs, r.Contains) })
+	return slices.ContainsFunc(records, func(pod attachment.Record) bool {
+		return slices.ContainsFunc(pod.Addrs, r.Contains)
+	})
 }
 
 // verdicts carries the ranges whose probes changed their verdict to the loop.

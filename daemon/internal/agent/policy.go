@@ -15,7 +15,8 @@ import (
 // startPolicy runs the enforcer, and calls fail if it cannot start.
 func (a *agent) startPolicy(ctx context.Context, fail func(error)) {
 	a.enforcer = enforce.New(enforce.Config{
-		Client: a.client, NodeName: a.cfg.NodeName, DataDir: a.cfg.DataDir, Enabled: a.cfg.NetworkPolicy, Problems: a.problems,
+		Client: a.client, NodeName: a.cfg.NodeName, DataDir: a.cfg.DataDir, Enabled: a.cfg.NetworkPolicy,
+		Problems: a.problems,
 		SetWaitForPolicy: func(wait bool) error {
 			_, err := a.state.update(func(s *nodestate.State) { s.WaitForPolicy = wait })
 			a.setPolicyActive(wait)
@@ -76,7 +77,9 @@ func (a *agent) tellPolicy(all bool, dirty []string) {
 		nodes = slices.Clone(a.policyNodes) // the enforcer keeps the last one
 	}
 	for _, name := range dirty {
-		i, found := slices.BinarySearchFunc(nodes, name, func(n policy.Node, name string) int { return strings.Compare(n.Name, name) })
+		i, found := slices.BinarySearchFunc(nodes, name, func(n policy.Node, name string) int {
+			return strings.Compare(n.Name, name)
+		})
 		switch n := a.in.View.Node(name); {
 		case n == nil && found:
 			nodes = slices.Delete(nodes, i, i+1)

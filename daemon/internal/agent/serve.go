@@ -31,7 +31,9 @@ func (a *agent) serve(ctx context.Context) error {
 		return fmt.Errorf("--health-address: %w", err)
 	}
 	control := http.NewServeMux()
-	control.HandleFunc("GET "+status.NodePath, func(w http.ResponseWriter, _ *http.Request) { answer(w, a.status(), nil) })
+	control.HandleFunc("GET "+status.NodePath, func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, a.status(), nil)
+	})
 	control.HandleFunc("GET "+status.PeersPath, func(w http.ResponseWriter, r *http.Request) {
 		answer(w, a.peerStatus(r.URL.Query()["name"]), nil)
 	})

@@ -105,7 +105,8 @@ func (a *agent) watchFiles(ctx context.Context) error {
 			case event := <-watcher.Events:
 				if event.Name == filepath.Join(a.cfg.DataDir, owned.StoreFolder) && !event.Has(fsnotify.Create) {
 					a.queue.add(podsDamaged, gatherPods)
-				} else if filepath.Dir(event.Name) != a.cfg.DataDir || filepath.Base(event.Name) == filepath.Base(a.state.path()) {
+				} else if filepath.Dir(event.Name) != a.cfg.DataDir ||
+					filepath.Base(event.Name) == filepath.Base(a.state.path()) {
 					a.queue.add(filesChanged, gatherPods+a.fight.delay())
 				}
 			}
@@ -125,7 +126,8 @@ func lockNode(dataDir string) (unlock func(), err error) {
 		return nil, err
 	}
 	// A daemon that was killed may take a moment to end.
-	for deadline := time.Now().Add(3 * time.Second); unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; time.Sleep(gather) {
+	for deadline := time.Now().
+		Add(3 * time.Second); unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; time.Sleep(gather) {
 		if time.Now().After(deadline) {
 			_ = lock.Close()
 			return nil, fmt.Errorf("another podwayd works with %s; stop it first", dataDir)

@@ -19,7 +19,8 @@ func (a *agent) status() status.Node {
 	defer a.mu.Unlock()
 	fast := a.fastPath.status
 	s := status.Node{
-		Name: a.cfg.NodeName, Version: version.String(), Ready: a.ready.Load(), Mode: a.cfg.Mode, VXLANPort: a.cfg.VXLANPort,
+		Name: a.cfg.NodeName, Version: version.String(), Ready: a.ready.Load(), Mode: a.cfg.Mode,
+		VXLANPort:  a.cfg.VXLANPort,
 		Masquerade: a.cfg.Masquerade.Enabled, NoMasquerade: a.cfg.Masquerade.Except, Encryption: a.encryption(),
 		FastPath:       status.FastPath{State: fast.State, Reason: fast.Reason, Pods: fast.Pods},
 		PolicyEnforced: a.cfg.NetworkPolicy, Policy: policy,
@@ -38,7 +39,9 @@ func (a *agent) status() status.Node {
 	s.NoMasquerade = slices.Concat(s.NoMasquerade, a.in.PodsOnly(a.local))
 	for _, r := range a.in.Self.Ranges {
 		usage, _ := a.store.Usage(owned.Network, r) // a store that cannot be read is a problem already
-		s.Ranges = append(s.Ranges, status.Range{Range: r, Served: slices.Contains(a.local.Serves, r), Used: usage.Used, Free: usage.Free})
+		s.Ranges = append(s.Ranges, status.Range{
+			Range: r, Served: slices.Contains(a.local.Serves, r), Used: usage.Used, Free: usage.Free,
+		})
 	}
 	for _, peer := range a.peers {
 		if len(peer.Ranges) > 0 {
@@ -69,8 +72,9 @@ func (a *agent) peerStatus(only []string) []status.Peer {
 		}
 		peer := a.peers[name]
 		s := status.Peer{
-			Name: name, Announced: peer.Node.Announced, Endpoint: peer.Endpoint, LastHandshake: handshakes[peer.PublicKey()],
-			Ranges: []status.PeerRange{}, Addresses: append([]netip.Addr{}, peer.Addresses...),
+			Name: name, Announced: peer.Node.Announced, Endpoint: peer.Endpoint,
+			LastHandshake: handshakes[peer.PublicKey()],
+			Ranges:        []status.PeerRange{}, Addresses: append([]netip.Addr{}, peer.Addresses...),
 		}
 		for _, r := range peer.Ranges {
 			s.Ranges = append(s.Ranges, peerRange(r))

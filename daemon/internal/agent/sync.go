@@ -56,7 +56,8 @@ func (a *agent) syncAll(p *pass) error {
 	a.announce()
 	if a.synced.IsZero() {
 		a.synced = time.Now()
-		slog.Info("routes are in place", "ranges", local.Serves, "peers", len(a.peers), "underlay", a.in.Host.Underlay.Name, "mtu", local.PodMTU)
+		slog.Info("routes are in place", "ranges", local.Serves, "peers", len(a.peers), "underlay",
+			a.in.Host.Underlay.Name, "mtu", local.PodMTU)
 	}
 	a.queue.add(tidy, tidyAfter)
 	return stateErr
@@ -68,10 +69,12 @@ func (a *agent) readSelf(p *pass) error {
 	name := a.cfg.NodeName
 	switch self := a.in.View.Node(name); {
 	case self == nil:
-		a.problems.Set("self", problem.New(NodeNotFound, "the cluster has no Node %q; waiting for it. If this node has another name, pass it with --node-name", name))
+		a.problems.Set("self", problem.New(NodeNotFound, "the cluster has no Node %q; waiting for it. If this node "+
+			"has another name, pass it with --node-name", name))
 	case len(self.Ranges) == 0:
-		a.problems.Set("self", problem.New(NoPodRange, "node %s has no pod range (spec.podCIDRs); waiting for one. Start kube-controller-manager with "+
-			"--allocate-node-cidrs=true and --cluster-cidr (kubeadm: --pod-network-cidr), or turn on the range allocator of Podway's chart", name))
+		a.problems.Set("self", problem.New(NoPodRange, "node %s has no pod range (spec.podCIDRs); waiting for one. "+
+			"Start kube-controller-manager with --allocate-node-cidrs=true and --cluster-cidr (kubeadm: "+
+			"--pod-network-cidr), or turn on the range allocator of Podway's chart", name))
 	default:
 		a.problems.Set("self")
 		a.in.Self = self
@@ -80,7 +83,8 @@ func (a *agent) readSelf(p *pass) error {
 		return errWaiting
 	}
 	facts, err := host.Inspect(a.devices.Netlink, a.in.Self, a.cfg.Iface)
-	if old := a.in.Host; a.client != nil && old != nil && !a.problems.Has("host") && (err != nil || lost(old.V4, facts.V4) || lost(old.V6, facts.V6)) {
+	if old := a.in.Host; a.client != nil && old != nil && !a.problems.Has("host") &&
+		(err != nil || lost(old.V4, facts.V4) || lost(old.V6, facts.V6)) {
 		a.client.Reconnect()
 	}
 	if a.report("host", NoUnderlay, err); err == nil {
@@ -109,7 +113,8 @@ func (a *agent) hostDiffers(p *pass) bool {
 		a.applyTunnel(p)
 	}
 	rule := a.devices.Sysctls.ReversePath(facts.Underlay.Name)
-	return errors.Join(err, a.applySysctls(p)) != nil || len(p.wrote) > before || links != a.links || rule != a.reversePath
+	return errors.Join(err, a.applySysctls(p)) != nil || len(p.wrote) > before || links != a.links ||
+		rule != a.reversePath
 }
 
 func (a *agent) applyTunnel(p *pass) {
@@ -129,7 +134,8 @@ func (a *agent) applyTunnel(p *pass) {
 func (a *agent) firewallNode() firewall.Node {
 	a.reversePath = a.devices.Sysctls.ReversePath(a.in.Host.Underlay.Name)
 	node := firewall.Node{
-		Ranges: a.local.Serves, ClusterCIDRs: a.in.PodsOnly(a.local), Masquerade: a.cfg.Masquerade, Encrypt: a.cfg.Encrypt,
+		Ranges: a.local.Serves, ClusterCIDRs: a.in.PodsOnly(a.local), Masquerade: a.cfg.Masquerade,
+		Encrypt:  a.cfg.Encrypt,
 		Underlay: a.in.Host.Underlay.Name, ReversePath: a.reversePath, TunnelPort: a.cfg.VXLANPort,
 	}
 	if !a.cfg.Encrypt && !a.in.NoTunnel {
@@ -167,7 +173,8 @@ func (a *agent) applyRoutes(p *pass) error {
 	// One peer's route must not keep the node from starting, so this is no error.
 	if refused := outcome.Refused; len(refused) > 0 {
 		first := slices.MinFunc(refused, func(x, y error) int { return strings.Compare(x.Error(), y.Error()) })
-		a.report("routes", RouteRefused, fmt.Errorf("the kernel refused %d of Podway's routing entries; trying again: %w", len(refused), first))
+		a.report("routes", RouteRefused,
+			fmt.Errorf("the kernel refused %d of Podway's routing entries; trying again: %w", len(refused), first))
 		a.routeRetry = min(max(2*a.routeRetry, firstRetry), longestRetry)
 		a.queue.add(resync, a.routeRetry)
 	} else {

@@ -16,11 +16,14 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Send packets across the cluster, and name the cause of each failure",
-		Long: fmt.Sprintf("Adds a pod to each node for a few seconds, with no image and no API object. Pods and nodes then send each other\n"+
+		Long: fmt.Sprintf("Adds a pod to each node for a few seconds, with no image and no API object. Pods and "+
+			"nodes then send each other\n"+
 			"pings, pings of the full MTU and TCP, and compare the source that was seen with the one that was sent.\n"+
-			"A cluster of more than %d nodes is checked in groups of that size. Exits with 1 if anything fails.", check.GroupSize),
-		Example: "  podwayctl check\n  podwayctl check --node worker-1,worker-7\n  podwayctl check --cluster-file cluster.yaml --exec 'ssh root@{node} podwayctl'",
-		Args:    cobra.NoArgs,
+			"A cluster of more than %d nodes is checked in groups of that size. Exits with 1 if anything fails.",
+			check.GroupSize),
+		Example: "  podwayctl check\n  podwayctl check --node worker-1,worker-7\n  podwayctl check --cluster-file " +
+			"cluster.yaml --exec 'ssh root@{node} podwayctl'",
+		Args: cobra.NoArgs,
 	}
 	var c check.Check
 	names := cmd.Flags().StringSlice("node", nil, "`names` of the nodes to check (default: all)")
@@ -87,12 +90,15 @@ func showCheck(p *page, r check.Report) {
 		p.item(bad, fmt.Sprint(f.Cause, " ", where), f.Evidence, f.Remedy)
 	}
 	if p.gap(); len(r.Groups) > 1 {
-		p.line(plain, "The nodes were checked in %d groups, so not every pair was. Name a pair with --node.", len(r.Groups))
+		p.line(plain, "The nodes were checked in %d groups, so not every pair was. Name a pair with --node.",
+			len(r.Groups))
 	}
 	if len(r.Findings) > 0 {
-		p.line(bad, "Failed: %s, from %s on %s.", count(len(r.Findings), "finding"), count(r.Probes, "probe"), count(nodes, "node"))
+		p.line(bad, "Failed: %s, from %s on %s.", count(len(r.Findings), "finding"), count(r.Probes, "probe"),
+			count(nodes, "node"))
 	} else {
-		p.line(good, "Passed: %s on %s. Pods and nodes reach each other without NAT, and no pod range is refused.", count(r.Probes, "probe"), count(nodes, "node"))
+		p.line(good, "Passed: %s on %s. Pods and nodes reach each other without NAT, and no pod range is refused.",
+			count(r.Probes, "probe"), count(nodes, "node"))
 	}
 }
 
@@ -107,7 +113,9 @@ func showGrid(p *page, g check.Group) {
 	for i, from := range g.Nodes {
 		row := plainCells(fmt.Sprint(i+1, " ", from))
 		for _, to := range g.Nodes {
-			switch at := slices.IndexFunc(g.Pairs, func(pair check.Pair) bool { return pair.From == from && pair.To == to }); {
+			switch at := slices.IndexFunc(g.Pairs, func(pair check.Pair) bool {
+				return pair.From == from && pair.To == to
+			}); {
 			case at < 0:
 				row = append(row, cell{})
 			case g.Pairs[at].Cause != "":

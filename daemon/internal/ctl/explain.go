@@ -15,19 +15,23 @@ func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain SOURCE DESTINATION:PORT[/PROTOCOL]",
 		Short: "Say which way a connection takes, and which policy allows or denies it",
-		Long: "Each end is an address, [pod/][NAMESPACE/]NAME or node/NAME. The destination can also be svc/[NAMESPACE/]NAME.\n" +
+		Long: "Each end is an address, [pod/][NAMESPACE/]NAME or node/NAME. The destination can also be " +
+			"svc/[NAMESPACE/]NAME.\n" +
 			"It sends no packet. Exits with 1 if the connection would fail in any family or to any backend.",
-		Example: "  podwayctl explain shop/web shop/db:5432\n  podwayctl explain web svc/kube-system/kube-dns:53/udp\n" +
+		Example: "  podwayctl explain shop/web shop/db:5432\n  podwayctl explain web " +
+			"svc/kube-system/kube-dns:53/udp\n" +
 			"  podwayctl explain node/worker-1 10.244.2.7:80\n  podwayctl explain web '[2001:db8::1]:443'",
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 2 {
-				return fmt.Errorf("explain takes a source and a destination, as in \"explain shop/web shop/db:5432\", and got %s", count(len(args), "argument"))
+				return fmt.Errorf("explain takes a source and a destination, as in \"explain shop/web "+
+					"shop/db:5432\", and got %s", count(len(args), "argument"))
 			}
 			return nil
 		},
 	}
-	namespace := cmd.Flags().StringP("namespace", "n", "", "`namespace` for names that have none (default: the context's)")
+	namespace := cmd.Flags().StringP("namespace", "n", "",
+		"`namespace` for names that have none (default: the context's)")
 	a, output := accessFlags(cmd), outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		question, err := explain.Parse(args[0], args[1])

@@ -62,7 +62,8 @@ func accessFlags(cmd *cobra.Command) *access.Access {
 	a := &access.Access{}
 	clusterFlags(cmd, a)
 	cmd.Flags().StringVar(&a.Namespace, "podway-namespace", "kube-system", "`namespace` of Podway's pods")
-	cmd.Flags().StringVar(&a.Exec, "exec", "", "`command` that runs podwayctl on a node, in place of exec into its pod: 'ssh root@{node} podwayctl'")
+	cmd.Flags().StringVar(&a.Exec, "exec", "",
+		"`command` that runs podwayctl on a node, in place of exec into its pod: 'ssh root@{node} podwayctl'")
 	localFlags(cmd, &a.Local)
 	if cmd.Name() != "report" {
 		_ = cmd.Flags().MarkHidden("cni-conf-dir")
@@ -77,15 +78,16 @@ func accessFlags(cmd *cobra.Command) *access.Access {
 }
 
 func completeNodes(cmd *cobra.Command, a *access.Access) {
-	_ = cmd.RegisterFlagCompletionFunc("node", func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
-		defer cancel()
-		nodes, _ := a.Nodes(ctx)
-		for _, n := range nodes {
-			names = append(names, n.Name)
-		}
-		return names, cobra.ShellCompDirectiveNoFileComp
-	})
+	_ = cmd.RegisterFlagCompletionFunc("node",
+		func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+			ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+			defer cancel()
+			nodes, _ := a.Nodes(ctx)
+			for _, n := range nodes {
+				names = append(names, n.Name)
+			}
+			return names, cobra.ShellCompDirectiveNoFileComp
+		})
 }
 
 // nodeFlags make a command ask one node, and return the function that does it.

@@ -36,6 +36,7 @@ func showLeases(p *page, leases []status.Lease) {
 		for _, port := range l.HostPorts {
 			ports = append(ports, fmt.Sprintf("%s->%d", port, port.ContainerPort))
 		}
-		p.row(join(l.Addresses), l.Pod.String(), l.Network, fmt.Sprintf("%.15s", l.ContainerID), l.Link, strings.Join(ports, ", "))
+		p.row(join(l.Addresses), l.Pod.String(), l.Network, fmt.Sprintf("%.15s", l.ContainerID), l.Link,
+			strings.Join(ports, ", "))
 	}
 }

@@ -33,7 +33,8 @@ func (f *format) Set(text string) error {
 func outputFlag(cmd *cobra.Command) *format {
 	f := new(format("text"))
 	cmd.Flags().VarP(f, "output", "o", "text or json")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("output",
+		cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	return f
 }
 

@@ -14,9 +14,10 @@ import (
 
 func peersCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "peers [PEER...]",
-		Short:             "Show how a node reaches each other node, and why",
-		Long:              "Shows the path that a node has chosen to each peer's pod ranges.\nExits with 1 if a range has no path. \"check\" tries the paths with packets.",
+		Use:   "peers [PEER...]",
+		Short: "Show how a node reaches each other node, and why",
+		Long: "Shows the path that a node has chosen to each peer's pod ranges.\nExits with 1 if a " +
+			"range has no path. \"check\" tries the paths with packets.",
 		Example:           "  podwayctl peers\n  podwayctl peers --node worker-1 worker-2 worker-3",
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -61,7 +62,8 @@ func showPeers(p *page, peers []status.Peer) {
 			row(peer.Name, "", cell{}, string(endpoint), "", "it has no pod range yet")
 		}
 		for _, r := range peer.Ranges {
-			row(peer.Name, r.Range.String(), cell{pathTone(r.Path), string(r.Path)}, string(endpoint), ago(peer.LastHandshake), r.Reason)
+			row(peer.Name, r.Range.String(), cell{pathTone(r.Path), string(r.Path)}, string(endpoint),
+				ago(peer.LastHandshake), r.Reason)
 		}
 	}
 }

@@ -27,9 +27,12 @@ func preflightCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "preflight",
 		Short: "Check an address plan before installing",
-		Long: "Says whether pod, service and node ranges collide and how many nodes and pods fit, and suggests ranges that work.\n" +
-			"It reads a cluster, a cluster file or a kubeadm config, and flags add to that. Exits with 1 if it finds a problem.",
-		Example: "  podwayctl preflight\n  podwayctl preflight --kubeadm-config kubeadm.yaml --node-cidr 192.168.0.0/24\n" +
+		Long: "Says whether pod, service and node ranges collide and how many nodes and pods fit, and suggests " +
+			"ranges that work.\n" +
+			"It reads a cluster, a cluster file or a kubeadm config, and flags add to that. Exits with 1 if it finds " +
+			"a problem.",
+		Example: "  podwayctl preflight\n  podwayctl preflight --kubeadm-config kubeadm.yaml --node-cidr " +
+			"192.168.0.0/24\n" +
 			"  podwayctl preflight --cluster-cidr 10.244.0.0/16 --service-cidr 10.96.0.0/12 --nodes 500",
 		Args: cobra.NoArgs,
 	}
@@ -37,7 +40,8 @@ func preflightCommand() *cobra.Command {
 	f := cmd.Flags()
 	clusterFlags(cmd, &o.Access)
 	f.StringVar(&o.kubeadm, "kubeadm-config", "", "kubeadm's config `file`")
-	f.StringSliceVar(&o.clusterCIDRs, "cluster-cidr", nil, "`ranges` that pod ranges are cut from; alone, it makes the flags the whole plan")
+	f.StringSliceVar(&o.clusterCIDRs, "cluster-cidr", nil,
+		"`ranges` that pod ranges are cut from; alone, it makes the flags the whole plan")
 	f.StringSliceVar(&o.services, "service-cidr", nil, "service `ranges`")
 	f.StringSliceVar(&o.networks, "node-cidr", nil, "`ranges` of the nodes, and of other networks that pods must reach")
 	f.IntVar(&o.given.MaskV4, "node-cidr-mask-size-ipv4", 0, "`length` of a node's IPv4 pod range (default 24)")
@@ -87,7 +91,8 @@ func (o *preflightOptions) plan(ctx context.Context) (p preflight.Plan, err erro
 	if err != nil {
 		return p, fmt.Errorf("--node-cidr: %w", err)
 	}
-	p.Networks, p.WantNodes, p.MaxPods = append(networks, p.Networks...), o.given.WantNodes, cmp.Or(o.given.MaxPods, p.MaxPods)
+	p.Networks, p.WantNodes, p.MaxPods = append(networks, p.Networks...), o.given.WantNodes,
+		cmp.Or(o.given.MaxPods, p.MaxPods)
 	p.MaskV4, p.MaskV6 = cmp.Or(o.given.MaskV4, p.MaskV4), cmp.Or(o.given.MaskV6, p.MaskV6)
 	return p, nil
 }
@@ -135,7 +140,8 @@ func (o *preflightOptions) readCluster(ctx context.Context, p *preflight.Plan) e
 
 func showPreflight(p *page, r preflight.Report) {
 	fits := func(c preflight.Capacity) string {
-		return fmt.Sprintf("%s: room for %s nodes with a /%d, which holds %s pods", c.Range, amount(int64(c.Nodes)), c.NodeMask, amount(int64(c.PodsPerNode)))
+		return fmt.Sprintf("%s: room for %s nodes with a /%d, which holds %s pods",
+			c.Range, amount(int64(c.Nodes)), c.NodeMask, amount(int64(c.PodsPerNode)))
 	}
 	for _, c := range r.ClusterCIDRs {
 		p.row("Cluster CIDR", fits(c))

@@ -21,8 +21,10 @@ func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report [FILE]",
 		Short: "Pack a node's state into an archive for a bug report",
-		Long: "Writes a .tar.gz of a node's links, routes, rules, tables, leases and plugin log; to standard output if FILE is -.\n" +
-			"On the node it needs neither the API server nor the daemon. It holds addresses and names, and no key or token.",
+		Long: "Writes a .tar.gz of a node's links, routes, rules, tables, leases and plugin log; to standard output " +
+			"if FILE is -.\n" +
+			"On the node it needs neither the API server nor the daemon. It holds addresses and names, and no key " +
+			"or token.",
 		Example: "  podwayctl report\n  podwayctl report --node worker-2 worker-2.tar.gz",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -48,7 +50,9 @@ func reportCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("writing the report: %w", err)
 		}
-		return show(cmd, output, written{path, len(archive)}, func(p *page, w written) { p.line(plain, "Wrote %s (%d bytes).", w.File, w.Bytes) })
+		return show(cmd, output, written{path, len(archive)}, func(p *page, w written) {
+			p.line(plain, "Wrote %s (%d bytes).", w.File, w.Bytes)
+		})
 	}
 	return cmd
 }

@@ -48,8 +48,9 @@ func Main() int {
 
 func command(program string) *cobra.Command {
 	root := &cobra.Command{
-		Use: "podwayctl", Short: "The operator's tool for Podway", Version: version.String(), SilenceUsage: true, SilenceErrors: true,
-		Long: "The operator's tool for Podway. Every command exits with 1 when it finds a problem.",
+		Use: "podwayctl", Short: "The operator's tool for Podway", Version: version.String(), SilenceUsage: true,
+		SilenceErrors: true,
+		Long:          "The operator's tool for Podway. Every command exits with 1 when it finds a problem.",
 	}
 	root.AddCommand(statusCommand(), peersCommand(), leasesCommand(), checkCommand(), explainCommand(), reportCommand(),
 		preflightCommand(), rotateKeyCommand(), uninstallCommand(), demo.Command(), sessionCommand())

@@ -22,7 +22,9 @@ func rotateKeyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return show(cmd, output, key, func(p *page, key status.Encryption) { p.line(plain, "The new public key is %s", key.PublicKey) })
+		return show(cmd, output, key, func(p *page, key status.Encryption) {
+			p.line(plain, "The new public key is %s", key.PublicKey)
+		})
 	}
 	return cmd
 }

@@ -10,7 +10,10 @@ import (
 )
 
 func sessionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: session.Command, Short: "Answer another podwayctl on standard input and output", Hidden: true, Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: session.Command, Short: "Answer another podwayctl on standard input and output",
+		Hidden: true, Args: cobra.NoArgs,
+	}
 	var node session.Node
 	localFlags(cmd, &node)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -15,9 +15,10 @@ import (
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "status",
-		Short:   "Show whether a node is well",
-		Long:    "Shows a node's ranges, addresses, MTU, paths and problems.\nExits with 1 if the daemon is not ready, has a problem, or has no address left.",
+		Use:   "status",
+		Short: "Show whether a node is well",
+		Long: "Shows a node's ranges, addresses, MTU, paths and problems.\nExits with 1 if the daemon is not " +
+			"ready, has a problem, or has no address left.",
 		Example: "  podwayctl status\n  podwayctl status --node worker-2 -o json",
 		Args:    cobra.NoArgs,
 	}
@@ -75,8 +76,9 @@ func showStatus(p *page, n status.Node) {
 	showFeatures(p, n)
 	for _, r := range n.Ranges {
 		if isFull(r) {
-			p.item(bad, "RangeFull", fmt.Sprintf("pod range %s has no free address, so new pods fail here; \"podwayctl leases\" shows who holds them. "+
-				"Lower kubelet's maxPods, or register the node with a larger range", r.Range))
+			p.item(bad, "RangeFull", fmt.Sprintf("pod range %s has no free address, so new pods fail here; "+
+				"\"podwayctl leases\" shows who holds them. Lower kubelet's maxPods, or register the node with a "+
+				"larger range", r.Range))
 		}
 	}
 	for _, problem := range n.Problems {
@@ -97,7 +99,9 @@ func showFeatures(p *page, n status.Node) {
 	} else {
 		p.row("Encryption", fmt.Sprintf("WireGuard on UDP port %d, public key %s", e.Port, e.PublicKey))
 		if e.InProcess {
-			p.cells(cell{plain, " "}, cell{warning, "the kernel has no WireGuard, so podwayd carries the traffic, which pauses while it restarts"})
+			p.cells(cell{plain, " "}, cell{
+				warning, "the kernel has no WireGuard, so podwayd carries the traffic, which pauses while it restarts",
+			})
 		}
 	}
 	fast := string(n.FastPath.State)
@@ -118,7 +122,8 @@ func showFeatures(p *page, n status.Node) {
 		denied += pod.Ingress.Denied + pod.Egress.Denied
 	}
 	if n.PolicyEnforced {
-		p.row("NetworkPolicy", fmt.Sprintf("%d in the cluster, %s isolated here, %d packets denied", n.Policy.Policies, count(len(n.Policy.Pods), "pod"), denied))
+		p.row("NetworkPolicy", fmt.Sprintf("%d in the cluster, %s isolated here, %d packets denied",
+			n.Policy.Policies, count(len(n.Policy.Pods), "pod"), denied))
 	} else {
 		p.row("NetworkPolicy", "not enforced")
 	}

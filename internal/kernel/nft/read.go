@@ -41,8 +41,10 @@ func (c *connection) query(kind int, flags netlink.HeaderFlags, names ...string)
 		return nil, err
 	}
 	request := netlink.Message{
-		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
-		Data:   append([]byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}, body...),
+		Header: netlink.Header{
+			Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags,
+		},
+		Data: append([]byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}, body...),
 	}
 	for range dumpAttempts {
 		c.extendDeadline()
@@ -50,7 +52,9 @@ func (c *connection) query(kind int, flags netlink.HeaderFlags, names ...string)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(replies, func(m netlink.Message) bool { return m.Header.Flags&netlink.DumpInterrupted != 0 }) {
+		if slices.ContainsFunc(replies, func(m netlink.Message) bool {
+			return m.Header.Flags&netlink.DumpInterrupted != 0
+		}) {
 			continue
 		}
 		var objects []nlsock.Attributes

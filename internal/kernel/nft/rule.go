@@ -195,7 +195,8 @@ func Reply() Rule { return connDir.Is("\x01") }
 
 // SetMark sets bits of the packet's mark.
 func SetMark(bits uint32) Rule {
-	return Mark.bitwise(word(^bits), word(bits)).then(&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1})
+	return Mark.bitwise(word(^bits), word(bits)).
+		then(&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1})
 }
 
 // Accept ends the base chain.

@@ -43,13 +43,15 @@ func Watch(ctx context.Context, changed func(Change)) error {
 			}
 			for _, m := range messages {
 				kind := m.Header.Type & 0xff
-				if _, own := ownPorts.Load(m.Header.PID); own || kind == unix.NFT_MSG_NEWGEN || len(m.Data) < genmsgSize {
+				if _, own := ownPorts.Load(m.Header.PID); own || kind == unix.NFT_MSG_NEWGEN ||
+					len(m.Data) < genmsgSize {
 					continue
 				}
 				changed(Change{
-					Table:     nlsock.Attributes(m.Data[genmsgSize:]).Get(attrTable).Text(),
-					Elements:  kind == unix.NFT_MSG_NEWSETELEM || kind == unix.NFT_MSG_DELSETELEM,
-					BaseChain: kind == unix.NFT_MSG_NEWCHAIN && nlsock.Attributes(m.Data[genmsgSize:]).Get(unix.NFTA_CHAIN_HOOK) != nil,
+					Table:    nlsock.Attributes(m.Data[genmsgSize:]).Get(attrTable).Text(),
+					Elements: kind == unix.NFT_MSG_NEWSETELEM || kind == unix.NFT_MSG_DELSETELEM,
+					BaseChain: kind == unix.NFT_MSG_NEWCHAIN &&
+						nlsock.Attributes(m.Data[genmsgSize:]).Get(unix.NFTA_CHAIN_HOOK) != nil,
 				})
 			}
 		}

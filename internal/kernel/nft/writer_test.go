@@ -31,12 +31,14 @@ func sample(members int) nft.Table {
 	for _, p := range lab.Prefixes("0.0.0.0/8", "10.1.0.0/24", "10.1.1.0/24", "10.9.9.9/32", "255.0.0.0/8") {
 		ranges.Elements = append(ranges.Elements, nft.Range(p))
 	}
-	ports := nft.Set{Name: "ports", Key: types{nftables.TypeIPAddr, nftables.TypeInetService}, Interval: true, Elements: []nft.Element{
-		{Key: nft.Concat(addr("10.2.0.0"), nft.Port(80)), KeyEnd: nft.Concat(addr("10.2.0.255"), nft.Port(90))},
-	}}
-	links := nft.Set{Name: "links", Key: types{nftables.TypeIFName}, Value: types{nftables.TypeVerdict}, Elements: []nft.Element{
-		{Key: nft.Name("pwv1"), Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: "pod"}},
-	}}
+	ports := nft.Set{Name: "ports", Key: types{nftables.TypeIPAddr, nftables.TypeInetService}, Interval: true,
+		Elements: []nft.Element{
+			{Key: nft.Concat(addr("10.2.0.0"), nft.Port(80)), KeyEnd: nft.Concat(addr("10.2.0.255"), nft.Port(90))},
+		}}
+	links := nft.Set{Name: "links", Key: types{nftables.TypeIFName}, Value: types{nftables.TypeVerdict},
+		Elements: []nft.Element{
+			{Key: nft.Name("pwv1"), Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: "pod"}},
+		}}
 	v4 := nft.IPv4
 	return nft.Table{Sets: []nft.Set{plain, ranges, ports, links}, Chains: []nft.Chain{
 		{Name: "in", Hook: nft.FilterHook(nft.Input, nft.PriorityRaw), Rules: []nft.Rule{
@@ -45,7 +47,8 @@ func sample(members int) nft.Table {
 		}},
 		{Name: "pod", Rules: []nft.Rule{
 			nft.Join(v4.Match(), v4.Source().In("ranges"), nft.SetMark(0x400)),
-			nft.Join(v4.Match(), nft.L4Proto.Is(nft.Proto(6)), nft.Fields(v4.Dest(), nft.DestPort).In("ports"), nft.Accept()),
+			nft.Join(v4.Match(), nft.L4Proto.Is(nft.Proto(6)), nft.Fields(v4.Dest(), nft.DestPort).In("ports"),
+				nft.Accept()),
 		}},
 	}}
 }
@@ -68,7 +71,9 @@ func TestASecondPassWritesNothing(t *testing.T) {
 		t.Fatal("a new writer changed a table that was right")
 	}
 	listing := h.Sh("nft list table inet t")
-	for _, want := range []string{"10.0.19.136", "10.1.1.0/24", "10.2.0.0/24 . 80-90", `"pwv1" : jump pod`, "ip daddr . tcp dport @ports accept"} {
+	for _, want := range []string{
+		"10.0.19.136", "10.1.1.0/24", "10.2.0.0/24 . 80-90", `"pwv1" : jump pod`, "ip daddr . tcp dport @ports accept",
+	} {
 		if !strings.Contains(listing, want) {
 			t.Errorf("the listing lacks %q", want)
 		}

@@ -169,7 +169,8 @@ func Write[T any](s *Socket, objects []T, encode func(o T, room Attributes) Mess
 				var answers []syscall.NetlinkMessage
 				answers, err = s.receive(unix.MSG_DONTWAIT)
 				for _, a := range answers {
-					if i := a.Header.Seq - first; a.Header.Type == unix.NLMSG_ERROR && i < uint32(len(batch)) && !yield(batch[i], failure(a)) {
+					if i := a.Header.Seq - first; a.Header.Type == unix.NLMSG_ERROR && i < uint32(len(batch)) &&
+						!yield(batch[i], failure(a)) {
 						return
 					}
 				}

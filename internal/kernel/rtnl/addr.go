@@ -26,12 +26,13 @@ func (c Conn) Addrs() (map[int32][]netip.Addr, error) {
 		link int32
 		addr netip.Addr
 	}
-	list, err := nlsock.List(c.Socket, unix.RTM_GETADDR, make(nlsock.Attributes, unix.SizeofIfAddrmsg), func(m []byte) (held, bool) {
-		attrs := nlsock.Attributes(m[unix.SizeofIfAddrmsg:])
-		// Where there are both, IFA_ADDRESS is the other end's.
-		a := cmp.Or(attrs.Get(unix.IFA_LOCAL).Addr(), attrs.Get(unix.IFA_ADDRESS).Addr())
-		return held{int32(binary.NativeEndian.Uint32(m[4:])), a}, a.IsValid()
-	})
+	list, err := nlsock.List(c.Socket, unix.RTM_GETADDR, make(nlsock.Attributes, unix.SizeofIfAddrmsg),
+		func(m []byte) (held, bool) {
+			attrs := nlsock.Attributes(m[unix.SizeofIfAddrmsg:])
+			// Where there are both, IFA_ADDRESS is the other end's.
+			a := cmp.Or(attrs.Get(unix.IFA_LOCAL).Addr(), attrs.Get(unix.IFA_ADDRESS).Addr())
+			return held{int32(binary.NativeEndian.Uint32(m[4:])), a}, a.IsValid()
+		})
 	if err != nil {
 		return nil, fmt.Errorf("listing addresses: %w", err)
 	}
@@ -46,7 +47,9 @@ func (c Conn) Addrs() (map[int32][]netip.Addr, error) {
 func (c Conn) Takes(l *Link, a netip.Addr) (local bool) {
 	header := make(nlsock.Attributes, unix.SizeofRtMsg)
 	header[0], header[1] = family(a), byte(a.BitLen())
-	query := nlsock.Message{Kind: unix.RTM_GETROUTE, Body: header.AddAddr(unix.RTA_DST, a).AddUint32(unix.RTA_OIF, uint32(l.Index))}
+	query := nlsock.Message{
+		Kind: unix.RTM_GETROUTE, Body: header.AddAddr(unix.RTA_DST, a).AddUint32(unix.RTA_OIF, uint32(l.Index)),
+	}
 	err := c.Ask(query, func(m []byte) {
 		r, _ := ParseRoute(m)
 		local = r.Kind == Local

@@ -34,7 +34,8 @@ const (
 // ifinfo returns a struct ifinfomsg that sets the changed flags.
 func ifinfo(index int32, flags, changed uint32) nlsock.Attributes {
 	order := binary.NativeEndian
-	return order.AppendUint32(order.AppendUint32(order.AppendUint32(make([]byte, 4, 128), uint32(index)), flags), changed)
+	return order.AppendUint32(order.AppendUint32(order.AppendUint32(make([]byte, 4, 128), uint32(index)), flags),
+		changed)
 }
 
 func parseLink(m []byte) (*Link, bool) {
@@ -103,7 +104,8 @@ func (c Conn) FindLink(name string) (*Link, error) {
 // newLink describes a link by its name, MAC and MTU. By default the kernel
 // would set up a queue for each CPU, and use one.
 func newLink(l Link) nlsock.Attributes {
-	return ifinfo(0, 0, 0).AddText(unix.IFLA_IFNAME, l.Name).Add(unix.IFLA_ADDRESS, l.MAC...).AddUint32(unix.IFLA_MTU, uint32(l.MTU)).
+	return ifinfo(0, 0, 0).AddText(unix.IFLA_IFNAME, l.Name).Add(unix.IFLA_ADDRESS, l.MAC...).
+		AddUint32(unix.IFLA_MTU, uint32(l.MTU)).
 		AddUint32(unix.IFLA_NUM_TX_QUEUES, 1).AddUint32(unix.IFLA_NUM_RX_QUEUES, 1)
 }
 
@@ -157,6 +159,7 @@ func (c Conn) SetMAC(l *Link, mac net.HardwareAddr) error {
 // SkipLinkLocal keeps the kernel from making a link-local address, which it
 // would spend a second on checking for duplicates. It fails where there is no IPv6.
 func (c Conn) SkipLinkLocal(l *Link) error {
-	ipv6 := nlsock.Attributes{}.Add(unix.AF_INET6, nlsock.Attributes{}.Add(unix.IFLA_INET6_ADDR_GEN_MODE, addrGenNone)...)
+	ipv6 := nlsock.Attributes{}.Add(unix.AF_INET6,
+		nlsock.Attributes{}.Add(unix.IFLA_INET6_ADDR_GEN_MODE, addrGenNone)...)
 	return c.setLink(ifinfo(l.Index, 0, 0).Add(unix.IFLA_AF_SPEC, ipv6...))
 }

@@ -38,7 +38,8 @@ func (n Neighbour) Message(verb Verb, b nlsock.Attributes) nlsock.Message {
 	} else {
 		b = appendNdmsg(b, family(n.Addr), n.Link, unix.NUD_PERMANENT, 0)
 	}
-	return verb.message(unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH, b.AddAddr(unix.NDA_DST, n.Addr).Add(unix.NDA_LLADDR, n.MAC[:]...))
+	return verb.message(unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH,
+		b.AddAddr(unix.NDA_DST, n.Addr).Add(unix.NDA_LLADDR, n.MAC[:]...))
 }
 
 // Neighbour changes one entry.
@@ -50,7 +51,10 @@ func ParseNeighbour(m []byte) (n Neighbour, permanent bool) {
 		return Neighbour{}, false
 	}
 	attrs := nlsock.Attributes(m[unix.SizeofNdMsg:])
-	n = Neighbour{Addr: attrs.Get(unix.NDA_DST).Addr(), Link: int32(binary.NativeEndian.Uint32(m[4:])), Forward: m[0] == unix.AF_BRIDGE}
+	n = Neighbour{
+		Addr: attrs.Get(unix.NDA_DST).Addr(), Link: int32(binary.NativeEndian.Uint32(m[4:])),
+		Forward: m[0] == unix.AF_BRIDGE,
+	}
 	copy(n.MAC[:], attrs.Get(unix.NDA_LLADDR))
 	return n, binary.NativeEndian.Uint16(m[8:])&unix.NUD_PERMANENT != 0
 }

@@ -54,7 +54,9 @@ func (r Route) Message(verb Verb, b nlsock.Attributes) nlsock.Message {
 	b = b.AddUint32(unix.RTA_TABLE, r.Table).AddAddr(unix.RTA_DST, r.Dst.Addr()).AddUint32(unix.RTA_PRIORITY, r.Metric).
 		AddAddr(unix.RTA_GATEWAY, r.Via).AddAddr(unix.RTA_PREFSRC, r.Src).AddUint32(unix.RTA_OIF, uint32(r.Link))
 	if r.MTU != 0 || r.AdvMSS != 0 {
-		b = b.Add(unix.RTA_METRICS, nlsock.Attributes{}.AddUint32(unix.RTAX_MTU, uint32(r.MTU)).AddUint32(unix.RTAX_ADVMSS, uint32(r.AdvMSS))...)
+		b = b.Add(unix.RTA_METRICS,
+			nlsock.Attributes{}.AddUint32(unix.RTAX_MTU, uint32(r.MTU)).
+				AddUint32(unix.RTAX_ADVMSS, uint32(r.AdvMSS))...)
 	}
 	return verb.message(unix.RTM_NEWROUTE, unix.RTM_DELROUTE, b)
 }
@@ -64,10 +66,11 @@ func (c Conn) Route(verb Verb, r Route) error { return c.Do(r.Message(verb, nil)
 
 // Routes lists the routes of all tables that keep picks.
 func (c Conn) Routes(keep func(r Route, ours bool) bool) ([]Route, error) {
-	routes, err := nlsock.List(c.Socket, unix.RTM_GETROUTE, make(nlsock.Attributes, unix.SizeofRtMsg), func(m []byte) (Route, bool) {
-		r, ours := ParseRoute(m)
-		return r, r.Dst.IsValid() && keep(r, ours)
-	})
+	routes, err := nlsock.List(c.Socket, unix.RTM_GETROUTE, make(nlsock.Attributes, unix.SizeofRtMsg),
+		func(m []byte) (Route, bool) {
+			r, ours := ParseRoute(m)
+			return r, r.Dst.IsValid() && keep(r, ours)
+		})
 	if err != nil {
 		return nil, fmt.Errorf("listing routes: %w", err)
 	}

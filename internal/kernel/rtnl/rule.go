@@ -33,14 +33,17 @@ func (r Rule) Message(verb Verb, b nlsock.Attributes) nlsock.Message {
 	} else if r.To.IsValid() {
 		af = family(r.To.Addr())
 	}
-	b = append(b, af, byte(max(r.To.Bits(), 0)), byte(max(r.From.Bits(), 0)), 0, 0, 0, 0, unix.FR_ACT_TO_TBL, 0, 0, 0, 0)
-	b = b.AddUint32(unix.FRA_PRIORITY, r.Priority).AddUint32(unix.FRA_TABLE, r.Table).Add(unix.FRA_PROTOCOL, owned.Protocol).
+	b = append(b, af, byte(max(r.To.Bits(), 0)), byte(max(r.From.Bits(), 0)), 0, 0, 0, 0, unix.FR_ACT_TO_TBL, 0, 0,
+		0, 0)
+	b = b.AddUint32(unix.FRA_PRIORITY, r.Priority).AddUint32(unix.FRA_TABLE, r.Table).
+		Add(unix.FRA_PROTOCOL, owned.Protocol).
 		AddAddr(unix.FRA_SRC, r.From.Addr()).AddAddr(unix.FRA_DST, r.To.Addr())
 	if r.UnlessMark != 0 {
 		b = b.AddUint32(unix.FRA_FWMARK, 0).AddUint32(unix.FRA_FWMASK, r.UnlessMark)
 	}
 	if r.UDPPort != 0 {
-		b = b.Add(unix.FRA_IP_PROTO, unix.IPPROTO_UDP).AddUint32(unix.FRA_DPORT_RANGE, uint32(r.UDPPort)<<16|uint32(r.UDPPort))
+		b = b.Add(unix.FRA_IP_PROTO, unix.IPPROTO_UDP).
+			AddUint32(unix.FRA_DPORT_RANGE, uint32(r.UDPPort)<<16|uint32(r.UDPPort))
 	}
 	if r.MinBits != 0 {
 		b = b.AddUint32(unix.FRA_SUPPRESS_PREFIXLEN, r.MinBits-1)

@@ -105,7 +105,8 @@ func (p Plugin) serve(verb string) (*Call, error) {
 	}
 	call := &Call{Document: doc, Owner: ipam.Owner{Network: doc.Name}, Args: netconf.ParseArgs(os.Getenv("CNI_ARGS"))}
 	if !doc.AtLeast(since) {
-		return call, Errorf(types.ErrIncompatibleCNIVersion, "cniVersion is %q: %s needs %s or later", doc.CNIVersion, verb, since)
+		return call, Errorf(types.ErrIncompatibleCNIVersion, "cniVersion is %q: %s needs %s or later", doc.CNIVersion,
+			verb, since)
 	}
 	if verb != "GC" && verb != "STATUS" {
 		err = call.readAttachment(verb)
@@ -117,7 +118,8 @@ func (p Plugin) serve(verb string) (*Call, error) {
 }
 
 func (c *Call) readAttachment(verb string) error {
-	c.Owner.ContainerID, c.Owner.IfName, c.Netns = os.Getenv("CNI_CONTAINERID"), os.Getenv("CNI_IFNAME"), os.Getenv("CNI_NETNS")
+	c.Owner.ContainerID, c.Owner.IfName, c.Netns = os.Getenv("CNI_CONTAINERID"), os.Getenv("CNI_IFNAME"),
+		os.Getenv("CNI_NETNS")
 	// The kernel would read '%' as a pattern.
 	odd := func(r rune) bool {
 		return unicode.IsSpace(r) || !unicode.IsPrint(r) || strings.ContainsRune("/:%\ufffd", r)

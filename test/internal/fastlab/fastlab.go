@@ -36,7 +36,9 @@ func Forwarded(t lab.T, nodes ...*lab.Node) (packets int) {
 		// The first file has a line of names and a line of values; the second has pairs.
 		v4, v6 := read("snmp"), read("snmp6")
 		width := slices.Index(v4[1:], "Ip:") + 1
-		for _, field := range []string{v4[slices.Index(v4, "ForwDatagrams")+width], v6[slices.Index(v6, "Ip6OutForwDatagrams")+1]} {
+		for _, field := range []string{
+			v4[slices.Index(v4, "ForwDatagrams")+width], v6[slices.Index(v6, "Ip6OutForwDatagrams")+1],
+		} {
 			count, err := strconv.Atoi(field)
 			lab.Must(t, "reading a counter", err)
 			packets += count

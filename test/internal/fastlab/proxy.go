@@ -24,7 +24,8 @@ type Service struct {
 }
 
 func (s Service) manifest() string {
-	manifest := fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: default}, spec: {ipFamilyPolicy: RequireDualStack,
+	manifest := fmt.Sprintf(
+		`{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: default}, spec: {ipFamilyPolicy: RequireDualStack,
   clusterIP: "%s", clusterIPs: ["%[2]s", "%s"], ports: [{name: tcp, protocol: TCP, port: %d}, {name: udp, protocol: UDP, port: %[4]d}]}}`,
 		s.Name, s.ClusterIPs[0], s.ClusterIPs[1], s.Port)
 	for i, family := range []string{"IPv4", "IPv6"} {
@@ -41,14 +42,17 @@ func (s Service) manifest() string {
 // iptables mode on each node of a dual-stack site. It returns when their rules are in place.
 func StartProxies(t testing.TB, site *lab.Site, services ...Service) {
 	t.Helper()
-	api := testkit.StartAPIServer(t, site.Router, netip.MustParseAddr("192.168.1.1"), "--service-cluster-ip-range=10.96.0.0/12,fd00:10:96::/108")
+	api := testkit.StartAPIServer(t, site.Router, netip.MustParseAddr("192.168.1.1"),
+		"--service-cluster-ip-range=10.96.0.0/12,fd00:10:96::/108")
 	for _, s := range services {
 		api.Apply(s.manifest())
 	}
 	for _, n := range site.Nodes {
 		api.AddNode(n.Name, n.Addrs, n.Ranges)
-		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", api.Kubeconfig(testkit.AdminToken), "--hostname-override", n.Name,
-			"--proxy-mode=iptables", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56", "--conntrack-max-per-core=0", "--oom-score-adj=0"))
+		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", api.Kubeconfig(testkit.AdminToken),
+			"--hostname-override", n.Name,
+			"--proxy-mode=iptables", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
+			"--conntrack-max-per-core=0", "--oom-score-adj=0"))
 	}
 	for _, n := range site.Nodes {
 		for family, save := range []string{"iptables-save", "ip6tables-save"} {

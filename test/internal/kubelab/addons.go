@@ -73,7 +73,8 @@ func (n *Node) AwaitReady() {
 		if err != nil {
 			return err
 		}
-		if ready := Condition(node, corev1.NodeReady); ready.Status != corev1.ConditionTrue || len(node.Spec.Taints) > 0 {
+		if ready := Condition(node, corev1.NodeReady); ready.Status != corev1.ConditionTrue ||
+			len(node.Spec.Taints) > 0 {
 			return fmt.Errorf("%s; its taints are %v", ready.Message, node.Spec.Taints)
 		}
 		return nil

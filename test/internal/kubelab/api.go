@@ -64,7 +64,8 @@ func (c *Cluster) TryPatch(token, path, patch string) error {
 // Run it inside Control.
 func (c *Cluster) Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+c.Dir+"/cache", "NO_PROXY=*", "no_proxy=*")
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+c.Dir+"/cache", "NO_PROXY=*",
+		"no_proxy=*")
 	return cmd
 }
 

@@ -42,7 +42,9 @@ func Certificate(t lab.T, name string, addrs ...netip.Addr) (cert, key []byte) {
 	lab.Must(t, "making a certificate", err)
 	key, err = x509.MarshalECPrivateKey(private)
 	lab.Must(t, "encoding a key", err)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{
+		Type: "EC PRIVATE KEY", Bytes: key,
+	})
 }
 
 // HTTPClient returns a client whose connections start on a host, and which trusts one certificate.
@@ -96,10 +98,14 @@ func (c *Cluster) awaitControlPlane() {
 		_, err := c.request("/readyz")
 		return err
 	})
-	common := []string{"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"}
+	common := []string{
+		"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200",
+		"--kube-api-burst=400",
+	}
 	c.serve("kube-scheduler", common...)
 	// A busy machine must not make nodes look dead.
-	manager := append(common, "--root-ca-file=cert.pem", "--service-account-private-key-file=key.pem", "--node-monitor-grace-period=5m",
+	manager := append(common, "--root-ca-file=cert.pem", "--service-account-private-key-file=key.pem",
+		"--node-monitor-grace-period=5m",
 		"--flex-volume-plugin-dir=volume-plugins")
 	if !c.NoRanges {
 		manager = append(manager, "--allocate-node-cidrs", "--cluster-cidr="+Join(c.PodCIDRs))

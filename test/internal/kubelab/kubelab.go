@@ -129,7 +129,8 @@ func (c *Cluster) wire() {
 	near, far, router := lab.NewLAN(c.t, "near"), lab.NewLAN(c.t, "far"), lab.NewHost(c.t, "router")
 	// plug joins subnet 0 or 1 as the host with the given number, behind the router.
 	plug := func(h *lab.Host, subnet, number int) (addrs []netip.Addr) {
-		prefixes := c.Stack.Pick(fmt.Sprintf("192.168.%d.%d/24", subnet, number), fmt.Sprintf("fd00:%d::%d/64", subnet, number))
+		prefixes := c.Stack.Pick(fmt.Sprintf("192.168.%d.%d/24", subnet, number),
+			fmt.Sprintf("fd00:%d::%d/64", subnet, number))
 		[]*lab.LAN{near, far}[subnet].Plug(h, "eth0", prefixes...)
 		for _, p := range prefixes {
 			h.Gateways(p.Masked().Addr().Next())
@@ -182,7 +183,8 @@ func (c *Cluster) RouteToPods() {
 			link = "far"
 		}
 		for i, podRange := range node.Spec.PodCIDRs {
-			_, err := c.Control.Try("ip", "route", "replace", podRange, "via", n.Addrs[i].String(), "dev", link, "onlink")
+			_, err := c.Control.Try("ip", "route", "replace", podRange, "via", n.Addrs[i].String(), "dev", link,
+				"onlink")
 			lab.Must(c.t, "routing to pods", err)
 		}
 	}
@@ -199,7 +201,9 @@ func (c *Cluster) describe() string {
 		text, _ := c.TryKubectl(append(strings.Fields(command), "--request-timeout=10s")...)
 		fmt.Fprintf(&out, "$ kubectl %s\n%s\n", command, text)
 	}
-	for _, program := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "node1/containerd", "node1/kubelet", "node1/kube-proxy"} {
+	for _, program := range []string{
+		"etcd", "kube-apiserver", "kube-controller-manager", "node1/containerd", "node1/kubelet", "node1/kube-proxy",
+	} {
 		log, _ := os.ReadFile(filepath.Join(c.Dir, program+".log"))
 		fmt.Fprintf(&out, "the log of %s ends with:\n%s\n", program, log[max(0, len(log)-600):])
 	}

@@ -112,7 +112,8 @@ func (n *Node) loadImages() {
 func (n *Node) RestartKubelet() { n.startKubelet() }
 
 func (n *Node) startKubelet() {
-	n.service("kubelet", "--kubeconfig="+n.Dir+"/kubeconfig", "--node-ip="+Join(n.Addrs), "--config="+n.file("kubelet.yaml", fmt.Sprintf(`
+	n.service("kubelet", "--kubeconfig="+n.Dir+"/kubeconfig", "--node-ip="+Join(n.Addrs),
+		"--config="+n.file("kubelet.yaml", fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
@@ -138,7 +139,8 @@ localStorageCapacityIsolation: false
 func (c *Cluster) StartProxy(mode ProxyMode) {
 	c.t.Helper()
 	for _, n := range c.Nodes {
-		n.service("kube-proxy", "--kubeconfig="+n.Dir+"/kubeconfig", "--proxy-mode="+string(mode), "--cluster-cidr="+Join(c.PodCIDRs),
+		n.service("kube-proxy", "--kubeconfig="+n.Dir+"/kubeconfig", "--proxy-mode="+string(mode),
+			"--cluster-cidr="+Join(c.PodCIDRs),
 			"--conntrack-max-per-core=0", "--oom-score-adj=0", "--iptables-min-sync-period=100ms")
 	}
 	for _, n := range c.Nodes {

@@ -41,7 +41,9 @@ func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logge
 		}
 	})
 	// The allocator has no Node of its own, so its publisher never writes.
-	go kube.Source{Client: client, Feed: feed, Problems: problems, Publisher: kube.NewPublisher(client, "", problems)}.Run(ctx)
+	go kube.Source{
+		Client: client, Feed: feed, Problems: problems, Publisher: kube.NewPublisher(client, "", problems),
+	}.Run(ctx)
 
 	var view *cluster.View
 	var retry <-chan time.Time
@@ -60,7 +62,8 @@ func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logge
 		events.keep(ctx, client, starved)
 		var others []problem.Problem
 		if view.Services.Partial != "" && len(book.reserved) == 0 {
-			others = append(others, problem.New(partialCheck, "%s; pass --service-cidr to keep pod ranges out of it", view.Services.Partial))
+			others = append(others, problem.New(partialCheck, "%s; pass --service-cidr to keep pod ranges out of it",
+				view.Services.Partial))
 		}
 		retry = nil
 		for _, g := range grants {
@@ -68,7 +71,8 @@ func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logge
 			case err == nil:
 				log.Info("assigned pod ranges", "node", g.node, "ranges", g.ranges)
 			case !apierrors.IsNotFound(err) && !errors.Is(err, context.Canceled):
-				others = append(others, problem.New(assignmentFailed, "giving node %s the ranges %v: %v", g.node, g.ranges, err))
+				others = append(others, problem.New(assignmentFailed, "giving node %s the ranges %v: %v", g.node,
+					g.ranges, err))
 				retry = time.After(retryPause)
 			}
 		}
@@ -83,7 +87,8 @@ func write(ctx context.Context, client *kube.Client, g grant) error {
 		return err
 	}
 	patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":%s}}`, g.ranges[0], ranges)
-	return client.Core.Patch(types.MergePatchType).Resource("nodes").Name(g.node).Body(patch).Timeout(writeTimeout).Do(ctx).Error()
+	return client.Core.Patch(types.MergePatchType).Resource("nodes").Name(g.node).Body(patch).Timeout(writeTimeout).
+		Do(ctx).Error()
 }
 
 // recorders each keep one problem's Event alive.

@@ -27,7 +27,8 @@ func chartAccount(t *testing.T, api *testkit.APIServer) string {
 		"--set=rangeAllocator.enabled=true,clusterCIDRs={10.0.0.0/8}").Output()
 	lab.Must(t, "rendering the chart", err)
 	api.Apply(string(manifest))
-	answer, err := api.Request(http.MethodPost, "/api/v1/namespaces/kube-system/serviceaccounts/podway-allocator/token", "application/yaml", "spec: {}")
+	answer, err := api.Request(http.MethodPost, "/api/v1/namespaces/kube-system/serviceaccounts/podway-allocator/token",
+		"application/yaml", "spec: {}")
 	lab.Must(t, "asking for a token", err)
 	var request authenticationv1.TokenRequest
 	lab.Must(t, "decoding the token", json.Unmarshal(answer, &request))
@@ -40,7 +41,8 @@ func TestNodesGetFreeRanges(t *testing.T) {
 	api := testkit.StartAPIServer(t, host, addr.Addr(), "--service-cluster-ip-range=10.244.0.0/23")
 	kubeconfig := chartAccount(t, api)
 	start := func() *lab.Process {
-		return host.Start(exec.Command(testkit.Bin("podwayd"), "allocate-ranges", "--kubeconfig="+kubeconfig, "--cluster-cidr=10.244.0.0/21,fd00:10:244::/56"))
+		return host.Start(exec.Command(testkit.Bin("podwayd"), "allocate-ranges", "--kubeconfig="+kubeconfig,
+			"--cluster-cidr=10.244.0.0/21,fd00:10:244::/56"))
 	}
 	wantRanges := func(node, want string) {
 		t.Helper()

@@ -42,7 +42,8 @@ func (l *ledger) plan(view *cluster.View) (grants []grant, starved []problem.Pro
 	free := build(unused)
 	maps.DeleteFunc(l.promised, func(name string, ranges []netip.Prefix) bool {
 		n := view.Node(name)
-		return n == nil || len(n.Ranges) > 0 || slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return !free.ContainsPrefix(r) })
+		return n == nil || len(n.Ranges) > 0 ||
+			slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return !free.ContainsPrefix(r) })
 	})
 	for _, ranges := range l.promised {
 		for _, r := range ranges {
@@ -52,8 +53,9 @@ func (l *ledger) plan(view *cluster.View) (grants []grant, starved []problem.Pro
 	for _, n := range waiting {
 		if l.promised[n.Name] == nil {
 			if full := l.promise(n.Name, unused); full != nil {
-				p := problem.New(NoFreePodRange, "node %s has no pod range: no /%d of %s is free of other nodes' ranges, service ranges "+
-					"and node addresses; widen the allocator's --cluster-cidr, or delete Nodes that are gone", n.Name, full.bits, full.cidr)
+				p := problem.New(NoFreePodRange, "node %s has no pod range: no /%d of %s is free of other nodes' "+
+					"ranges, service ranges and node addresses; widen the allocator's --cluster-cidr, or delete "+
+					"Nodes that are gone", n.Name, full.bits, full.cidr)
 				p.Peer = n.Name
 				starved = append(starved, p)
 				continue

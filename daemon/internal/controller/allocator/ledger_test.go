@@ -36,7 +36,8 @@ func wantPlan(t *testing.T, book *ledger, want string, nodes ...*cluster.Node) {
 
 func TestRangeStaysPromisedUntilTheWatchShowsIt(t *testing.T) {
 	book := newLedger(t, 24, "10.0.0.0/23")
-	young, old, oldest := &cluster.Node{Name: "young", Created: 3}, &cluster.Node{Name: "old", Created: 2}, &cluster.Node{Name: "oldest"}
+	young, old, oldest := &cluster.Node{Name: "young", Created: 3}, &cluster.Node{Name: "old", Created: 2},
+		&cluster.Node{Name: "oldest"}
 	wantPlan(t, book, "old[10.0.0.0/24], young[10.0.1.0/24]", young, old)
 	wantPlan(t, book, "old[10.0.0.0/24], young[10.0.1.0/24], oldest waits", young, old, oldest)
 	wantPlan(t, book, "oldest[10.0.0.0/24], young[10.0.1.0/24]", young, oldest)
@@ -57,7 +58,8 @@ func TestFreedRangeIsHandedOutLast(t *testing.T) {
 }
 
 func TestNodeGetsBothFamiliesOrNone(t *testing.T) {
-	wantPlan(t, newLedger(t, 24, "fd00::/8", "10.0.0.0/24"), "a[fd00::/64 10.0.0.0/24], b waits", &cluster.Node{Name: "a"}, &cluster.Node{Name: "b"})
+	wantPlan(t, newLedger(t, 24, "fd00::/8", "10.0.0.0/24"), "a[fd00::/64 10.0.0.0/24], b waits",
+		&cluster.Node{Name: "a"}, &cluster.Node{Name: "b"})
 }
 
 // The model tries every range of the pool against everything in use.
@@ -65,7 +67,8 @@ func TestGrantsMatchANaiveModel(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		somewhere := func(bits int) netip.Prefix {
-			return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(random.IntN(20)), byte(random.IntN(256))}), bits).Masked()
+			return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(random.IntN(20)), byte(random.IntN(256))}),
+				bits).Masked()
 		}
 		book := newLedger(t, 24, "10.0.0.0/20")
 		book.reserved = []netip.Prefix{somewhere(23 + random.IntN(9))}
@@ -75,7 +78,10 @@ func TestGrantsMatchANaiveModel(t *testing.T) {
 		waiting := 0
 		for i := range random.IntN(10) {
 			internal, external := somewhere(32), somewhere(32)
-			n := &cluster.Node{Name: fmt.Sprint(i), InternalIPs: []netip.Addr{internal.Addr()}, ExternalIPs: []netip.Addr{external.Addr()}}
+			n := &cluster.Node{
+				Name: fmt.Sprint(i), InternalIPs: []netip.Addr{internal.Addr()},
+				ExternalIPs: []netip.Addr{external.Addr()},
+			}
 			if random.IntN(3) == 0 {
 				n.Ranges = []netip.Prefix{somewhere(22 + random.IntN(5))}
 			} else {
@@ -85,7 +91,8 @@ func TestGrantsMatchANaiveModel(t *testing.T) {
 		}
 		var want, got []netip.Prefix
 		for i := range byte(16) {
-			if r := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, i}), 24); len(want) < waiting && !slices.ContainsFunc(used, r.Overlaps) {
+			if r := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, i}), 24); len(want) < waiting &&
+				!slices.ContainsFunc(used, r.Overlaps) {
 				want = append(want, r)
 			}
 		}
@@ -96,7 +103,8 @@ func TestGrantsMatchANaiveModel(t *testing.T) {
 			got = append(got, g.ranges...)
 		}
 		if !slices.Equal(got, want) || len(starved) != waiting-len(want) {
-			t.Fatalf("seed %d: got %v and %d left waiting, want %v for %d nodes", seed, got, len(starved), want, waiting)
+			t.Fatalf("seed %d: got %v and %d left waiting, want %v for %d nodes",
+				seed, got, len(starved), want, waiting)
 		}
 	}
 }

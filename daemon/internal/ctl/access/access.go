@@ -64,7 +64,8 @@ func (a *Access) API() (API, error) {
 		}
 		rules := clientcmd.NewDefaultClientConfigLoadingRules()
 		rules.ExplicitPath, rules.MigrationRules = a.Kubeconfig, nil
-		loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.Context})
+		loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules,
+			&clientcmd.ConfigOverrides{CurrentContext: a.Context})
 		switch a.api.config, a.err = loader.ClientConfig(); {
 		case clientcmd.IsEmptyConfig(a.err):
 			a.err = ErrNoKubeconfig
@@ -101,7 +102,8 @@ func (a *Access) listNodes(ctx context.Context) (nodes []*cluster.Node, err erro
 		return nil, err
 	}
 	var list corev1.NodeList
-	err = api.Core.Get().Resource("nodes").Param("labelSelector", corev1.LabelOSStable+"!=windows").Timeout(Timeout).Do(ctx).Into(&list)
+	err = api.Core.Get().Resource("nodes").Param("labelSelector", corev1.LabelOSStable+"!=windows").Timeout(Timeout).
+		Do(ctx).Into(&list)
 	if err != nil {
 		return nil, fmt.Errorf("listing the Nodes: %w", err)
 	}
@@ -140,7 +142,8 @@ func (a *Access) transport(ctx context.Context, node string) (session.Transport,
 		return local, nil
 	}
 	if errors.Is(err, ErrNoKubeconfig) {
-		err = fmt.Errorf("%w, so node %s can be reached only with a command such as --exec 'ssh root@{node} podwayctl'", err, node)
+		err = fmt.Errorf("%w, so node %s can be reached only with a command such as --exec 'ssh root@{node} podwayctl'",
+			err, node)
 	}
 	return nil, err
 }

@@ -41,7 +41,8 @@ func program(template, node string) (session.Transport, error) {
 	parser := shellwords.NewParser()
 	words, err := parser.Parse(template)
 	if err != nil || parser.Position >= 0 || !strings.Contains(template, "{node}") {
-		return nil, fmt.Errorf("--exec is %q, and must be one command with {node} in it, such as 'ssh root@{node} podwayctl'", template)
+		return nil, fmt.Errorf("--exec is %q, and must be one command with {node} in it, such as 'ssh root@{node} "+
+			"podwayctl'", template)
 	}
 	for i := range words {
 		words[i] = strings.ReplaceAll(words[i], "{node}", node)

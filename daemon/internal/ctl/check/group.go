@@ -103,7 +103,8 @@ func (g *group) addWays(from, to *member) {
 	}
 	if len(g.ways) == before {
 		g.findings = append(g.findings, (&way{from: from, to: to}).between(NoPath,
-			fmt.Sprintf("The pods of %s and %s have no address family in common.", from.name, to.name), "Give all Nodes pod ranges of the same families."))
+			fmt.Sprintf("The pods of %s and %s have no address family in common.", from.name, to.name),
+			"Give all Nodes pod ranges of the same families."))
 	}
 }
 
@@ -168,5 +169,7 @@ func (g *group) judge() {
 }
 
 func (g *group) reverse(w *way) *way {
-	return g.ways[slices.IndexFunc(g.ways, func(r *way) bool { return r.from == w.to && r.to == w.from && r.v6 == w.v6 })]
+	return g.ways[slices.IndexFunc(g.ways, func(r *way) bool {
+		return r.from == w.to && r.to == w.from && r.v6 == w.v6
+	})]
 }

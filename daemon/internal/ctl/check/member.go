@@ -31,11 +31,13 @@ func (m *member) leave(cause Cause, evidence, remedy string) {
 }
 
 func (m *member) lose(err error) {
-	m.leave(NoSession, err.Error(), "The node was not checked. podwayctl needs the right to exec into Podway's pod there, or a working --exec command that runs as root.")
+	m.leave(NoSession, err.Error(), "The node was not checked. podwayctl needs the right to exec into Podway's pod "+
+		"there, or a working --exec command that runs as root.")
 }
 
 func (m *member) join(ctx context.Context, g *group) {
-	const restart = "Start podwayd, or read why it ends: kubectl -n kube-system logs --previous POD. Meanwhile the node learns of no change and repairs nothing."
+	const restart = "Start podwayd, or read why it ends: kubectl -n kube-system logs --previous POD. Meanwhile the " +
+		"node learns of no change and repairs nothing."
 	var err error
 	if m.session, err = g.Dial(ctx, m.name); errors.Is(err, access.ErrNoDaemonPod) {
 		m.leave(DaemonDown, err.Error(), restart)
@@ -52,7 +54,8 @@ func (m *member) join(ctx context.Context, g *group) {
 	case m.status.Name != m.name:
 		m.lose(fmt.Errorf("the session for %s reached node %s", m.name, m.status.Name))
 	case m.status.Refusal != "":
-		m.leave(RangeRefused, m.status.Refusal, "No new pod starts there until that is done. \"podwayctl preflight\" suggests ranges that work.")
+		m.leave(RangeRefused, m.status.Refusal,
+			"No new pod starts there until that is done. \"podwayctl preflight\" suggests ranges that work.")
 	case !m.status.Ready:
 		evidence := "podwayd is still starting"
 		if len(m.status.Problems) > 0 {
@@ -73,7 +76,8 @@ func (m *member) open(ctx context.Context, g *group) {
 		m.lose(err)
 	}
 	if m.site.NoPod != "" {
-		m.notes = append(m.notes, "No pod could be added ("+m.site.NoPod+"). The pod range's second address stood in, so forwarding was not tested.")
+		m.notes = append(m.notes, "No pod could be added ("+m.site.NoPod+
+			"). The pod range's second address stood in, so forwarding was not tested.")
 	}
 	for _, p := range m.status.Problems {
 		if p.Peer == "" {

@@ -62,7 +62,8 @@ func findDaemon() (string, error) {
 	}
 	path, err := exec.LookPath("podwayd")
 	if err != nil {
-		return "", errors.New("the demo needs podwayd, podway and podway-ipam beside podwayctl or on PATH; \"make build\" makes all four")
+		return "", errors.New("the demo needs podwayd, podway and podway-ipam beside podwayctl or on PATH; \"make " +
+			"build\" makes all four")
 	}
 	return path, nil
 }

@@ -119,5 +119,6 @@ func (d *demo) showOverlap() {
 	}
 	setServices(d.site.ServiceRanges(), false)
 	lab.Must(d, "adding a pod once the overlap is gone", pod.Add())
-	d.say("%s kept its network. With that service range removed, %s starts at %s; nothing was restarted.", running.Name, pod.Name, pod.Addrs[0])
+	d.say("%s kept its network. With that service range removed, %s starts at %s; nothing was restarted.",
+		running.Name, pod.Name, pod.Addrs[0])
 }

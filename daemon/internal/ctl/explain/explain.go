@@ -88,8 +88,11 @@ func Explain(ctx context.Context, a *access.Access, namespace string, q Question
 				continue
 			}
 			d.follow(ctx, &f, from.literal)
-			f.Policy = policy.Explain(w.policies, view, policy.Flow{Src: f.From.Address, Dst: f.To.Address, Protocol: protocols[q.Protocol], Port: f.Port})
-			f.Passes = f.Path != plan.NoPath && !d.denies(ctx, f.From.Node, f.Policy.Egress) && !d.denies(ctx, f.To.Node, f.Policy.Ingress)
+			f.Policy = policy.Explain(w.policies, view, policy.Flow{
+				Src: f.From.Address, Dst: f.To.Address, Protocol: protocols[q.Protocol], Port: f.Port,
+			})
+			f.Passes = f.Path != plan.NoPath && !d.denies(ctx, f.From.Node, f.Policy.Egress) &&
+				!d.denies(ctx, f.To.Node, f.Policy.Ingress)
 			flows = append(flows, f)
 		}
 	}

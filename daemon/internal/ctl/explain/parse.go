@@ -26,9 +26,12 @@ const (
 
 var (
 	kinds = map[string]Kind{
-		"pod": Pod, "pods": Pod, "po": Pod, "node": Node, "nodes": Node, "no": Node, "service": Service, "services": Service, "svc": Service,
+		"pod": Pod, "pods": Pod, "po": Pod, "node": Node, "nodes": Node, "no": Node, "service": Service,
+		"services": Service, "svc": Service,
 	}
-	protocols = map[corev1.Protocol]policy.Protocol{corev1.ProtocolTCP: policy.TCP, corev1.ProtocolUDP: policy.UDP, corev1.ProtocolSCTP: policy.SCTP}
+	protocols = map[corev1.Protocol]policy.Protocol{
+		corev1.ProtocolTCP: policy.TCP, corev1.ProtocolUDP: policy.UDP, corev1.ProtocolSCTP: policy.SCTP,
+	}
 )
 
 // Name is an end as a person wrote it. Namespace may be empty.
@@ -57,7 +60,8 @@ func Parse(source, destination string) (q Question, err error) {
 	}
 	colon := strings.LastIndexByte(destination, ':')
 	if colon < 0 || strings.Count(destination, ":") > 1 && !strings.HasSuffix(destination[:colon], "]") {
-		return q, fmt.Errorf("%q has no port; write it as web:80, svc/kube-system/kube-dns:53/udp or [fd00::1]:443", destination)
+		return q, fmt.Errorf("%q has no port; write it as web:80, svc/kube-system/kube-dns:53/udp or [fd00::1]:443",
+			destination)
 	}
 	if q.To, err = parseName(destination[:colon]); err != nil {
 		return q, err

@@ -19,7 +19,9 @@ func TestParse(t *testing.T) {
 		"pod/node/web:1/sctp":   {To: named(Pod, "node", "web"), Protocol: "SCTP", Port: 1},
 		"node/a.example:22":     {To: named(Node, "", "a.example"), Protocol: "TCP", Port: 22},
 		"svc/system/dns:53/UDP": {To: named(Service, "system", "dns"), Protocol: "UDP", Port: 53},
-		"[fd00::1]:443":         {To: Name{Kind: Address, Addr: netip.MustParseAddr("fd00::1")}, Protocol: "TCP", Port: 443},
+		"[fd00::1]:443": {
+			To: Name{Kind: Address, Addr: netip.MustParseAddr("fd00::1")}, Protocol: "TCP", Port: 443,
+		},
 	} {
 		want.From = named(Pod, "", "client")
 		if got, err := Parse("client", text); err != nil || got != want {
@@ -27,7 +29,8 @@ func TestParse(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"web": "no port", "fd00::1:443": "no port", "web:0": "from 1 to 65535", "web:65536": "from 1 to 65535", "web:": "from 1 to 65535",
+		"web": "no port", "fd00::1:443": "no port", "web:0": "from 1 to 65535", "web:65536": "from 1 to 65535",
+		"web:":        "from 1 to 65535",
 		"web:80/icmp": "tcp, udp or sctp", "node/a/b:80": "none of", "../secrets:80": "none of", ":80": "none of",
 	} {
 		if _, err := Parse("client", text); err == nil || !strings.Contains(err.Error(), want) {

@@ -72,7 +72,8 @@ func (d *daemons) follow(ctx context.Context, f *Flow, pinned bool) {
 	case f.To.Kind == Address && f.To.Node != "":
 		f.Path, f.Reason = plan.NoPath, "the address is in the pod range of "+f.To.Node+", and no pod has it"
 	case f.From.Node == "":
-		f.Path, f.Reason, f.Seen = Outside, "the source is outside the cluster, and needs a route of its own to this address", f.From.Address
+		f.Path, f.Reason, f.Seen = Outside,
+			"the source is outside the cluster, and needs a route of its own to this address", f.From.Address
 	default:
 		if err := d.of(ctx, f.From.Node).follow(ctx, f, pinned); err != nil {
 			f.Path, f.Reason = Unknown, "the daemon on "+f.From.Node+" could not be asked"
@@ -100,11 +101,14 @@ func (n *daemon) follow(ctx context.Context, f *Flow, pinned bool) error {
 	f.Seen = f.From.Address
 	switch inRange := r.Range.Contains(to); {
 	case inRange && r.Path != plan.NoPath && !route.Ours:
-		f.Path, f.Reason = plan.NoPath, fmt.Sprintf("%s does not use Podway's route to %s, and finds %s", f.From.Node, r.Range, route)
+		f.Path, f.Reason = plan.NoPath,
+			fmt.Sprintf("%s does not use Podway's route to %s, and finds %s", f.From.Node, r.Range, route)
 	case inRange || f.From.Kind != Node && slices.Contains(peer.Addresses, to):
 		f.Path, f.Reason, f.LastHandshake = r.Path, r.Reason, peer.LastHandshake
-	case f.To.Kind == Address && slices.ContainsFunc(n.status.Services, func(s cluster.ServiceRange) bool { return s.Prefix.Contains(to) }):
-		f.Path, f.Reason, f.Seen = plan.NoPath, "the address is in a service range, and no Service is known to have it", netip.Addr{}
+	case f.To.Kind == Address &&
+		slices.ContainsFunc(n.status.Services, func(s cluster.ServiceRange) bool { return s.Prefix.Contains(to) }):
+		f.Path, f.Reason, f.Seen = plan.NoPath, "the address is in a service range, and no Service is known to have it",
+			netip.Addr{}
 	case route.Error != "":
 		f.Path, f.Reason = plan.NoPath, fmt.Sprintf("%s has %s", f.From.Node, route)
 	case f.To.Node == f.From.Node || route.Table == unix.RT_TABLE_LOCAL:

@@ -27,7 +27,8 @@ func (w *world) targets(ctx context.Context, q Question, from party) ([]target, 
 	if q.To.Kind == Service && w.api.Client != nil {
 		var service corev1.Service
 		namespace := cmp.Or(q.To.Namespace, w.namespace)
-		if err := fetch(ctx, w.api.Core.Get().Namespace(namespace).Resource("services").Name(q.To.Name), &service); err != nil {
+		if err := fetch(ctx, w.api.Core.Get().Namespace(namespace).Resource("services").Name(q.To.Name),
+			&service); err != nil {
 			return nil, fmt.Errorf("in namespace %s: %w", namespace, err)
 		}
 		return w.backends(ctx, q, from, &service)
@@ -63,15 +64,19 @@ func (w *world) serviceAt(ctx context.Context, q Question, to party) (*corev1.Se
 	if err := fetch(ctx, w.api.Core.Get().Resource("services"), &services); err != nil {
 		return nil, err
 	}
-	const passedOn = "port %d there is the %s of %s/%s, and explain does not follow it; ask about %s/%[3]s/%[4]s:%[6]d instead"
+	const passedOn = "port %d there is the %s of %s/%s, and explain does not follow it; ask about " +
+		"%s/%[3]s/%[4]s:%[6]d instead"
 	for i, s := range services.Items {
 		if slices.Contains(s.Spec.ClusterIPs, q.To.Addr.String()) {
 			return &services.Items[i], nil
 		}
 		external := slices.Contains(s.Spec.ExternalIPs, q.To.Addr.String()) ||
-			slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(in corev1.LoadBalancerIngress) bool { return in.IP == q.To.Addr.String() })
+			slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(in corev1.LoadBalancerIngress) bool {
+				return in.IP == q.To.Addr.String()
+			})
 		for _, p := range s.Spec.Ports {
-			if p.Protocol == q.Protocol && q.Port != 0 && (to.kind == Node && p.NodePort == int32(q.Port) || external && p.Port == int32(q.Port)) {
+			if p.Protocol == q.Protocol && q.Port != 0 &&
+				(to.kind == Node && p.NodePort == int32(q.Port) || external && p.Port == int32(q.Port)) {
 				return nil, fmt.Errorf(passedOn, q.Port, "external port", s.Namespace, s.Name, "svc", p.Port)
 			}
 		}
@@ -84,7 +89,8 @@ func (w *world) serviceAt(ctx context.Context, q Question, to party) (*corev1.Se
 		for _, container := range pod.Spec.Containers {
 			for _, p := range container.Ports {
 				if !pod.Spec.HostNetwork && p.Protocol == q.Protocol && q.Port != 0 && p.HostPort == int32(q.Port) {
-					return nil, fmt.Errorf(passedOn, q.Port, "hostPort", pod.Namespace, pod.Name, "pod", p.ContainerPort)
+					return nil, fmt.Errorf(passedOn, q.Port, "hostPort", pod.Namespace, pod.Name, "pod",
+						p.ContainerPort)
 				}
 			}
 		}
@@ -107,15 +113,19 @@ func (w *world) backends(ctx context.Context, q Question, from party, s *corev1.
 	if len(clusterIPs) == 0 {
 		return nil, fmt.Errorf("the Service %s has no cluster IP; name one of its pods", name)
 	} else if i < 0 {
-		return nil, fmt.Errorf("the Service %s has no %s port %s", name, q.Protocol, cmp.Or(q.PortName, fmt.Sprint(q.Port)))
+		return nil, fmt.Errorf("the Service %s has no %s port %s", name, q.Protocol,
+			cmp.Or(q.PortName, fmt.Sprint(q.Port)))
 	}
-	port, local := s.Spec.Ports[i], s.Spec.InternalTrafficPolicy != nil && *s.Spec.InternalTrafficPolicy == corev1.ServiceInternalTrafficPolicyLocal
+	port, local := s.Spec.Ports[i], s.Spec.InternalTrafficPolicy != nil &&
+		*s.Spec.InternalTrafficPolicy == corev1.ServiceInternalTrafficPolicyLocal
 	endpoints, err := w.endpointSlices(ctx, s)
 	if err != nil {
 		return nil, fmt.Errorf("listing the endpoints of %s: %w", name, err)
 	}
 	for _, slice := range endpoints {
-		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return p.Port != nil && p.Name != nil && *p.Name == port.Name })
+		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
+			return p.Port != nil && p.Name != nil && *p.Name == port.Name
+		})
 		for _, e := range slice.Endpoints {
 			addr, err := netip.ParseAddr(e.Addresses[0])
 			clusterIP := cluster.OfFamily(clusterIPs, addr.Is6())
@@ -127,22 +137,28 @@ func (w *world) backends(ctx context.Context, q Question, from party, s *corev1.
 				return nil, err
 			}
 			if !local || backend.node == from.node {
-				targets = append(targets, target{backend, uint16(*slice.Ports[i].Port), &Via{name, netip.AddrPortFrom(clusterIP, uint16(port.Port))}})
+				targets = append(targets, target{
+					backend, uint16(*slice.Ports[i].Port), &Via{name, netip.AddrPortFrom(clusterIP, uint16(port.Port))},
+				})
 			}
 		}
 	}
 	if len(targets) == 0 && local {
-		return nil, fmt.Errorf("the Service %s has internalTrafficPolicy Local and no ready endpoint on the source's node, so the connection fails", name)
+		return nil, fmt.Errorf("the Service %s has internalTrafficPolicy Local and no ready endpoint on the source's "+
+			"node, so the connection fails", name)
 	} else if len(targets) == 0 {
-		return nil, fmt.Errorf("the Service %s has no ready endpoint, so the connection is refused; see its selector and its pods' readiness", name)
+		return nil, fmt.Errorf("the Service %s has no ready endpoint, so the connection is refused; see its selector "+
+			"and its pods' readiness", name)
 	}
 	return targets, nil
 }
 
 func (w *world) endpointSlices(ctx context.Context, s *corev1.Service) ([]discoveryv1.EndpointSlice, error) {
 	// In JSON, as the client's scheme holds only the daemon's groups.
-	result := w.api.Core.Get().AbsPath("/apis", discoveryv1.SchemeGroupVersion.String()).Namespace(s.Namespace).Resource("endpointslices").
-		Param("labelSelector", discoveryv1.LabelServiceName+"="+s.Name).SetHeader("Accept", "application/json").Timeout(access.Timeout).Do(ctx)
+	result := w.api.Core.Get().AbsPath("/apis", discoveryv1.SchemeGroupVersion.String()).Namespace(s.Namespace).
+		Resource("endpointslices").
+		Param("labelSelector", discoveryv1.LabelServiceName+"="+s.Name).SetHeader("Accept", "application/json").
+		Timeout(access.Timeout).Do(ctx)
 	data, err := result.Raw()
 	if err != nil {
 		return nil, result.Error()

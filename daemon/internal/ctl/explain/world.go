@@ -65,7 +65,9 @@ func readWorld(ctx context.Context, a *access.Access, namespace string) (w *worl
 		w.known.Namespaces[ns.Name] = ns.Labels
 	}
 	for _, n := range w.nodes {
-		w.known.Nodes = append(w.known.Nodes, policy.Node{Name: n.Name, Addrs: n.Addresses(), TunnelAddrs: tunnelAddrs(n)})
+		w.known.Nodes = append(w.known.Nodes, policy.Node{
+			Name: n.Name, Addrs: n.Addresses(), TunnelAddrs: tunnelAddrs(n),
+		})
 	}
 	return w, nil
 }
@@ -84,10 +86,12 @@ func (w *world) resolve(ctx context.Context, n Name) (party, error) {
 	case n.Kind == Node:
 		return w.node(n.Name)
 	case w.api.Client == nil:
-		return party{}, fmt.Errorf("a cluster file has no %s %s; give an address, which \"podwayctl leases\" shows", n.Kind, n.Name)
+		return party{}, fmt.Errorf("a cluster file has no %s %s; give an address, which \"podwayctl leases\" shows",
+			n.Kind, n.Name)
 	}
 	var object corev1.Pod
-	if err := fetch(ctx, w.api.Core.Get().Namespace(cmp.Or(n.Namespace, w.namespace)).Resource("pods").Name(n.Name), &object); err != nil {
+	if err := fetch(ctx, w.api.Core.Get().Namespace(cmp.Or(n.Namespace, w.namespace)).Resource("pods").Name(n.Name),
+		&object); err != nil {
 		return party{}, fmt.Errorf("in namespace %s: %w", cmp.Or(n.Namespace, w.namespace), err)
 	}
 	pod := policywatch.Pod(&object)
@@ -108,7 +112,9 @@ func (w *world) podParty(pod *policy.Pod) party {
 func (w *world) node(name string) (party, error) {
 	for _, n := range w.nodes {
 		if n.Name == name {
-			return party{kind: Node, name: name, node: name, addrs: []netip.Addr{n.Underlay(false), n.Underlay(true)}}, nil
+			return party{
+				kind: Node, name: name, node: name, addrs: []netip.Addr{n.Underlay(false), n.Underlay(true)},
+			}, nil
 		}
 	}
 	return party{}, fmt.Errorf("the cluster has no node %q", name)
@@ -136,7 +142,8 @@ func (w *world) holder(ctx context.Context, addr netip.Addr) (party, error) {
 	pods, err := w.pods(ctx, p.node)
 	var newest *policy.Pod // a pod that is being deleted may still show the address
 	for i := range pods {
-		if pod := policywatch.Pod(&pods[i]); pod != nil && slices.Contains(pod.Addrs, addr) && (newest == nil || pod.Created > newest.Created) {
+		if pod := policywatch.Pod(&pods[i]); pod != nil && slices.Contains(pod.Addrs, addr) &&
+			(newest == nil || pod.Created > newest.Created) {
 			newest = pod
 		}
 	}

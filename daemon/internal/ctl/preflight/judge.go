@@ -23,21 +23,26 @@ func (j *judge) judgeCIDR(cidr netip.Prefix, earlier []netip.Prefix, assigned bo
 	if i := slices.IndexFunc(j.Plan.Networks, cidr.Overlaps); i >= 0 {
 		j.problem(cidr, "cluster CIDR %s overlaps the nodes' network %s", cidr, j.Plan.Networks[i])
 	}
-	if i := slices.IndexFunc(earlier, func(p netip.Prefix) bool { return p.Addr().Is6() == cidr.Addr().Is6() }); i >= 0 {
+	if i := slices.IndexFunc(earlier, func(p netip.Prefix) bool {
+		return p.Addr().Is6() == cidr.Addr().Is6()
+	}); i >= 0 {
 		j.problem(cidr, "cluster CIDRs %s and %s are of one family, and Kubernetes takes one of each", earlier[i], cidr)
 	}
 	switch nodes := max(j.WantNodes, len(j.Plan.Nodes)); {
 	case c.Nodes == 0:
 		j.problem(cidr, "cluster CIDR %s is smaller than one node's range, which is a /%d", cidr, c.NodeMask)
 	case c.Nodes < nodes:
-		j.problem(cidr, "cluster CIDR %s has room for %d ranges of size /%d, and there are %d nodes", cidr, c.Nodes, c.NodeMask, nodes)
+		j.problem(cidr, "cluster CIDR %s has room for %d ranges of size /%d, and there are %d nodes",
+			cidr, c.Nodes, c.NodeMask, nodes)
 	case cidr.Addr().Is6() && c.NodeMask-cidr.Bits() > mostSplitBits:
-		j.problem(cidr, "kube-controller-manager does not cut cluster CIDR %s into /%d ranges: the masks may differ by at most %d", cidr, c.NodeMask, mostSplitBits)
+		j.problem(cidr, "kube-controller-manager does not cut cluster CIDR %s into /%d ranges: the masks may differ "+
+			"by at most %d", cidr, c.NodeMask, mostSplitBits)
 	}
 	if c.PodsPerNode < max(j.MaxPods, 1) {
 		j.problem(cidr, "a /%d holds %d pods, and a node is to run %d", c.NodeMask, c.PodsPerNode, max(j.MaxPods, 1))
 	} else if c.PodsPerNode < cmp.Or(j.MaxPods, DefaultMaxPods) {
-		j.warn("a /%d holds %d pods, and kubelet admits %d unless its maxPods is lowered", c.NodeMask, c.PodsPerNode, DefaultMaxPods)
+		j.warn("a /%d holds %d pods, and kubelet admits %d unless its maxPods is lowered",
+			c.NodeMask, c.PodsPerNode, DefaultMaxPods)
 	}
 }
 
@@ -65,12 +70,14 @@ func (j *judge) judgeNodes(assigned bool) {
 			} else if i := slices.IndexFunc(j.Plan.Networks, r.Overlaps); i >= 0 {
 				j.problem(r, "pod range %s of node %s overlaps the nodes' network %s", r, n.Name, j.Plan.Networks[i])
 			} else if podsIn(r) < j.MaxPods && len(j.Plan.ClusterCIDRs) == 0 {
-				j.problem(r, "pod range %s of node %s holds %d pods, and a node is to run %d", r, n.Name, podsIn(r), j.MaxPods)
+				j.problem(r, "pod range %s of node %s holds %d pods, and a node is to run %d",
+					r, n.Name, podsIn(r), j.MaxPods)
 			}
 		}
 		for other := range j.in.View.Holders(cmp.Or(n.Underlay(false), n.Underlay(true))) {
 			if other.Name < n.Name {
-				j.warn("nodes %s and %s report the same address; run podwayd with --iface, or correct kubelet's --node-ip", other.Name, n.Name)
+				j.warn("nodes %s and %s report the same address; run podwayd with --iface, or correct kubelet's "+
+					"--node-ip", other.Name, n.Name)
 				break
 			}
 		}

@@ -115,9 +115,11 @@ func (p *Plan) addKubeadmDocument(d kubeadmDocument) error {
 	if err != nil {
 		host = d.ControlPlaneEndpoint
 	}
-	for _, text := range append(strings.Split(d.NodeRegistration.KubeletExtraArgs["node-ip"], ","), d.LocalAPIEndpoint.AdvertiseAddress, host) {
+	for _, text := range append(strings.Split(d.NodeRegistration.KubeletExtraArgs["node-ip"], ","),
+		d.LocalAPIEndpoint.AdvertiseAddress, host) {
 		// A host name, or 0.0.0.0, tells nothing.
-		if addr, err := cluster.ParseAddr(text); err == nil && !slices.Contains(p.Networks, netip.PrefixFrom(addr, addr.BitLen())) {
+		if addr, err := cluster.ParseAddr(text); err == nil &&
+			!slices.Contains(p.Networks, netip.PrefixFrom(addr, addr.BitLen())) {
 			p.Networks = append(p.Networks, netip.PrefixFrom(addr, addr.BitLen()))
 		}
 	}

@@ -126,20 +126,22 @@ func (j *judge) warn(format string, args ...any) {
 func (p Plan) Judge() (Report, error) {
 	switch {
 	case p.MaskV4 < 0 || p.MaskV4 > 32 || p.MaskV6 < 0 || p.MaskV6 > 128:
-		return Report{}, errors.New("the mask of a node's range must be from 1 to 32 for IPv4, and from 1 to 128 for IPv6")
+		return Report{}, errors.New("the mask of a node's range must be from 1 to 32 for IPv4, and from 1 to " +
+			"128 for IPv6")
 	case p.WantNodes < 0 || p.MaxPods < 0:
 		return Report{}, errors.New("the numbers of nodes and pods cannot be negative")
 	}
 	view := cluster.NewView(p.Nodes)
 	view.Services.Ranges = p.Services
 	j := &judge{Plan: p, in: &plan.Input{View: view}, troubled: map[bool]bool{}, Report: Report{
-		ClusterCIDRs: []Capacity{}, Services: append([]cluster.ServiceRange{}, p.Services...), Networks: append([]netip.Prefix{}, p.Networks...),
-		Nodes: len(p.Nodes), Problems: []string{}, Warnings: []string{}, Suggested: []Capacity{},
+		ClusterCIDRs: []Capacity{}, Services: append([]cluster.ServiceRange{}, p.Services...),
+		Networks: append([]netip.Prefix{}, p.Networks...),
+		Nodes:    len(p.Nodes), Problems: []string{}, Warnings: []string{}, Suggested: []Capacity{},
 	}}
 	assigned := slices.ContainsFunc(p.Nodes, func(n *cluster.Node) bool { return len(n.Ranges) > 0 })
 	if len(p.ClusterCIDRs) == 0 && !assigned {
-		j.problem(netip.Prefix{}, "no pod range is set: give kubeadm a podSubnet, start kube-controller-manager with --allocate-node-cidrs=true and "+
-			"--cluster-cidr, or turn on the range allocator of Podway's chart")
+		j.problem(netip.Prefix{}, "no pod range is set: give kubeadm a podSubnet, start kube-controller-manager with "+
+			"--allocate-node-cidrs=true and --cluster-cidr, or turn on the range allocator of Podway's chart")
 	}
 	for i, cidr := range p.ClusterCIDRs {
 		j.judgeCIDR(cidr, p.ClusterCIDRs[:i], assigned)

@@ -39,12 +39,14 @@ func links(w io.Writer) error {
 	addrs, addrErr := nlsock.Retry(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	for _, link := range all {
 		a := link.Attrs()
-		fields(w, fmt.Sprint(a.Index, ": ", a.Name), "type", link.Type(), "mtu", a.MTU, "state", a.OperState, "flags", a.Flags, "mac", a.HardwareAddr, "master", a.MasterIndex)
+		fields(w, fmt.Sprint(a.Index, ": ", a.Name), "type", link.Type(), "mtu", a.MTU, "state", a.OperState, "flags",
+			a.Flags, "mac", a.HardwareAddr, "master", a.MasterIndex)
 		if tunnel, ok := link.(*netlink.Vxlan); ok {
 			fields(w, "    vxlan", "id", tunnel.VxlanId, "local", tunnel.SrcAddr, "dstport", tunnel.Port)
 		}
 		if s := a.Statistics; s != nil {
-			fields(w, "    packets", "rx", s.RxPackets, "rx-errors", s.RxErrors, "rx-dropped", s.RxDropped, "tx", s.TxPackets, "tx-errors", s.TxErrors, "tx-dropped", s.TxDropped)
+			fields(w, "    packets", "rx", s.RxPackets, "rx-errors", s.RxErrors, "rx-dropped", s.RxDropped, "tx",
+				s.TxPackets, "tx-errors", s.TxErrors, "tx-dropped", s.TxDropped)
 		}
 		for _, addr := range addrs {
 			if addr.LinkIndex == a.Index {
@@ -60,19 +62,24 @@ func routes(w io.Writer) error {
 	const mostForeign = 5000
 	names, foreign := linkNames(), 0
 	kinds := map[int]string{
-		unix.RTN_LOCAL: "local ", unix.RTN_BROADCAST: "broadcast ", unix.RTN_ANYCAST: "anycast ", unix.RTN_MULTICAST: "multicast ",
-		unix.RTN_BLACKHOLE: "blackhole ", unix.RTN_UNREACHABLE: "unreachable ", unix.RTN_PROHIBIT: "prohibit ", unix.RTN_THROW: "throw ",
+		unix.RTN_LOCAL: "local ", unix.RTN_BROADCAST: "broadcast ", unix.RTN_ANYCAST: "anycast ",
+		unix.RTN_MULTICAST: "multicast ",
+		unix.RTN_BLACKHOLE: "blackhole ", unix.RTN_UNREACHABLE: "unreachable ", unix.RTN_PROHIBIT: "prohibit ",
+		unix.RTN_THROW: "throw ",
 	}
-	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{}, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
-		if r.Protocol != owned.Protocol {
-			if foreign++; foreign > mostForeign {
-				return true
+	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{}, netlink.RT_FILTER_TABLE,
+		func(r netlink.Route) bool {
+			if r.Protocol != owned.Protocol {
+				if foreign++; foreign > mostForeign {
+					return true
+				}
 			}
-		}
-		fields(w, fmt.Sprint(kinds[r.Type], r.Dst), "via", r.Gw, "dev", names[r.LinkIndex], "table", r.Table, "proto", int(r.Protocol),
-			"src", r.Src, "metric", r.Priority, "mtu", r.MTU, "nexthops", len(r.MultiPath))
-		return true
-	})
+			fields(w, fmt.Sprint(kinds[r.Type], r.Dst), "via", r.Gw, "dev", names[r.LinkIndex], "table", r.Table,
+				"proto",
+				int(r.Protocol),
+				"src", r.Src, "metric", r.Priority, "mtu", r.MTU, "nexthops", len(r.MultiPath))
+			return true
+		})
 	if foreign > mostForeign {
 		fmt.Fprintln(w, "and", foreign-mostForeign, "more that are not Podway's")
 	}
@@ -91,7 +98,8 @@ func rules(w io.Writer) (err error) {
 			if r.Mask != nil {
 				mark = fmt.Sprintf("%#x/%#x", r.Mark, *r.Mask)
 			}
-			fields(w, head, "from", r.Src, "to", r.Dst, "fwmark", mark, "iif", r.IifName, "oif", r.OifName, "ipproto", r.IPProto, "dport", r.Dport,
+			fields(w, head, "from", r.Src, "to", r.Dst, "fwmark", mark, "iif", r.IifName, "oif", r.OifName, "ipproto",
+				r.IPProto, "dport", r.Dport,
 				"lookup", r.Table, "suppress_prefixlength", r.SuppressPrefixlen, "proto", r.Protocol)
 		}
 	}
@@ -108,7 +116,8 @@ func neighbours(w io.Writer) (err error) {
 				if family == unix.AF_BRIDGE {
 					head = "fdb " + head
 				}
-				fields(w, head, "dev", names[n.LinkIndex], "lladdr", n.HardwareAddr, "state", fmt.Sprintf("%#x", n.State))
+				fields(w, head, "dev", names[n.LinkIndex], "lladdr", n.HardwareAddr, "state",
+					fmt.Sprintf("%#x", n.State))
 			}
 		}
 	}
@@ -118,8 +127,10 @@ func neighbours(w io.Writer) (err error) {
 // sysctls names each one, since others in the same folders are keys.
 func sysctls(w io.Writer) (err error) {
 	for _, pattern := range append(owned.FastPathSysctls(),
-		"ipv4/ip_forward", "ipv[46]/conf/*/forwarding", "ipv4/conf/*/rp_filter", "ipv4/conf/all/src_valid_mark", "ipv6/conf/*/accept_ra",
-		"ipv6/conf/*/disable_ipv6", "ipv[46]/neigh/default/gc_thresh[23]", "netfilter/nf_conntrack_count", "netfilter/nf_conntrack_max") {
+		"ipv4/ip_forward", "ipv[46]/conf/*/forwarding", "ipv4/conf/*/rp_filter", "ipv4/conf/all/src_valid_mark",
+		"ipv6/conf/*/accept_ra",
+		"ipv6/conf/*/disable_ipv6", "ipv[46]/neigh/default/gc_thresh[23]", "netfilter/nf_conntrack_count",
+		"netfilter/nf_conntrack_max") {
 		const dir = "/proc/sys/net/"
 		paths, _ := filepath.Glob(dir + pattern)
 		for _, path := range paths {

@@ -21,7 +21,8 @@ func tables(w io.Writer) error {
 	chains, chainErr := conn.ListChains()
 	err = errors.Join(err, chainErr)
 	for _, table := range all {
-		ours := table.Family == nftables.TableFamilyINet && (table.Name == owned.NodeTable || strings.HasPrefix(table.Name, owned.NodeTable+"-"))
+		ours := table.Family == nftables.TableFamilyINet &&
+			(table.Name == owned.NodeTable || strings.HasPrefix(table.Name, owned.NodeTable+"-"))
 		fmt.Fprintf(w, "table %q family %d\n", table.Name, table.Family)
 		for _, chain := range chains {
 			if chain.Table.Name != table.Name || chain.Table.Family != table.Family {
@@ -32,7 +33,8 @@ func tables(w io.Writer) error {
 				if chain.Policy != nil && *chain.Policy == nftables.ChainPolicyDrop {
 					policy = "drop"
 				}
-				fmt.Fprintf(w, "  chain %q type %s hook %d priority %d policy %s\n", chain.Name, chain.Type, *chain.Hooknum, *chain.Priority, policy)
+				fmt.Fprintf(w, "  chain %q type %s hook %d priority %d policy %s\n",
+					chain.Name, chain.Type, *chain.Hooknum, *chain.Priority, policy)
 			} else if ours {
 				fmt.Fprintf(w, "  chain %q\n", chain.Name)
 			}
@@ -52,7 +54,8 @@ func chainRules(w io.Writer, conn *nftables.Conn, table *nftables.Table, chain *
 	for _, rule := range rules {
 		fmt.Fprint(w, "   ")
 		for _, e := range rule.Exprs {
-			fmt.Fprint(w, " ", strings.TrimPrefix(fmt.Sprintf("%T", e), "*expr."), strings.TrimPrefix(fmt.Sprint(e), "&"))
+			fmt.Fprint(w, " ", strings.TrimPrefix(fmt.Sprintf("%T", e), "*expr."),
+				strings.TrimPrefix(fmt.Sprint(e), "&"))
 		}
 		fmt.Fprintln(w)
 	}
@@ -69,7 +72,8 @@ func sets(w io.Writer, conn *nftables.Conn, table *nftables.Table) error {
 		err = errors.Join(err, readErr)
 		fmt.Fprintf(w, "  set %q\n", set.Name)
 		for _, e := range elements {
-			fields(w, fmt.Sprintf("    %x", e.Key), "to", fmt.Sprintf("%x", e.KeyEnd), "value", fmt.Sprintf("%x", e.Val))
+			fields(w, fmt.Sprintf("    %x", e.Key), "to", fmt.Sprintf("%x", e.KeyEnd), "value",
+				fmt.Sprintf("%x", e.Val))
 		}
 	}
 	if err != nil {

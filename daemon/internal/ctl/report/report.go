@@ -58,7 +58,9 @@ func Archive(ctx context.Context, dataDir, confDir string) ([]byte, error) {
 		if content.Len() == 0 {
 			continue
 		}
-		err := archive.WriteHeader(&tar.Header{Name: path.Join("podway-report", p.name), Mode: 0o644, Size: int64(content.Len()), ModTime: time.Now()})
+		err := archive.WriteHeader(&tar.Header{
+			Name: path.Join("podway-report", p.name), Mode: 0o644, Size: int64(content.Len()), ModTime: time.Now(),
+		})
 		if err == nil {
 			_, err = content.WriteTo(archive)
 		}
@@ -93,7 +95,8 @@ func copyFile(w io.Writer, path string) error {
 func versions(w io.Writer) error {
 	var name unix.Utsname
 	err := unix.Uname(&name)
-	fmt.Fprintf(w, "podwayctl %s\nLinux %s %s\n", version.String(), unix.ByteSliceToString(name.Release[:]), unix.ByteSliceToString(name.Machine[:]))
+	fmt.Fprintf(w, "podwayctl %s\nLinux %s %s\n", version.String(), unix.ByteSliceToString(name.Release[:]),
+		unix.ByteSliceToString(name.Machine[:]))
 	return err
 }
 

@@ -42,7 +42,9 @@ func Start(transport Transport) (*Client, error) {
 	}
 	clientOut, serverOut := io.Pipe()
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &Client{in: clientIn, out: clientOut, lines: bufio.NewReader(clientOut), cancel: cancel, ended: make(chan struct{})}
+	c := &Client{
+		in: clientIn, out: clientOut, lines: bufio.NewReader(clientOut), cancel: cancel, ended: make(chan struct{}),
+	}
 	go func() {
 		defer close(c.ended)
 		err := transport(ctx, serverIn, serverOut)
@@ -73,7 +75,8 @@ func (op Op[In, Out]) Call(parent context.Context, c *Client, in In) (out Out, e
 	if err != nil {
 		return out, err
 	}
-	ctx, cancel := context.WithTimeoutCause(parent, longestCall, fmt.Errorf("%w: no answer came in %s", ErrTransport, longestCall))
+	ctx, cancel := context.WithTimeoutCause(parent, longestCall,
+		fmt.Errorf("%w: no answer came in %s", ErrTransport, longestCall))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _, _ = c.in.Close(), c.out.Close() })()
 	_ = json.NewEncoder(c.in).Encode(request{string(op), input}) // reading finds the cause

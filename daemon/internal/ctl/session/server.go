@@ -113,7 +113,10 @@ func (n Node) Serve(parent context.Context, in io.Reader, out io.Writer) (err er
 func (s *server) answer(r request) response {
 	handler := s.handlers[r.Op]
 	if handler == nil {
-		return response{Error: fmt.Sprintf("podwayctl %s on the node does not know %q; use the same release on both ends", version.String(), r.Op)}
+		return response{
+			Error: fmt.Sprintf("podwayctl %s on the node does not know %q; use the same release on both ends",
+				version.String(), r.Op),
+		}
 	}
 	output, err := handler(r.Input)
 	if err != nil {

@@ -33,15 +33,21 @@ type pinger struct {
 
 // ping returns the largest size up to the probe's that gets an answer.
 func (t *Trial) ping(probe Probe) (largest int, err error) {
-	network, p := "ip4:1", pinger{request: ipv4.ICMPTypeEcho, reply: ipv4.ICMPTypeEchoReply, headers: ipv4.HeaderLen + 8}
+	network, p := "ip4:1", pinger{
+		request: ipv4.ICMPTypeEcho, reply: ipv4.ICMPTypeEchoReply, headers: ipv4.HeaderLen + 8,
+	}
 	level, option := unix.IPPROTO_IP, unix.IP_MTU_DISCOVER
 	if probe.To.Addr().Is6() {
-		network, p = "ip6:58", pinger{request: ipv6.ICMPTypeEchoRequest, reply: ipv6.ICMPTypeEchoReply, headers: ipv6.HeaderLen + 8}
+		network, p = "ip6:58", pinger{
+			request: ipv6.ICMPTypeEchoRequest, reply: ipv6.ICMPTypeEchoReply, headers: ipv6.HeaderLen + 8,
+		}
 		level, option = unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER
 	}
 	conn, err := t.dial(probe, net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		// Never fragment, and disregard what the kernel has learnt of the path. IPv6 has the same value.
-		controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, unix.IP_PMTUDISC_PROBE) })
+		controlErr := raw.Control(func(fd uintptr) {
+			err = unix.SetsockoptInt(int(fd), level, option, unix.IP_PMTUDISC_PROBE)
+		})
 		return errors.Join(controlErr, err)
 	}}, network, probe.To.Addr().String())
 	if err != nil {
@@ -69,7 +75,9 @@ func (p *pinger) round(sizes []int, timeout time.Duration) {
 	for end := time.Now().Add(timeout); p.largest < top && time.Now().Before(end); {
 		for _, size := range sizes {
 			if size > p.largest {
-				request, _ := (&icmp.Message{Type: p.request, Body: &icmp.Echo{ID: p.id, Seq: size, Data: make([]byte, size-p.headers)}}).Marshal(nil)
+				request, _ := (&icmp.Message{
+					Type: p.request, Body: &icmp.Echo{ID: p.id, Seq: size, Data: make([]byte, size-p.headers)},
+				}).Marshal(nil)
 				_, _ = p.conn.Write(request) // one that cannot be sent gets no answer
 			}
 		}

@@ -33,7 +33,9 @@ func addPod(dataDir, sysctlDir string, node status.Node) (*pod, error) {
 	}
 	p := &pod{
 		store: attachment.Open(dataDir),
-		owner: ipam.Owner{Network: owned.Network, ContainerID: "podwayctl-check-" + strings.ToLower(rand.Text()), IfName: "eth0"},
+		owner: ipam.Owner{
+			Network: owned.Network, ContainerID: "podwayctl-check-" + strings.ToLower(rand.Text()), IfName: "eth0",
+		},
 	}
 	p.store.SysctlDir = sysctlDir
 	err := onOwnThread(func() (err error) {
@@ -51,7 +53,8 @@ func addPod(dataDir, sysctlDir string, node status.Node) (*pod, error) {
 	}
 	record, _, err := p.store.Add(attachment.Request{
 		Owner: p.owner, Netns: fmt.Sprintf("/proc/self/fd/%d", p.ns), Config: config,
-		Gate: func(*attachment.Record) error { return nil }, // it is in no Kubernetes namespace, so no policy selects it
+		// it is in no Kubernetes namespace, so no policy selects it
+		Gate: func(*attachment.Record) error { return nil },
 	})
 	if err != nil {
 		_ = p.ns.Close()

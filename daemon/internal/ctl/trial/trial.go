@@ -78,7 +78,8 @@ func (t *Trial) listen(end End, addrs []netip.Addr, port uint16) error {
 		if err != nil {
 			return fmt.Errorf("listening on the %s's address: %w", end, err)
 		}
-		t.listeners, t.Listeners[end] = append(t.listeners, listener), append(t.Listeners[end], addrPort(listener.Addr()))
+		t.listeners, t.Listeners[end] = append(t.listeners, listener),
+			append(t.Listeners[end], addrPort(listener.Addr()))
 		go echo(listener)
 	}
 	return nil

@@ -35,7 +35,8 @@ func (r *removal) state() error {
 	err = errors.Join(err,
 		r.files(filepath.Join(store, "format"), nodestate.Path(r.DataDir), wireguard.KeyPath(r.DataDir)),
 		r.files(calllog.Files(r.DataDir)...),
-		r.files(attachment.Open(r.DataDir).LockPath(), owned.GateSocket(r.DataDir), owned.StatusSocket(r.DataDir), owned.DaemonLock(r.DataDir)))
+		r.files(attachment.Open(r.DataDir).LockPath(), owned.GateSocket(r.DataDir), owned.StatusSocket(r.DataDir),
+			owned.DaemonLock(r.DataDir)))
 	for _, dir := range []string{store, r.DataDir, owned.RunDir(r.DataDir), owned.RunDir(owned.DataDir)} {
 		// This fails for one that holds foreign files or is a mount point, and that one stays.
 		if unix.Rmdir(dir) == nil {

@@ -23,7 +23,8 @@ func (r *removal) kernel() error {
 	if err := r.links(); err != nil {
 		return err
 	}
-	return errors.Join(r.fastPath(), r.routes(), host.OpenSysctls(r.SysctlDir, r.DataDir).RestoreFilters(), r.tables(), r.acceptRules())
+	return errors.Join(r.fastPath(), r.routes(), host.OpenSysctls(r.SysctlDir, r.DataDir).RestoreFilters(), r.tables(),
+		r.acceptRules())
 }
 
 func isOwn(link netlink.Link) bool {

@@ -47,7 +47,9 @@ func (n Node) Run() (Outcome, error) {
 	}
 	defer unlock()
 	r := &removal{Node: n, removed: []string{}}
-	missing := slices.DeleteFunc([]string{filepath.Join(n.CNIConfDir, owned.Conflist), filepath.Join(n.CNIBinDir, "podway"), nodestate.Path(n.DataDir)}, exists)
+	missing := slices.DeleteFunc([]string{
+		filepath.Join(n.CNIConfDir, owned.Conflist), filepath.Join(n.CNIBinDir, "podway"), nodestate.Path(n.DataDir),
+	}, exists)
 	// The config goes first, so that the runtime adds no pod meanwhile.
 	err = errors.Join(r.plugins(), r.kernel())
 	if err == nil { // else the next run needs the record of the sysctls
@@ -65,14 +67,16 @@ func (r *removal) note(format string, args ...any) {
 
 // keepDaemonOut fails while a daemon runs, which would put everything back.
 func (n Node) keepDaemonOut() (unlock func(), err error) {
-	const advice = "nothing was removed; stop it first (in Kubernetes, apply uninstall.yaml, which takes the DaemonSet's place)"
+	const advice = "nothing was removed; stop it first (in Kubernetes, apply uninstall.yaml, which takes the " +
+		"DaemonSet's place)"
 	lock, err := os.Open(owned.DaemonLock(n.DataDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; run this as root", err)
 	}
 	unlock = func() { _ = lock.Close() }
 	// A daemon that was just stopped may take a moment to end.
-	for deadline := time.Now().Add(2 * time.Second); lock != nil && unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; {
+	for deadline := time.Now().Add(2 * time.Second); lock != nil &&
+		unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; {
 		if time.Now().After(deadline) {
 			unlock()
 			return nil, errors.New("podwayd runs on this node, so " + advice)
@@ -81,7 +85,8 @@ func (n Node) keepDaemonOut() (unlock func(), err error) {
 	}
 	if socket := daemonSocket(); socket != "" {
 		unlock()
-		return nil, fmt.Errorf("podwayd runs on this node with another --data-dir (it listens on %s), so %s", socket, advice)
+		return nil, fmt.Errorf("podwayd runs on this node with another --data-dir (it listens on %s), so %s",
+			socket, advice)
 	}
 	return unlock, nil
 }

@@ -110,7 +110,8 @@ func (r result) judge(link string) admission {
 	// With no name it is no pod of Kubernetes, and there is nothing to wait for.
 	if local := locals[i]; local.Pod.Name != "" && !r.view.Knows(local) {
 		return admission{
-			err:  fmt.Errorf("the API server has not shown pod %q (UID %q) and its namespace, so its labels are unknown", local.Pod, local.UID),
+			err: fmt.Errorf("the API server has not shown pod %q (UID %q) and its namespace, so its labels "+
+				"are unknown", local.Pod, local.UID),
 			safe: !r.program.Covers(local.Pod.Namespace),
 		}
 	}

@@ -102,9 +102,11 @@ func (b *builder) baseChains() {
 	const neighbourSolicitation, neighbourAdvertisement = "\x87", "\x88"
 	replies := nft.Join(nft.ConnState.HasAny(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), nft.Accept())
 	neighbours := nft.Join(nft.IPv6.Match(), nft.L4Proto.Is(nft.Proto(unix.IPPROTO_ICMPV6)),
-		nft.Payload(expr.PayloadBaseTransportHeader, 0, 1).Between(neighbourSolicitation, neighbourAdvertisement), nft.Accept())
+		nft.Payload(expr.PayloadBaseTransportHeader, 0, 1).Between(neighbourSolicitation, neighbourAdvertisement),
+		nft.Accept())
 	enter := func(d policy.Direction) nft.Rule {
-		return nft.Join(podLink[d].In(b.set(nft.Set{Name: isolatedSet(d)}, nftables.TypeIFName)), nft.Goto(selectChain(d)))
+		return nft.Join(podLink[d].In(b.set(nft.Set{Name: isolatedSet(d)}, nftables.TypeIFName)),
+			nft.Goto(selectChain(d)))
 	}
 	b.chain("input-egress", nft.FilterHook(nft.Input, nft.PriorityFilter-2), replies, neighbours, enter(policy.Egress))
 	b.chain("forward-egress", nft.FilterHook(nft.Forward, nft.PriorityFilter-2), replies, enter(policy.Egress))

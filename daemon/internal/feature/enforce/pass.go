@@ -17,7 +17,8 @@ import (
 // ipvsLink is where kube-proxy in IPVS mode puts the Services' addresses.
 const ipvsLink = "kube-ipvs0"
 
-var errIncomplete = errors.New("it has not read all NetworkPolicies, Pods, Namespaces and Nodes yet: check that it reaches the API server")
+var errIncomplete = errors.New("it has not read all NetworkPolicies, Pods, Namespaces and Nodes yet: check that it " +
+	"reaches the API server")
 
 // reconciler is the state that only the loop touches.
 type reconciler struct {
@@ -57,7 +58,9 @@ type result struct {
 }
 
 func failure(err error) result {
-	return result{err: err, problems: []problem.Problem{problem.New(NotEnforced, "NetworkPolicy rules are out of date: %v", err)}}
+	return result{
+		err: err, problems: []problem.Problem{problem.New(NotEnforced, "NetworkPolicy rules are out of date: %v", err)},
+	}
 }
 
 func newReconciler(ctx context.Context, e *Enforcer) *reconciler {
@@ -84,7 +87,8 @@ func (r *reconciler) pass(ctx context.Context) result {
 		res := r.standDown()
 		if len(policies) > 0 {
 			res.problems = append(res.problems, problem.New(Ignored,
-				"NetworkPolicies exist and are being ignored, because podwayd runs with --network-policy=false: remove the flag, unless another program enforces them"))
+				"NetworkPolicies exist and are being ignored, because podwayd runs with --network-policy=false: "+
+					"remove the flag, unless another program enforces them"))
 		}
 		return res
 	case !synced:
@@ -108,8 +112,9 @@ func (r *reconciler) pass(ctx context.Context) result {
 	}
 	if _, err := netlink.LinkByName(ipvsLink); err == nil {
 		res.problems = append(res.problems, problem.New(Bypassed,
-			"kube-proxy runs in IPVS mode (link %s exists), where connections through a Service look like the node's own and pass every ingress policy: "+
-				"run kube-proxy in iptables or nftables mode, and delete the link", ipvsLink))
+			"kube-proxy runs in IPVS mode (link %s exists), where connections through a Service look like the node's "+
+				"own and pass every ingress policy: run kube-proxy in iptables or nftables mode, and delete the link",
+			ipvsLink))
 	}
 	return res
 }

@@ -95,7 +95,9 @@ func (e *Enforcer) Status() (status Status, err error) {
 		for _, d := range policy.Directions {
 			pod.isolation[d].Denied = denied[d][nft.Name(pod.Link)]
 		}
-		status.Pods = append(status.Pods, PodStatus{pod.Pod, pod.Link, pod.isolation[policy.Ingress], pod.isolation[policy.Egress]})
+		status.Pods = append(status.Pods, PodStatus{
+			pod.Pod, pod.Link, pod.isolation[policy.Ingress], pod.isolation[policy.Egress],
+		})
 	}
 	return status, err
 }

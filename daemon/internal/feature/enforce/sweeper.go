@@ -47,14 +47,17 @@ func (s *sweeper) run(ctx context.Context) {
 		s.mu.Unlock()
 
 		start := time.Now()
-		err := s.conntrack.deleteFlows(func(addrs []netip.Addr) bool { return vacated.hasAny(addrs) && isolated.hasAny(addrs) })
+		err := s.conntrack.deleteFlows(func(addrs []netip.Addr) bool {
+			return vacated.hasAny(addrs) && isolated.hasAny(addrs)
+		})
 		// A sweep reads the whole table, so in a busy cluster each serves many pods.
 		rest := min(20*time.Since(start), 3*time.Second)
 		if err == nil {
 			s.problems.Set(flowsSource)
 		} else {
 			s.problems.Set(flowsSource, problem.New(NotEnforced,
-				"connections of deleted pods may pass to the next owner of their address (is nf_conntrack_netlink loaded?): %v", err))
+				"connections of deleted pods may pass to the next owner of their address (is nf_conntrack_netlink "+
+					"loaded?): %v", err))
 			s.add(vacated, isolated)
 			rest = recheckInterval
 		}

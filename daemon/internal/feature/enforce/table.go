@@ -24,10 +24,14 @@ func contentsOf(program *policy.Program, e policy.Elements) contents {
 			add(deniedSet(d), nft.Element{Key: link})
 			add(selfSet(d), nft.Element{Key: nft.Concat(link, link)})
 			for n, chain := range pod.Chains {
-				add(slotMap(d, n), nft.Element{Key: link, Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: policyChain(chain)}})
+				add(slotMap(d, n), nft.Element{
+					Key: link, Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: policyChain(chain)},
+				})
 			}
 			if n := len(pod.Chains); n < program.Depth[d] {
-				add(slotMap(d, n), nft.Element{Key: link, Verdict: expr.Verdict{Kind: expr.VerdictGoto, Chain: denyChain(d)}})
+				add(slotMap(d, n), nft.Element{
+					Key: link, Verdict: expr.Verdict{Kind: expr.VerdictGoto, Chain: denyChain(d)},
+				})
 			}
 		}
 	}
@@ -42,7 +46,9 @@ func contentsOf(program *policy.Program, e policy.Elements) contents {
 	}
 	for id, targets := range e.Names {
 		for _, t := range targets {
-			add(namedSet(id, nft.FamilyOf(t.Addr())), nft.Element{Key: nft.Concat(nft.Addr(t.Addr()), nft.Port(t.Port()))})
+			add(namedSet(id, nft.FamilyOf(t.Addr())), nft.Element{
+				Key: nft.Concat(nft.Addr(t.Addr()), nft.Port(t.Port())),
+			})
 		}
 	}
 	return c

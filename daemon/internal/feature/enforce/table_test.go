@@ -80,8 +80,13 @@ func TestStatusCountsEachPodsDrops(t *testing.T) {
 	sender.AddAddr("eth0", netip.MustParsePrefix("10.244.1.2/24"))
 
 	// The longest names that the API allows do not fit in a chain's name.
-	deny := &policy.Policy{Ref: policy.Ref{Namespace: strings.Repeat("n", 63), Name: strings.Repeat("p", 253)}, Isolates: [2]bool{policy.Egress: true}}
-	loud, quiet := policy.Ref{Namespace: deny.Namespace, Name: "loud"}, policy.Ref{Namespace: deny.Namespace, Name: "quiet"}
+	deny := &policy.Policy{
+		Ref:      policy.Ref{Namespace: strings.Repeat("n", 63), Name: strings.Repeat("p", 253)},
+		Isolates: [2]bool{policy.Egress: true},
+	}
+	loud, quiet := policy.Ref{Namespace: deny.Namespace, Name: "loud"}, policy.Ref{
+		Namespace: deny.Namespace, Name: "quiet",
+	}
 	view := policy.NewView(policy.Cluster{Pods: []*policy.Pod{{Ref: loud}, {Ref: quiet}}}, "node",
 		[]policy.Attachment{{Link: "pwvloud", Pod: loud}, {Link: "pwvquiet", Pod: quiet}, {Link: "pwvfree"}})
 	program := policy.Compile([]*policy.Policy{deny})

@@ -37,7 +37,8 @@ func obstacle() string {
 		return "managing eBPF programs needs CAP_SYS_ADMIN"
 	}
 	const loopback = 1
-	if _, err := attached(loopback); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) || errors.Is(err, ebpf.ErrNotSupported) {
+	if _, err := attached(loopback); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) ||
+		errors.Is(err, ebpf.ErrNotSupported) {
 		return "the kernel has no tcx, which came with Linux 6.6"
 	}
 	return ""
@@ -84,7 +85,9 @@ func replace(index int, want program) error {
 			err = link.RawAttachProgram(attach)
 			attach.Program = nil
 		} else {
-			err = link.RawDetachProgram(link.RawDetachProgramOptions{Target: index, Attach: ebpf.AttachTCXIngress, Program: old})
+			err = link.RawDetachProgram(link.RawDetachProgramOptions{
+				Target: index, Attach: ebpf.AttachTCXIngress, Program: old,
+			})
 		}
 		if _ = old.Close(); err != nil {
 			return err

@@ -198,8 +198,8 @@ func (p *Path) Remove() error {
 			return err
 		}
 		_, err := p.table.Apply(nft.Table{})
-		return errors.Join(err, fmt.Errorf("the fast path takes no new flow, but its programs are still attached, as %s: "+
-			"run podwayd once with it and --fast-path=false, or reboot the node", why))
+		return errors.Join(err, fmt.Errorf("the fast path takes no new flow, but its programs are still attached, as "+
+			"%s: run podwayd once with it and --fast-path=false, or reboot the node", why))
 	}
 	if err := p.open(); err != nil {
 		return err

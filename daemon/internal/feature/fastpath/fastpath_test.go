@@ -24,7 +24,9 @@ func (r *rig) attachForeign(name string) ebpf.ProgramID {
 	lab.Must(r.t, "loading", err)
 	defer p.Close()
 	lab.Must(r.t, "attaching", r.Do(func() error {
-		return link.RawAttachProgram(link.RawAttachProgramOptions{Target: r.Link(name).Attrs().Index, Program: p, Attach: ebpf.AttachTCXIngress})
+		return link.RawAttachProgram(link.RawAttachProgramOptions{
+			Target: r.Link(name).Attrs().Index, Program: p, Attach: ebpf.AttachTCXIngress,
+		})
 	}))
 	foreign, err := identify(p)
 	lab.Must(r.t, "identifying", err)
@@ -66,7 +68,8 @@ func TestANewDaemonReplacesOnlyItsPredecessorsPrograms(t *testing.T) {
 func TestLinksThatCannotBeSkippedAreLeftOut(t *testing.T) {
 	r := newRig(t)
 	p := r.start()
-	r.Sh("ip link add br0 type bridge; ip tuntap add tun0 mode tun; ip link add eth0 type veth; tc qdisc add dev eth0 clsact")
+	r.Sh("ip link add br0 type bridge; ip tuntap add tun0 mode tun; ip link add eth0 type veth; tc qdisc add dev " +
+		"eth0 clsact")
 	for uplink, reason := range map[string]string{"br0": "bridge", "tun0": "not an Ethernet", "eth0": "clsact"} {
 		r.want.Uplink = uplink
 		if status := r.apply(p); status.State != On || !strings.Contains(status.Reason, reason) {

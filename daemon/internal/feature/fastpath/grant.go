@@ -26,8 +26,12 @@ const (
 const routeIPsec expr.RtKey = 4 // the library has no name for it
 
 var (
-	toIPsec = nft.Field{Size: 1, Load: func(r uint32) nft.Rule { return nft.Rule{&expr.Rt{Key: routeIPsec, Register: r}} }}
-	inIndex = nft.Field{Size: 4, Load: func(r uint32) nft.Rule { return nft.Rule{&expr.Meta{Key: expr.MetaKeyIIF, Register: r}} }}
+	toIPsec = nft.Field{Size: 1, Load: func(r uint32) nft.Rule {
+		return nft.Rule{&expr.Rt{Key: routeIPsec, Register: r}}
+	}}
+	inIndex = nft.Field{Size: 4, Load: func(r uint32) nft.Rule {
+		return nft.Rule{&expr.Meta{Key: expr.MetaKeyIIF, Register: r}}
+	}}
 )
 
 // grants returns the table that hands flows over. Its chain is the last to see

@@ -100,13 +100,14 @@ func unlockedMTUs(h *netlink.Handle) (map[int]int, error) {
 	return nlsock.Retry(func() (map[int]int, error) {
 		mtus := map[int]int{}
 		allTables := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
-		return mtus, h.RouteListFilteredIter(netlink.FAMILY_V4, allTables, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
-			if r.MTU > 0 && !r.MTULock {
-				for _, hop := range append(r.MultiPath, &netlink.NexthopInfo{LinkIndex: r.LinkIndex}) {
-					mtus[hop.LinkIndex] = min(r.MTU, cmp.Or(mtus[hop.LinkIndex], r.MTU))
+		return mtus, h.RouteListFilteredIter(netlink.FAMILY_V4, allTables, netlink.RT_FILTER_TABLE,
+			func(r netlink.Route) bool {
+				if r.MTU > 0 && !r.MTULock {
+					for _, hop := range append(r.MultiPath, &netlink.NexthopInfo{LinkIndex: r.LinkIndex}) {
+						mtus[hop.LinkIndex] = min(r.MTU, cmp.Or(mtus[hop.LinkIndex], r.MTU))
+					}
 				}
-			}
-			return true
-		})
+				return true
+			})
 	})
 }

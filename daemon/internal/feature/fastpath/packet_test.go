@@ -48,7 +48,8 @@ func (p packet) frame() []byte {
 	ports := slices.Concat(word(int(p.from.Port())), word(int(p.to.Port())))
 	proto, checkAt, l4 := unix.IPPROTO_UDP, 6, slices.Concat(ports, word(8+len(p.payload)), word(0), p.payload)
 	if p.transport == lab.TCP {
-		proto, checkAt, l4 = unix.IPPROTO_TCP, 16, slices.Concat(ports, make([]byte, 8), []byte{5 << 4, p.tcpFlags}, make([]byte, 6), p.payload)
+		proto, checkAt, l4 = unix.IPPROTO_TCP, 16,
+			slices.Concat(ports, make([]byte, 8), []byte{5 << 4, p.tcpFlags}, make([]byte, 6), p.payload)
 	}
 	check := checksum(addrs, word(proto), word(len(l4)), l4)
 	if p.transport == lab.UDP && bytes.Equal(check, word(0)) {
@@ -56,7 +57,8 @@ func (p packet) frame() []byte {
 	}
 	copy(l4[checkAt:], check)
 	if p.from.Addr().Is6() {
-		return slices.Concat(p.macs, word(unix.ETH_P_IPV6), []byte{6 << 4, 0, 0, 0}, word(len(l4)), []byte{byte(proto), p.ttl}, addrs, l4)
+		return slices.Concat(p.macs, word(unix.ETH_P_IPV6), []byte{6 << 4, 0, 0, 0}, word(len(l4)),
+			[]byte{byte(proto), p.ttl}, addrs, l4)
 	}
 	ip := slices.Concat([]byte{0x45, 0}, word(20+len(l4)), make([]byte, 4), []byte{p.ttl, byte(proto)}, word(0), addrs)
 	copy(ip[10:], checksum(ip))
@@ -89,8 +91,9 @@ func (r *rig) open(p *Path, transport lab.Transport, family int) (in, out packet
 	r.t.Cleanup(func() { _ = s.Close() })
 	mac := func(h *lab.Host, link string) net.HardwareAddr { return h.Link(link).Attrs().HardwareAddr }
 	in = packet{
-		macs: slices.Concat(mac(r.Host, "pwv1"), mac(r.pods[0], "eth0")), transport: transport, ttl: 64, tcpFlags: flagACK,
-		from: netip.MustParseAddrPort(s.LocalAddr().String()), to: services[family],
+		macs: slices.Concat(mac(r.Host, "pwv1"), mac(r.pods[0], "eth0")), transport: transport, ttl: 64,
+		tcpFlags: flagACK,
+		from:     netip.MustParseAddrPort(s.LocalAddr().String()), to: services[family],
 	}
 	lab.Eventually(r.t, "the flow is carried", func() error {
 		lab.Must(r.t, "exchanging", s.Exchange(lab.Patience))
@@ -102,7 +105,8 @@ func (r *rig) open(p *Path, transport lab.Transport, family int) (in, out packet
 
 	out = in
 	out.macs = slices.Concat(mac(r.pods[1], "eth0"), mac(r.Host, "pwv2"))
-	flows, err := r.Netlink.ConntrackTableList(netlink.ConntrackTable, [...]netlink.InetFamily{unix.AF_INET, unix.AF_INET6}[family])
+	flows, err := r.Netlink.ConntrackTableList(netlink.ConntrackTable,
+		[...]netlink.InetFamily{unix.AF_INET, unix.AF_INET6}[family])
 	lab.Must(r.t, "listing conntrack", err)
 	for _, f := range flows {
 		if f.Forward.SrcPort == in.from.Port() && (f.Forward.Protocol == unix.IPPROTO_TCP) == (transport == lab.TCP) {
@@ -133,7 +137,8 @@ func TestRewritingAgreesWithAFreshPacket(t *testing.T) {
 		for seed := range 254 {
 			in.ttl, in.payload = uint8(seed+2), draws.Example(seed)
 			out.ttl, out.payload = in.ttl-1, in.payload
-			if got, carried, err := r.run(p, "pwv1", in.frame()); err != nil || !carried || !bytes.Equal(got, out.frame()) {
+			if got, carried, err := r.run(p, "pwv1", in.frame()); err != nil || !carried ||
+				!bytes.Equal(got, out.frame()) {
 				t.Fatalf("carried is %v (%v)\n got %x\nwant %x", carried, err, got, out.frame())
 			}
 		}
@@ -155,12 +160,15 @@ func TestUnusualPacketsAreLeftUntouched(t *testing.T) {
 			"another IP version":  poked(0, 0x55),
 		}
 		if in.to.Addr().Is4() {
-			frames["options"], frames["more fragments"], frames["a fragment offset"] = poked(0, 0x46), poked(6, 0x20), poked(7, 1)
+			frames["options"], frames["more fragments"], frames["a fragment offset"] = poked(0, 0x46), poked(6, 0x20),
+				poked(7, 1)
 		} else {
 			frames["a fragment header"] = poked(6, unix.IPPROTO_FRAGMENT)
 		}
 		if in.transport == lab.TCP {
-			for name, flags := range map[string]uint8{"FIN": flagACK | 1, "SYN": flagACK | 2, "RST": flagACK | 4, "no ACK": 0} {
+			for name, flags := range map[string]uint8{
+				"FIN": flagACK | 1, "SYN": flagACK | 2, "RST": flagACK | 4, "no ACK": 0,
+			} {
 				frames[name] = changed(func(p *packet) { p.tcpFlags = flags })
 			}
 		}

@@ -73,7 +73,8 @@ func load() (*loaded, error) {
 func explain(err error) string {
 	var rejected *ebpf.VerifierError
 	switch {
-	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
+	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EMFILE),
+		errors.Is(err, unix.ENFILE):
 		return ""
 	case errors.As(err, &rejected) && len(rejected.Log) > 0:
 		return fmt.Sprintf("the kernel rejects the program (%v)", err)

@@ -101,14 +101,19 @@ func (k *kernel) applyAccepts(f nft.Family, missing map[string]nft.Rule) (wrote 
 			delete(missing, text)
 		} else if strings.HasPrefix(text, commentPrefix) {
 			wrote = true
-			if err := conn.DelRule(&nftables.Rule{Table: table, Chain: chain, Handle: bigUint64(r.Get(unix.NFTA_RULE_HANDLE))}); err != nil {
+			if err := conn.DelRule(&nftables.Rule{
+				Table: table, Chain: chain, Handle: bigUint64(r.Get(unix.NFTA_RULE_HANDLE)),
+			}); err != nil {
 				return false, err
 			}
 		}
 	}
 	for _, text := range slices.Sorted(maps.Keys(missing)) {
 		wrote = true
-		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: missing[text], UserData: userdata.AppendString(nil, userdata.TypeComment, text)})
+		conn.AddRule(&nftables.Rule{
+			Table: table, Chain: chain, Exprs: missing[text],
+			UserData: userdata.AppendString(nil, userdata.TypeComment, text),
+		})
 	}
 	return wrote, conn.Flush()
 }

@@ -33,7 +33,8 @@ func iptables(f nft.Family) string {
 
 func (b *baseChain) isIptables() bool {
 	h, ok := builtIn[b.name]
-	return ok && h == b.hook && b.table.family != unix.NFPROTO_INET && slices.Contains([]string{filterTable, "mangle", "security"}, b.table.name)
+	return ok && h == b.hook && b.table.family != unix.NFPROTO_INET &&
+		slices.Contains([]string{filterTable, "mangle", "security"}, b.table.name)
 }
 
 // owner names the program whose command changes the chain.
@@ -85,7 +86,9 @@ func (n *Node) advise(findings []finding) (problems []problem.Problem) {
 		case owner == ufw:
 			remedy = "run this on the node: "
 		}
-		problems = append(problems, problem.New(Blocked, "%s blocks %s; %s%s", owner, strings.Join(what, " and "), remedy, strings.Join(commands, "; ")))
+		problems = append(problems,
+			problem.New(Blocked, "%s blocks %s; %s%s", owner, strings.Join(what, " and "), remedy,
+				strings.Join(commands, "; ")))
 	}
 	return problems
 }
@@ -122,7 +125,8 @@ func (n *Node) commands(f finding, all []finding) (commands []string) {
 		cmd := f.iptablesCommand(all)
 		say = phrases{cmd + " -s %s -j ACCEPT", cmd + " -d %s -j ACCEPT", cmd + " -p udp --dport %d -j ACCEPT"}
 	case plainName.MatchString(c.table.name) && plainName.MatchString(c.name):
-		cmd, ip := fmt.Sprintf("nft insert rule %s %s %s ", familyName(c.table.family), c.table.name, c.name), familyName(uint8(f.family()))
+		cmd, ip := fmt.Sprintf("nft insert rule %s %s %s ", familyName(c.table.family), c.table.name, c.name),
+			familyName(uint8(f.family()))
 		say = phrases{cmd + ip + " saddr %s accept", cmd + ip + " daddr %s accept", cmd + "udp dport %d accept"}
 	default:
 		return nil
@@ -141,7 +145,8 @@ func (n *Node) commands(f finding, all []finding) (commands []string) {
 // zone is the option for the firewalld zone that the packet came to.
 func (f finding) zone() string {
 	for _, chain := range f.visited {
-		if m := zoneChain.FindStringSubmatch(chain); m != nil && !strings.HasPrefix(m[1], "policy_") && !strings.HasPrefix(m[1], "allow-host-ipv6") {
+		if m := zoneChain.FindStringSubmatch(chain); m != nil && !strings.HasPrefix(m[1], "policy_") &&
+			!strings.HasPrefix(m[1], "allow-host-ipv6") {
 			return "--zone=" + m[1] + " "
 		}
 	}
@@ -158,7 +163,8 @@ func (f finding) iptablesCommand(all []finding) string {
 		cmd += " -t " + f.chain.table.name
 	}
 	for _, other := range all {
-		if other.chain.table == f.chain.table && other.chain.name == f.chain.name && other.index >= 0 && (index < 0 || other.index < index) {
+		if other.chain.table == f.chain.table && other.chain.name == f.chain.name && other.index >= 0 &&
+			(index < 0 || other.index < index) {
 			index = other.index
 		}
 	}

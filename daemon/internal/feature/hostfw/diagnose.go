@@ -60,7 +60,8 @@ func (d *doctor) diagnose(n *Node, relist, acceptsWork bool) ([]problem.Problem,
 		w := walk{packet: &p}
 		for _, c := range chains {
 			// Prerouting matters only for the marks that it sets.
-			if c.table.family != unix.NFPROTO_INET && c.table.family != uint8(p.family()) || c.hook != prerouting && c.hook != p.hook() {
+			if c.table.family != unix.NFPROTO_INET && c.table.family != uint8(p.family()) ||
+				c.hook != prerouting && c.hook != p.hook() {
 				continue
 			}
 			c := *c

@@ -33,9 +33,11 @@ func (w *walk) loadField(expression string, a nlsock.Attributes, r *registers) {
 	case "ct":
 		field = w.conntrack(a.Get(unix.NFTA_CT_KEY).BigUint32())
 	case "payload":
-		field = w.payload(a.Get(unix.NFTA_PAYLOAD_BASE).BigUint32(), int(a.Get(unix.NFTA_PAYLOAD_OFFSET).BigUint32()), int(a.Get(unix.NFTA_PAYLOAD_LEN).BigUint32()))
+		field = w.payload(a.Get(unix.NFTA_PAYLOAD_BASE).BigUint32(), int(a.Get(unix.NFTA_PAYLOAD_OFFSET).BigUint32()),
+			int(a.Get(unix.NFTA_PAYLOAD_LEN).BigUint32()))
 	case "fib":
-		if flags := a.Get(unix.NFTA_FIB_FLAGS).BigUint32(); a.Get(unix.NFTA_FIB_RESULT).BigUint32() == unix.NFT_FIB_RESULT_ADDRTYPE &&
+		if flags := a.Get(unix.NFTA_FIB_FLAGS).BigUint32(); a.Get(unix.NFTA_FIB_RESULT).
+			BigUint32() == unix.NFT_FIB_RESULT_ADDRTYPE &&
 			(flags == unix.NFTA_FIB_F_DADDR || flags == unix.NFTA_FIB_F_SADDR) {
 			field = word(w.addrType(flags == unix.NFTA_FIB_F_DADDR))
 		}
@@ -99,7 +101,9 @@ func (w *walk) payload(base uint32, offset, size int) []byte {
 	var known map[int][]byte
 	switch {
 	case base == unix.NFT_PAYLOAD_TRANSPORT_HEADER:
-		known = map[int][]byte{0: binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(nil, anySourcePort), w.port)}
+		known = map[int][]byte{
+			0: binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(nil, anySourcePort), w.port),
+		}
 		if w.protocol == unix.IPPROTO_TCP {
 			known[13] = []byte{tcpSYN}
 		}

@@ -105,7 +105,9 @@ func (k *Keeper) Notice(change nft.Change) {
 
 // harmless names the tables that drop only what the cluster asked them to.
 func harmless(table string) bool {
-	return slices.Contains([]string{owned.NodeTable, owned.PodsTable, owned.PolicyTable, owned.FastPathTable, "kube-proxy", "nat"}, table)
+	return slices.Contains([]string{
+		owned.NodeTable, owned.PodsTable, owned.PolicyTable, owned.FastPathTable, "kube-proxy", "nat",
+	}, table)
 }
 
 // Set describes the node. The accept rules are in place when it returns.

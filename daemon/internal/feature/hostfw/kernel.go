@@ -47,10 +47,14 @@ func dial() (*kernel, error) {
 func (k *kernel) close() { _ = k.conn.Close() }
 
 // query returns nothing, and no error, for what does not exist.
-func (k *kernel) query(kind int, flags netlink.HeaderFlags, family uint8, body nlsock.Attributes) (objects []object, err error) {
+func (k *kernel) query(
+	kind int, flags netlink.HeaderFlags, family uint8, body nlsock.Attributes,
+) (objects []object, err error) {
 	request := netlink.Message{
-		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
-		Data:   append([]byte{family, unix.NFNETLINK_V0, 0, 0}, body...),
+		Header: netlink.Header{
+			Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags,
+		},
+		Data: append([]byte{family, unix.NFNETLINK_V0, 0, 0}, body...),
 	}
 	for range dumpAttempts {
 		_ = k.conn.SetDeadline(time.Now().Add(30 * time.Second))
@@ -60,7 +64,9 @@ func (k *kernel) query(kind int, flags netlink.HeaderFlags, family uint8, body n
 		} else if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(replies, func(m netlink.Message) bool { return m.Header.Flags&netlink.DumpInterrupted != 0 }) {
+		if slices.ContainsFunc(replies, func(m netlink.Message) bool {
+			return m.Header.Flags&netlink.DumpInterrupted != 0
+		}) {
 			continue
 		}
 		for _, m := range replies {
@@ -96,7 +102,8 @@ func parseChain(family uint8, a nlsock.Attributes) *baseChain {
 	}
 	return &baseChain{
 		table: tableID{family, a.Get(attrTable).Text()}, name: a.Get(unix.NFTA_CHAIN_NAME).Text(),
-		hook: hook(at.Get(unix.NFTA_HOOK_HOOKNUM).BigUint32()), priority: int32(at.Get(unix.NFTA_HOOK_PRIORITY).BigUint32()),
+		hook:        hook(at.Get(unix.NFTA_HOOK_HOOKNUM).BigUint32()),
+		priority:    int32(at.Get(unix.NFTA_HOOK_PRIORITY).BigUint32()),
 		policyDrops: a.Get(unix.NFTA_CHAIN_POLICY).BigUint32() == verdictDrop,
 	}
 }
@@ -125,7 +132,8 @@ func (k *kernel) dormant(t tableID) (bool, error) {
 }
 
 func (k *kernel) rules(t tableID, chain string) (rules []nlsock.Attributes, err error) {
-	objects, err := k.query(unix.NFT_MSG_GETRULE, netlink.Dump, t.family, append(text(attrTable, t.name), text(unix.NFTA_RULE_CHAIN, chain)...))
+	objects, err := k.query(unix.NFT_MSG_GETRULE, netlink.Dump, t.family,
+		append(text(attrTable, t.name), text(unix.NFTA_RULE_CHAIN, chain)...))
 	for _, o := range objects {
 		rules = append(rules, o.Attributes)
 	}
@@ -146,7 +154,8 @@ func (k *kernel) element(t tableID, set string, key []byte) (nlsock.Attributes, 
 	}
 	found, err := ask(nested(unix.NFTA_SET_ELEM_KEY, nlsock.Attributes{}.Add(unix.NFTA_DATA_VALUE, key...)))
 	if found == nil && err == nil {
-		found, _ = ask(nlsock.Attributes{}.Add(unix.NFTA_SET_ELEM_FLAGS, 0, 0, 0, catchAll)) // an error before Linux 5.13
+		// an error before Linux 5.13
+		found, _ = ask(nlsock.Attributes{}.Add(unix.NFTA_SET_ELEM_FLAGS, 0, 0, 0, catchAll))
 	}
 	return found, err
 }

@@ -96,7 +96,8 @@ func readLegacy(f nft.Family) (chains []*baseChain, err error) {
 	for name, h := range builtIn {
 		_, policy := t.target(int(t.info.u32(underflowsAt + 4*int(h))))
 		chains = append(chains, &baseChain{
-			table: tableID{uint8(f), filterTable}, name: name, hook: h, policyDrops: policy == -verdictDrop-1, legacy: true, rules: t,
+			table: tableID{uint8(f), filterTable}, name: name, hook: h, policyDrops: policy == -verdictDrop-1,
+			legacy: true, rules: t,
 		})
 	}
 	return chains, nil

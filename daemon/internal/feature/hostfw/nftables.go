@@ -100,7 +100,8 @@ func (t *nftTable) evaluate(w *walk, rule nlsock.Attributes) (truth, verdict) {
 		case "queue", "synproxy", "notrack": // another program decides, or the packet is no longer the sample
 			v.code = verdictAccept
 		case "match":
-			step = w.xtMatch(a.Get(unix.NFTA_MATCH_NAME).Text(), a.Get(unix.NFTA_MATCH_REV).BigUint32(), blob(a.Get(unix.NFTA_MATCH_INFO)))
+			step = w.xtMatch(a.Get(unix.NFTA_MATCH_NAME).Text(), a.Get(unix.NFTA_MATCH_REV).BigUint32(),
+				blob(a.Get(unix.NFTA_MATCH_INFO)))
 		case "target":
 			v = w.xtTarget(a.Get(unix.NFTA_TARGET_NAME).Text())
 		default:

@@ -55,7 +55,9 @@ func (p *packet) hook() hook {
 }
 
 func (n *Node) podRanges(f nft.Family) []netip.Prefix {
-	return slices.DeleteFunc(slices.Clone(n.PodRanges), func(r netip.Prefix) bool { return nft.FamilyOf(r.Addr()) != f })
+	return slices.DeleteFunc(slices.Clone(n.PodRanges), func(r netip.Prefix) bool {
+		return nft.FamilyOf(r.Addr()) != f
+	})
 }
 
 // addrs returns the node's address and a pod's, either of which may be zero.
@@ -78,7 +80,9 @@ func (n *Node) samples() (packets []packet) {
 	veth := host.Link{Name: owned.PodLinkPrefix + "0123456789ab", Index: math.MaxInt32}
 	add := func(need need, in, out host.Link, from, to netip.Addr) {
 		if from.IsValid() && to.IsValid() {
-			packets = append(packets, packet{need: need, in: in, out: out, from: from, to: to, protocol: unix.IPPROTO_TCP, port: anyDestPort})
+			packets = append(packets, packet{
+				need: need, in: in, out: out, from: from, to: to, protocol: unix.IPPROTO_TCP, port: anyDestPort,
+			})
 		}
 	}
 	var paths []host.Link

@@ -26,7 +26,8 @@ func (w *walk) xtMatch(name string, revision uint32, info blob) truth {
 		return w.xtPorts(info, info.u8(8))
 	case name == "tcp" && info.u8(8) == 0: // no option is asked for
 		const invertFlags = 4
-		return min(w.xtPorts(info, info.u8(11)), truthOf(tcpSYN&info.u8(9) == info.u8(10)).invertedIf(info.u8(11)&invertFlags != 0))
+		return min(w.xtPorts(info, info.u8(11)),
+			truthOf(tcpSYN&info.u8(9) == info.u8(10)).invertedIf(info.u8(11)&invertFlags != 0))
 	case name == "multiport" && revision == 1:
 		return w.xtMultiport(info)
 	case name == "state":

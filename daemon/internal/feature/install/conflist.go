@@ -109,8 +109,10 @@ func (c Conflist) Foreign() []problem.Problem {
 		if data, _ := os.ReadFile(path); multusOverPodway(data) {
 			break
 		}
-		return []problem.Problem{problem.New(ForeignConfig, "%q sorts before %s, so the container runtime gives new pods to that network "+
-			"and not to Podway; uninstall that network and delete the file", path, owned.Conflist)}
+		return []problem.Problem{
+			problem.New(ForeignConfig, "%q sorts before %s, so the container runtime gives new pods to that network "+
+				"and not to Podway; uninstall that network and delete the file", path, owned.Conflist),
+		}
 	}
 	return nil
 }

@@ -106,7 +106,8 @@ func (d *Device) Rotate(announce func(publicKey string) error) error {
 			return err
 		}
 		if d.key = key; d.backend != nil {
-			if err := errors.Join(d.backend.ConfigureDevice(owned.WireGuard, wgtypes.Config{PrivateKey: &key}), d.callPeers()); err != nil {
+			if err := errors.Join(d.backend.ConfigureDevice(owned.WireGuard, wgtypes.Config{PrivateKey: &key}),
+				d.callPeers()); err != nil {
 				return fmt.Errorf("giving %s its key: %w", owned.WireGuard, err)
 			}
 		}
@@ -131,7 +132,9 @@ func (d *Device) callPeers() error {
 	for _, interval := range []time.Duration{0, keepalive} { // turning keepalives on sends one
 		var config wgtypes.Config
 		for _, p := range device.Peers {
-			config.Peers = append(config.Peers, wgtypes.PeerConfig{PublicKey: p.PublicKey, PersistentKeepaliveInterval: &interval})
+			config.Peers = append(config.Peers, wgtypes.PeerConfig{
+				PublicKey: p.PublicKey, PersistentKeepaliveInterval: &interval,
+			})
 		}
 		err = errors.Join(err, d.backend.ConfigureDevice(owned.WireGuard, config))
 	}

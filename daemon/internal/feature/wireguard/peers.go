@@ -80,9 +80,11 @@ func (d *Device) Apply(peers []Peer) (changed bool, problems []problem.Problem, 
 }
 
 func badKey(node string, invalid error, holder string) problem.Problem {
-	p := problem.New(BadKey, "node %s is unreachable, as it announces the same WireGuard key as %s; run \"podwayctl rotate-key\" on it", node, holder)
+	p := problem.New(BadKey, "node %s is unreachable, as it announces the same WireGuard key as %s; run \"podwayctl "+
+		"rotate-key\" on it", node, holder)
 	if invalid != nil {
-		p = problem.New(BadKey, "node %s is unreachable, as the publicKey it announces is not 32 bytes in base64; restart its daemon", node)
+		p = problem.New(BadKey, "node %s is unreachable, as the publicKey it announces is not 32 bytes in base64; "+
+			"restart its daemon", node)
 	}
 	p.Peer = node
 	return p
@@ -98,7 +100,8 @@ func (d *Device) configFor(p Peer, present map[string]*wgtypes.Peer) (c wgtypes.
 		working = present[last.PublicKey]
 	}
 	switch {
-	case working != nil && time.Since(working.LastHandshakeTime) < sessionLife && (!known || last.Endpoint == p.Endpoint):
+	case working != nil && time.Since(working.LastHandshakeTime) < sessionLife &&
+		(!known || last.Endpoint == p.Endpoint):
 		c.Endpoint = working.Endpoint
 	case p.Endpoint.IsValid():
 		c.Endpoint = net.UDPAddrFromAddrPort(netip.AddrPortFrom(p.Endpoint, d.port))
@@ -115,13 +118,16 @@ func (d *Device) configFor(p Peer, present map[string]*wgtypes.Peer) (c wgtypes.
 		}
 	}
 	// Replacing the list drops packets for a moment, so it is done only to remove something.
-	c.ReplaceAllowedIPs = slices.ContainsFunc(allowed, func(a netip.Prefix) bool { return !slices.Contains(p.Allowed, a) })
+	c.ReplaceAllowedIPs = slices.ContainsFunc(allowed, func(a netip.Prefix) bool {
+		return !slices.Contains(p.Allowed, a)
+	})
 	for _, a := range p.Allowed {
 		if c.ReplaceAllowedIPs || !slices.Contains(allowed, a) {
 			c.AllowedIPs = append(c.AllowedIPs, *netipx.PrefixIPNet(a))
 		}
 	}
-	return c, have == nil || c.Endpoint != nil || c.ReplaceAllowedIPs || len(c.AllowedIPs) > 0 || have.PersistentKeepaliveInterval != keepalive
+	return c, have == nil || c.Endpoint != nil || c.ReplaceAllowedIPs || len(c.AllowedIPs) > 0 ||
+		have.PersistentKeepaliveInterval != keepalive
 }
 
 func (d *Device) read() (*wgtypes.Device, error) {

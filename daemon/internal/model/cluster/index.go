@@ -41,7 +41,9 @@ func (x *index) remove(e entry) {
 }
 
 func (x *index) from(p netip.Prefix) []entry {
-	i, _ := slices.BinarySearchFunc(x.entries, p, func(e entry, p netip.Prefix) int { return comparePrefixes(e.prefix, p) })
+	i, _ := slices.BinarySearchFunc(x.entries, p, func(e entry, p netip.Prefix) int {
+		return comparePrefixes(e.prefix, p)
+	})
 	return x.entries[i:]
 }
 

@@ -112,5 +112,7 @@ func (v *View) Entangled(n *Node) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(n.Senders(), func(a netip.Addr) bool { return other(v.addresses.overlapping(ips.Single(a))) })
+	return slices.ContainsFunc(n.Senders(), func(a netip.Addr) bool {
+		return other(v.addresses.overlapping(ips.Single(a)))
+	})
 }

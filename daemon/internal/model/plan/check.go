@@ -22,7 +22,8 @@ type Fault struct {
 }
 
 func (f *Fault) describe(n *cluster.Node, r netip.Prefix, effect string) string {
-	return fmt.Sprintf("pod range %s of node %s %s: %s; drain and delete the Node, then register it with a range %s", r, n.Name, f.What, effect, f.Avoid)
+	return fmt.Sprintf("pod range %s of node %s %s: %s; drain and delete the Node, then register it with a range %s",
+		r, n.Name, f.What, effect, f.Avoid)
 }
 
 var reserved = []netip.Prefix{
@@ -55,12 +56,17 @@ func (in *Input) checkAlone(r netip.Prefix) *Fault {
 	}
 	for _, p := range reserved {
 		if p.Overlaps(r) {
-			return &Fault{What: "overlaps the reserved range " + p.String(), Avoid: "outside " + p.String(), fatal: true}
+			return &Fault{
+				What: "overlaps the reserved range " + p.String(), Avoid: "outside " + p.String(), fatal: true,
+			}
 		}
 	}
 	for _, s := range in.ServiceRanges() {
 		if s.Prefix.Overlaps(r) {
-			return &Fault{What: fmt.Sprintf("overlaps service range %s (%s)", s.Prefix, s.Origin), Avoid: "outside " + s.Prefix.String()}
+			return &Fault{
+				What:  fmt.Sprintf("overlaps service range %s (%s)", s.Prefix, s.Origin),
+				Avoid: "outside " + s.Prefix.String(),
+			}
 		}
 	}
 	for a, holder := range in.View.AddressesIn(r) {

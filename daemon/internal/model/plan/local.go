@@ -49,7 +49,8 @@ func (in *Input) Local() *Local {
 	in.planRanges(l)
 	in.planMTU(l)
 	l.Announcement = cluster.Announcement{Version: cluster.AnnouncementVersion, Ranges: l.Serves}
-	if h := in.Host; h.V4 != cluster.OfFamily(in.Self.InternalIPs, false) || h.V6 != cluster.OfFamily(in.Self.InternalIPs, true) {
+	if h := in.Host; h.V4 != cluster.OfFamily(in.Self.InternalIPs, false) ||
+		h.V6 != cluster.OfFamily(in.Self.InternalIPs, true) {
 		if l.Announcement.Underlay = cmp.Or(h.V4, h.V6); h.V4.IsValid() {
 			l.Announcement.UnderlayV6 = h.V6
 		}
@@ -82,8 +83,9 @@ func (in *Input) planRanges(l *Local) {
 		}
 	}
 	if in.View.Node(in.Self.Name) == nil && len(refusals) == 0 {
-		refusals = append(refusals, fmt.Sprintf("node %s is not registered, so its pod range may pass to another: new pods are refused here; "+
-			"restart kubelet to register it again", in.Self.Name))
+		refusals = append(refusals,
+			fmt.Sprintf("node %s is not registered, so its pod range may pass to another: new pods are refused here; "+
+				"restart kubelet to register it again", in.Self.Name))
 	}
 	l.Refusal = strings.Join(refusals, "; ")
 }
@@ -92,8 +94,8 @@ func (in *Input) planRanges(l *Local) {
 func (in *Input) conflict(r netip.Prefix) string {
 	for _, s := range in.Host.Subnets {
 		if s.Prefix == r {
-			return fmt.Sprintf("link %s holds pod range %s, and Podway leaves its route alone; if an earlier pod network left the link, "+
-				"remove it with \"ip link delete %s\"", s.Link.Name, r, s.Link.Name)
+			return fmt.Sprintf("link %s holds pod range %s, and Podway leaves its route alone; if an earlier pod "+
+				"network left the link, remove it with \"ip link delete %s\"", s.Link.Name, r, s.Link.Name)
 		}
 	}
 	return ""
@@ -113,7 +115,8 @@ func (in *Input) planMTU(l *Local) {
 	}
 	if in.MTU > l.PodMTU {
 		l.Problems = append(l.Problems, problem.New(MTUTooLarge, "--mtu is %d, but only %d fits through %s: "+
-			"large packets between nodes depend on path MTU discovery; lower --mtu or leave it out", in.MTU, l.PodMTU, in.Host.Underlay.Name))
+			"large packets between nodes depend on path MTU discovery; lower --mtu or leave it out",
+			in.MTU, l.PodMTU, in.Host.Underlay.Name))
 	}
 	if in.MTU != 0 {
 		l.PodMTU, l.OverlayMTU = in.MTU, min(in.MTU, room)
@@ -127,13 +130,16 @@ func (in *Input) planMTU(l *Local) {
 
 func (in *Input) warnings(l *Local) (problems []problem.Problem) {
 	if why := in.View.Services.Partial; why != "" && len(in.ServiceCIDRs) == 0 {
-		problems = append(problems, problem.New(ServiceCheckPartial, "the service range check is partial: %s; pass --service-cidr", why))
+		problems = append(problems,
+			problem.New(ServiceCheckPartial, "the service range check is partial: %s; pass --service-cidr", why))
 	}
 	for _, c := range l.ClusterCIDRs {
 		for _, s := range in.ServiceRanges() {
 			if c.Overlaps(s.Prefix) && l.Refusal == "" {
-				problems = append(problems, problem.New(ClusterCIDROverlap, "cluster CIDR %s overlaps service range %s (%s): "+
-					"this node is not affected, but one that is given a range inside %s will be refused", c, s.Prefix, s.Origin, s.Prefix))
+				problems = append(problems,
+					problem.New(ClusterCIDROverlap, "cluster CIDR %s overlaps service range %s (%s): this node is "+
+						"not affected, but one that is given a range inside %s will be refused",
+						c, s.Prefix, s.Origin, s.Prefix))
 			}
 		}
 	}
@@ -162,8 +168,9 @@ func (in *Input) duplicate(n *cluster.Node, a netip.Addr) (p problem.Problem, sh
 		}
 	}
 	slices.Sort(names)
-	return problem.New(DuplicateAddress, "nodes %s all report the address %s, so packets cannot tell them apart; name the link that joins the "+
-		"nodes with --iface, correct kubelet's --node-ip, or delete a Node that no longer exists", strings.Join(names, ", "), a), len(names) > 1
+	return problem.New(DuplicateAddress, "nodes %s all report the address %s, so packets cannot tell them apart; "+
+		"name the link that joins the nodes with --iface, correct kubelet's --node-ip, or delete a Node that no "+
+		"longer exists", strings.Join(names, ", "), a), len(names) > 1
 }
 
 // TunnelMAC follows from a node's first pod range, so that peers need no exchange to know it.
@@ -189,7 +196,10 @@ func (l *Local) NodeAddrs() []netip.Addr {
 
 // Tunnel returns the VXLAN device. It exists in every mode, since a peer may choose it.
 func (in *Input) Tunnel(l *Local) route.Tunnel {
-	return route.Tunnel{Source: in.Host.TunnelSource, Port: in.VXLANPort, MAC: TunnelMAC(in.Self.Ranges[0]), MTU: l.OverlayMTU, Addrs: l.NodeAddrs()}
+	return route.Tunnel{
+		Source: in.Host.TunnelSource, Port: in.VXLANPort, MAC: TunnelMAC(in.Self.Ranges[0]), MTU: l.OverlayMTU,
+		Addrs: l.NodeAddrs(),
+	}
 }
 
 // PodsOnly returns the cluster CIDRs that hold nothing else this node knows of.
@@ -199,6 +209,7 @@ func (in *Input) PodsOnly(l *Local) []netip.Prefix {
 		for range in.View.AddressesIn(c) {
 			return true
 		}
-		return in.checkLocal(c) != nil || slices.ContainsFunc(in.Host.Subnets, func(s host.Subnet) bool { return s.Prefix.Overlaps(c) })
+		return in.checkLocal(c) != nil ||
+			slices.ContainsFunc(in.Host.Subnets, func(s host.Subnet) bool { return s.Prefix.Overlaps(c) })
 	})
 }

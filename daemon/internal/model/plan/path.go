@@ -43,11 +43,13 @@ var reasons = [...]struct {
 	path Path
 	text string
 }{
-	ProbesPass:        {Direct, "probes show that the link carries pod addresses"},
-	ModeIsDirect:      {Direct, "the mode is direct"},
-	ViaGateway:        {Direct, "the mode is direct, so it is left to the gateway"},
-	OnlyDirect:        {Direct, "it is on the same link, and there is no tunnel"},
-	ProbesFail:        {Tunnelled, "it is on the same link, but probes have not shown that the link carries pod addresses"},
+	ProbesPass:   {Direct, "probes show that the link carries pod addresses"},
+	ModeIsDirect: {Direct, "the mode is direct"},
+	ViaGateway:   {Direct, "the mode is direct, so it is left to the gateway"},
+	OnlyDirect:   {Direct, "it is on the same link, and there is no tunnel"},
+	ProbesFail: {
+		Tunnelled, "it is on the same link, but probes have not shown that the link carries pod addresses",
+	},
 	NotAnnounced:      {Tunnelled, "it does not run Podway yet"},
 	NotProbed:         {Tunnelled, "a refused range cannot be probed"},
 	OffLink:           {Tunnelled, "it is not on the same link"},
@@ -71,13 +73,15 @@ func (in *Input) choosePath(l *Local, p *Peer, r *Range) {
 	switch {
 	case !r.Routed:
 	case r.Reason == ViaGateway:
-		p.report(problem.New(PeerBehindRouter, "node %s is not on the same link, and --mode is direct: its pods are reached only if "+
-			"the gateway routes pod ranges; if it does not, use --mode auto", n.Name))
+		p.report(problem.New(PeerBehindRouter, "node %s is not on the same link, and --mode is direct: its pods are "+
+			"reached only if the gateway routes pod ranges; if it does not, use --mode auto", n.Name))
 	case r.Reason == NoKey && n.Announced:
-		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s; run it with --encryption wireguard too", n.Name, r.Reason))
+		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s; run it with --encryption wireguard too",
+			n.Name, r.Reason))
 	case r.Reason == NoAddress && len(n.Addresses()) > 0:
-		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s: it reports %v, and this node sends from %s; "+
-			"give both an address of one family, or name the link with --iface", n.Name, r.Reason, n.Addresses(), in.Host.TunnelSource))
+		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s: it reports %v, and this node sends "+
+			"from %s; give both an address of one family, or name the link with --iface",
+			n.Name, r.Reason, n.Addresses(), in.Host.TunnelSource))
 	case r.Reason == NoTunnel:
 		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s", n.Name, r.Reason))
 	}

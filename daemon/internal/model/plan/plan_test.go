@@ -13,7 +13,9 @@ import (
 var prefix, addr = netip.MustParsePrefix, netip.MustParseAddr
 
 func node(name string, created int64, ip, cidr string, serves bool) *cluster.Node {
-	n := &cluster.Node{Name: name, Created: created, InternalIPs: []netip.Addr{addr(ip)}, Ranges: []netip.Prefix{prefix(cidr)}}
+	n := &cluster.Node{
+		Name: name, Created: created, InternalIPs: []netip.Addr{addr(ip)}, Ranges: []netip.Prefix{prefix(cidr)},
+	}
 	if serves {
 		n.Announced, n.Announcement = true, &cluster.Announcement{Version: 1, Ranges: n.Ranges}
 	}
@@ -54,7 +56,8 @@ func TestOwnRangeIsRefusedWithTheCause(t *testing.T) {
 		"127.1.0.0/24":   "reserved range 127.0.0.0/8",
 	} {
 		l := input(node("self", 1, "192.168.1.11", cidr, false), older).Local()
-		if refused := want != ""; refused != (l.Refusal != "") || !strings.Contains(l.Refusal, want) || refused != (len(l.Serves)+len(l.Covered) == 0) {
+		if refused := want != ""; refused != (l.Refusal != "") || !strings.Contains(l.Refusal, want) ||
+			refused != (len(l.Serves)+len(l.Covered) == 0) {
 			t.Errorf("%s: the plan is %+v, want the refusal %q", cidr, l, want)
 		}
 	}
@@ -145,7 +148,9 @@ func TestPodMTULeavesRoomForTheOverlay(t *testing.T) {
 
 // Peers of other releases compute these too, so they can never change.
 func TestTunnelMACIsStable(t *testing.T) {
-	for cidr, want := range map[string]string{"10.244.3.0/24": "72:18:0a:f4:03:00", "fd00:10:244:3::/64": "56:a2:8c:85:1b:55"} {
+	for cidr, want := range map[string]string{
+		"10.244.3.0/24": "72:18:0a:f4:03:00", "fd00:10:244:3::/64": "56:a2:8c:85:1b:55",
+	} {
 		if mac := TunnelMAC(prefix(cidr)); net.HardwareAddr(mac[:]).String() != want {
 			t.Errorf("%s has the MAC %s, want %s", cidr, net.HardwareAddr(mac[:]), want)
 		}

@@ -24,9 +24,12 @@ func TestMain(m *testing.M) {
 // drawNode draws from a small space, so that ranges and addresses collide.
 func drawNode(t *rapid.T, name string) *cluster.Node {
 	second := rapid.SampledFrom([]int{244, 244, 244, 100}).Draw(t, "second")
-	r := prefix(fmt.Sprintf("10.%d.%d.0/%d", second, rapid.IntRange(0, 15).Draw(t, "third"), rapid.SampledFrom([]int{24, 24, 24, 25, 22}).Draw(t, "bits")))
-	ip := fmt.Sprint(rapid.SampledFrom([]string{"192.168.1.", "192.168.2.", "192.168.2.", "10.244.7."}).Draw(t, "subnet"), rapid.IntRange(10, 20).Draw(t, "host"))
-	return node(name, rapid.Int64Range(0, 3).Draw(t, "created"), ip, r.Masked().String(), rapid.Bool().Draw(t, "serves"))
+	r := prefix(fmt.Sprintf("10.%d.%d.0/%d", second, rapid.IntRange(0, 15).Draw(t, "third"),
+		rapid.SampledFrom([]int{24, 24, 24, 25, 22}).Draw(t, "bits")))
+	ip := fmt.Sprint(rapid.SampledFrom([]string{"192.168.1.", "192.168.2.", "192.168.2.", "10.244.7."}).
+		Draw(t, "subnet"), rapid.IntRange(10, 20).Draw(t, "host"))
+	return node(name, rapid.Int64Range(0, 3).Draw(t, "created"), ip, r.Masked().String(),
+		rapid.Bool().Draw(t, "serves"))
 }
 
 // The daemon plans only the nodes that changed, unless the feed says that the change is broad.

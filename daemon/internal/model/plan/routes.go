@@ -47,7 +47,9 @@ func rangeRoute(hop route.Route, l *Local, to netip.Prefix) route.Route {
 // LocalRoutes returns the routes and rules that do not belong to one peer.
 func (in *Input) LocalRoutes(l *Local, covers Covers) (s route.State) {
 	for _, r := range l.Serves {
-		s.Rules = append(s.Rules, route.Rule{Priority: priorityPeers, From: r, Table: owned.PeerTable, UnlessMark: owned.MarkUnderlay})
+		s.Rules = append(s.Rules, route.Rule{
+			Priority: priorityPeers, From: r, Table: owned.PeerTable, UnlessMark: owned.MarkUnderlay,
+		})
 	}
 	for _, r := range l.Covered {
 		s.Routes = append(s.Routes, route.Route{Table: route.MainTable, Dst: r, Kind: route.Unreachable})
@@ -56,14 +58,20 @@ func (in *Input) LocalRoutes(l *Local, covers Covers) (s route.State) {
 		}
 		// A route and no address, so that nothing ever picks it as a source.
 		probe := ips.Single(owned.ProbeAddr(r))
-		s.Routes = append(s.Routes, route.Route{Table: route.LocalTable, Dst: probe, Kind: route.Local, Link: route.Loopback})
+		s.Routes = append(s.Routes, route.Route{
+			Table: route.LocalTable, Dst: probe, Kind: route.Local, Link: route.Loopback,
+		})
 		s.Rules = append(s.Rules, route.Rule{Priority: priorityProbes, From: probe, Table: owned.ProbeTable})
 	}
 	for _, cover := range covers {
-		s.Rules = append(s.Rules, route.Rule{Priority: priorityPods, To: cover, Table: route.MainTable, MinBits: uint32(cover.Bits())})
+		s.Rules = append(s.Rules, route.Rule{
+			Priority: priorityPods, To: cover, Table: route.MainTable, MinBits: uint32(cover.Bits()),
+		})
 	}
 	if source := in.Host.TunnelSource; !in.Encrypt && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
-		rule := route.Rule{Priority: priorityTunnel, From: ips.Single(source), UDPPort: in.VXLANPort, Table: route.MainTable}
+		rule := route.Rule{
+			Priority: priorityTunnel, From: ips.Single(source), UDPPort: in.VXLANPort, Table: route.MainTable,
+		}
 		if _, ok := in.Host.Gateway(source.Is6()); !ok {
 			rule.MinBits = 1 // the default route leads elsewhere, and a later rule may know better
 		}
@@ -78,11 +86,15 @@ func (in *Input) PeerRoutes(l *Local, p *Peer, links route.Links) (s route.State
 	var mac route.MAC
 	if tunnel {
 		mac = TunnelMAC(p.Ranges[0].Prefix)
-		s.Neighbours = append(s.Neighbours, route.Neighbour{Link: links.Tunnel, MAC: mac, Addr: p.Endpoint, Forward: true})
+		s.Neighbours = append(s.Neighbours, route.Neighbour{
+			Link: links.Tunnel, MAC: mac, Addr: p.Endpoint, Forward: true,
+		})
 	}
 	for _, r := range p.Ranges {
 		if tunnel && r.Reason != RangeTaken {
-			s.Neighbours = append(s.Neighbours, route.Neighbour{Link: links.Tunnel, MAC: mac, Addr: nextHop(r.Prefix, mac)})
+			s.Neighbours = append(s.Neighbours, route.Neighbour{
+				Link: links.Tunnel, MAC: mac, Addr: nextHop(r.Prefix, mac),
+			})
 		}
 		hop := in.hop(l, r, mac, links)
 		if r.Routed {

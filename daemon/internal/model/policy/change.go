@@ -98,7 +98,9 @@ func (b base) names(id ID, name Name) []netip.AddrPort {
 	for _, addr := range b.changed {
 		want := appendTargets(nil, name.PortName, addr, b.view.Owner(addr))
 		slices.SortFunc(want, netip.AddrPort.Compare)
-		set = patch(set, addr, slices.Compact(want), func(t netip.AddrPort, a netip.Addr) int { return t.Addr().Compare(a) })
+		set = patch(set, addr, slices.Compact(want), func(t netip.AddrPort, a netip.Addr) int {
+			return t.Addr().Compare(a)
+		})
 	}
 	return set
 }
@@ -128,7 +130,9 @@ func (e Elements) Without(other Elements) Elements {
 	var isolated [2][]Isolated
 	for _, d := range Directions {
 		isolated[d] = slices.DeleteFunc(slices.Clone(e.Isolated[d]), func(pod Isolated) bool {
-			return slices.ContainsFunc(other.Isolated[d], func(o Isolated) bool { return o.Link == pod.Link && slices.Equal(o.Chains, pod.Chains) })
+			return slices.ContainsFunc(other.Isolated[d], func(o Isolated) bool {
+				return o.Link == pod.Link && slices.Equal(o.Chains, pod.Chains)
+			})
 		})
 	}
 	return Elements{
@@ -171,7 +175,8 @@ func subtract[T comparable](set, other []T, compare func(T, T) int) (rest []T) {
 // Vacated returns the addresses that a pod had in an older view and has no more. One may come twice.
 func (v *View) Vacated(older *View) (addrs []netip.Addr) {
 	for _, addr := range v.changedSince(older) {
-		if was, now := older.Owner(addr), v.Owner(addr); was != nil && (now == nil || now.UID != was.UID || now.Ref != was.Ref) {
+		if was, now := older.Owner(addr), v.Owner(addr); was != nil &&
+			(now == nil || now.UID != was.UID || now.Ref != was.Ref) {
 			addrs = append(addrs, addr)
 		}
 	}

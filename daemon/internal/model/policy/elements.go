@@ -36,7 +36,9 @@ func (p *Program) Fill(v *View) Elements { return p.Refill(v, Elements{}) }
 // Refill returns what Fill does, but sooner: it patches the sets of an earlier
 // result, which may be another program's, where few addresses have changed.
 func (p *Program) Refill(v *View, earlier Elements) Elements {
-	e := Elements{Peers: map[ID][]netip.Addr{}, Names: map[ID][]netip.AddrPort{}, BlockTunnels: map[ID][]netip.Addr{}, view: v}
+	e := Elements{
+		Peers: map[ID][]netip.Addr{}, Names: map[ID][]netip.AddrPort{}, BlockTunnels: map[ID][]netip.Addr{}, view: v,
+	}
 	base := newBase(v, earlier)
 	filled := map[*Chain]bool{}
 	for _, local := range v.locals {
@@ -63,7 +65,9 @@ func (p *Program) Refill(v *View, earlier Elements) Elements {
 // any policy of its namespace might select it, and none is known to allow anything.
 func (p *Program) chainsOf(local Local, d Direction) (chains []*Chain, isolated bool) {
 	if local.Object == nil {
-		return nil, slices.ContainsFunc(p.byNamespace[local.Pod.Namespace], func(c *Chain) bool { return c.Direction == d })
+		return nil, slices.ContainsFunc(p.byNamespace[local.Pod.Namespace], func(c *Chain) bool {
+			return c.Direction == d
+		})
 	}
 	for _, chain := range p.byNamespace[local.Object.Namespace] {
 		if chain.Direction == d && chain.pods.Matches(local.Object.Labels) {

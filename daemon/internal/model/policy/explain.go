@@ -131,7 +131,8 @@ func (v *View) peerMatches(rule Rule, d Direction, flow Flow) bool {
 		return true
 	}
 	addr := [2]netip.Addr{Ingress: flow.Src, Egress: flow.Dst}[d]
-	if pod := v.Owner(addr); pod != nil && slices.ContainsFunc(rule.Peers, func(p Peer) bool { return v.selects(p, pod) }) {
+	if pod := v.Owner(addr); pod != nil &&
+		slices.ContainsFunc(rule.Peers, func(p Peer) bool { return v.selects(p, pod) }) {
 		return true
 	}
 	addrs := []netip.Addr{addr}

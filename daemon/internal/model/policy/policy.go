@@ -68,7 +68,8 @@ type Block struct {
 }
 
 func (b Block) contains(addr netip.Addr) bool {
-	return b.CIDR.Contains(addr) && !slices.ContainsFunc(b.Except, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return b.CIDR.Contains(addr) &&
+		!slices.ContainsFunc(b.Except, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 // Protocol is an IP protocol number.

@@ -87,7 +87,9 @@ func Compile(policies []*Policy) *Program {
 			if !policy.Isolates[d] {
 				continue
 			}
-			chain := &Chain{ID: newID(fmt.Sprint(d, " ", policy.Ref)), Policy: policy.Ref, Direction: d, pods: policy.Pods}
+			chain := &Chain{
+				ID: newID(fmt.Sprint(d, " ", policy.Ref)), Policy: policy.Ref, Direction: d, pods: policy.Pods,
+			}
 			for _, rule := range policy.Rules[d] {
 				chain.Steps = append(chain.Steps, p.steps(rule, d)...)
 			}

@@ -24,11 +24,17 @@ func addrs(texts ...string) (list []netip.Addr) {
 }
 
 var (
-	here  = policy.Node{Name: "here", Addrs: addrs("192.0.2.1", "2001:db8::1"), TunnelAddrs: addrs("10.244.1.1", "fd00:1::1")}
-	there = policy.Node{Name: "there", Addrs: addrs("192.0.2.2", "2001:db8::2"), TunnelAddrs: addrs("10.244.2.1", "fd00:2::1")}
+	here = policy.Node{
+		Name: "here", Addrs: addrs("192.0.2.1", "2001:db8::1"), TunnelAddrs: addrs("10.244.1.1", "fd00:1::1"),
+	}
+	there = policy.Node{
+		Name: "there", Addrs: addrs("192.0.2.2", "2001:db8::2"), TunnelAddrs: addrs("10.244.2.1", "fd00:2::1"),
+	}
 
 	outside   = addrs("198.51.100.7", "2001:db8:ffff::7")
-	protocols = map[corev1.Protocol]policy.Protocol{"TCP": policy.TCP, "UDP": policy.UDP, "SCTP": policy.SCTP, "ICMP": 1}
+	protocols = map[corev1.Protocol]policy.Protocol{
+		"TCP": policy.TCP, "UDP": policy.UDP, "SCTP": policy.SCTP, "ICMP": 1,
+	}
 )
 
 // accepts runs a program as its comments say that the kernel must.
@@ -59,7 +65,8 @@ func accepts(p *policy.Program, e policy.Elements, link string, d policy.Directi
 	for _, chain := range chains[:min(len(chains), p.Depth[d])] {
 		for _, s := range chain.Steps {
 			ports := p.Ports[s.Ports]
-			if peerMatches(s) && (s.Ports == "" || slices.ContainsFunc(ports.Ranges, inRange) || slices.ContainsFunc(ports.Names, named)) {
+			if peerMatches(s) && (s.Ports == "" || slices.ContainsFunc(ports.Ranges, inRange) ||
+				slices.ContainsFunc(ports.Names, named)) {
 				return true
 			}
 		}
@@ -119,7 +126,8 @@ func TestCompilerAndExplainAgreeWithTheNaiveModel(t *testing.T) {
 						want, explained = world.AllowsEgress(model), verdict.Egress
 					}
 					if got := accepts(program, elements, link, d, flow); got != want || explained.Allowed() != want {
-						t.Fatalf("seed %d, %s of %+v: the model says %t, the program %t, and Explain %q", seed, d, flow, want, got, explained)
+						t.Fatalf("seed %d, %s of %+v: the model says %t, the program %t, and Explain %q",
+							seed, d, flow, want, got, explained)
 					}
 					outcomes[want]++
 				}
@@ -143,7 +151,8 @@ func TestCompilerAndExplainAgreeWithTheNaiveModel(t *testing.T) {
 		}
 	}
 	if allowed, denied := outcomes[true], outcomes[false]; denied < allowed/10 || allowed < denied/10 {
-		t.Errorf("%d flows were allowed and %d denied: the random worlds are too one-sided to prove much", allowed, denied)
+		t.Errorf("%d flows were allowed and %d denied: the random worlds are too one-sided to prove much",
+			allowed, denied)
 	}
 }
 
@@ -171,7 +180,9 @@ func TestRefillEqualsFill(t *testing.T) {
 		case 3:
 			attachments = otherAttachments[random.IntN(2):]
 		case 4:
-			cluster.Nodes = []policy.Node{here, {Addrs: slots[i].Addrs, TunnelAddrs: there.TunnelAddrs}, there}[:1+random.IntN(3)]
+			cluster.Nodes = []policy.Node{
+				here, {Addrs: slots[i].Addrs, TunnelAddrs: there.TunnelAddrs}, there,
+			}[:1+random.IntN(3)]
 		case 5:
 			other.Pods[i].Addrs = slots[random.IntN(len(slots))].Addrs[random.IntN(3):]
 			fallthrough
@@ -186,7 +197,8 @@ func TestRefillEqualsFill(t *testing.T) {
 		}
 		last = program.Refill(view, last)
 		got, want := last, program.Fill(fresh)
-		if g, w := fmt.Sprint(got.Peers, got.Names, got.BlockTunnels), fmt.Sprint(want.Peers, want.Names, want.BlockTunnels); g != w {
+		if g, w := fmt.Sprint(got.Peers, got.Names, got.BlockTunnels),
+			fmt.Sprint(want.Peers, want.Names, want.BlockTunnels); g != w {
 			t.Fatalf("step %d:\n got %s\nwant %s", step, g, w)
 		}
 	}

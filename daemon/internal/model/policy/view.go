@@ -36,7 +36,9 @@ type Local struct {
 // own pods' addresses: the API learns of them late, and forgets them late.
 // With no node and no attachments, it is the view of the API alone.
 func NewView(cluster Cluster, node string, attachments []Attachment) *View {
-	s := &shared{cluster: cluster, listed: make(map[netip.Addr]*Pod, len(cluster.Pods)), aliases: map[netip.Addr][]netip.Addr{}}
+	s := &shared{
+		cluster: cluster, listed: make(map[netip.Addr]*Pod, len(cluster.Pods)), aliases: map[netip.Addr][]netip.Addr{},
+	}
 	for _, pod := range cluster.Pods {
 		if node != "" && pod.Node == node {
 			s.here = append(s.here, pod)
@@ -79,7 +81,9 @@ func (s *shared) podOf(a Attachment) *Pod {
 	}
 	for _, pods := range [][]*Pod{s.here, s.cluster.Pods} {
 		// The UID tells namesakes apart, as a StatefulSet makes them.
-		if i := slices.IndexFunc(pods, func(p *Pod) bool { return p.Ref == a.Pod && (a.UID == "" || a.UID == p.UID) }); i >= 0 {
+		if i := slices.IndexFunc(pods, func(p *Pod) bool {
+			return p.Ref == a.Pod && (a.UID == "" || a.UID == p.UID)
+		}); i >= 0 {
 			return pods[i]
 		}
 	}

@@ -30,17 +30,24 @@ func TestOwnerOfAContestedAddress(t *testing.T) {
 		attachments []policy.Attachment
 		want        *policy.Pod
 	}{
-		"the younger pod":                            {pods: []*policy.Pod{old, young}, want: young},
-		"not a terminating pod":                      {pods: []*policy.Pod{old, leaving}, want: old},
-		"the attached pod, before the API shows it":  {[]*policy.Pod{listed, young, starting}, attached(starting.Ref, "4"), starting},
-		"the attached pod, with no UID":              {[]*policy.Pod{listed, starting}, attached(starting.Ref, ""), starting},
-		"not a namesake of the attached pod":         {[]*policy.Pod{listed, young}, attached(listed.Ref, "6"), nil},
-		"not a local pod whose attachment is gone":   {pods: []*policy.Pod{listed}},
-		"by address, if the attachment names no pod": {[]*policy.Pod{listed, young}, attached(policy.Ref{}, ""), listed},
+		"the younger pod":       {pods: []*policy.Pod{old, young}, want: young},
+		"not a terminating pod": {pods: []*policy.Pod{old, leaving}, want: old},
+		"the attached pod, before the API shows it": {
+			[]*policy.Pod{listed, young, starting}, attached(starting.Ref, "4"), starting,
+		},
+		"the attached pod, with no UID": {
+			[]*policy.Pod{listed, starting}, attached(starting.Ref, ""), starting,
+		},
+		"not a namesake of the attached pod":       {[]*policy.Pod{listed, young}, attached(listed.Ref, "6"), nil},
+		"not a local pod whose attachment is gone": {pods: []*policy.Pod{listed}},
+		"by address, if the attachment names no pod": {
+			[]*policy.Pod{listed, young}, attached(policy.Ref{}, ""), listed,
+		},
 	} {
 		for range 2 {
 			slices.Reverse(c.pods)
-			if got := policy.NewView(policy.Cluster{Pods: c.pods}, "here", c.attachments).Owner(addr[0]); got != c.want {
+			if got := policy.NewView(policy.Cluster{Pods: c.pods}, "here", c.attachments).
+				Owner(addr[0]); got != c.want {
 				t.Errorf("%s: got %v, want %v", name, got, c.want)
 			}
 		}
@@ -59,7 +66,8 @@ func TestPodMissingFromTheAPIIsClosedWhereAPolicyMightSelectIt(t *testing.T) {
 	if accepts(program, elements, "covered", policy.Ingress, policy.Flow{}) {
 		t.Error("ingress is open, though the pod's labels are unknown")
 	}
-	if !accepts(program, elements, "covered", policy.Egress, policy.Flow{}) || !accepts(program, elements, "elsewhere", policy.Ingress, policy.Flow{}) {
+	if !accepts(program, elements, "covered", policy.Egress, policy.Flow{}) ||
+		!accepts(program, elements, "elsewhere", policy.Ingress, policy.Flow{}) {
 		t.Error("a pod is closed where no policy could select it")
 	}
 }
@@ -103,9 +111,12 @@ func TestExplainNamesThePolicyAndRule(t *testing.T) {
 		{here.Addrs[0], 22, noPod, "allowed: traffic from a pod's own node always passes"},
 		{there.Addrs[0], 22, noPod, denied},
 	} {
-		v := policy.Explain([]*policy.Policy{deny, allow}, view, policy.Flow{Src: c.src, Dst: db.Addrs[0], Protocol: policy.TCP, Port: c.port})
+		v := policy.Explain([]*policy.Policy{deny, allow}, view, policy.Flow{
+			Src: c.src, Dst: db.Addrs[0], Protocol: policy.TCP, Port: c.port,
+		})
 		if v.Egress.String() != c.egress || v.Ingress.String() != c.ingress || v.Allowed() != (c.ingress != denied) {
-			t.Errorf("from %s to port %d: got %q and %q, want %q and %q", c.src, c.port, v.Egress, v.Ingress, c.egress, c.ingress)
+			t.Errorf("from %s to port %d: got %q and %q, want %q and %q",
+				c.src, c.port, v.Egress, v.Ingress, c.egress, c.ingress)
 		}
 	}
 }

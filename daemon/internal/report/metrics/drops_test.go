@@ -22,10 +22,13 @@ func TestDropsNeverFall(t *testing.T) {
 	} {
 		var s State
 		for link, denied := range step.denied {
-			s.Policy.Pods = append(s.Policy.Pods, enforce.PodStatus{Link: link, Ingress: enforce.Isolation{Isolated: true, Denied: denied}})
+			s.Policy.Pods = append(s.Policy.Pods, enforce.PodStatus{
+				Link: link, Ingress: enforce.Isolation{Isolated: true, Denied: denied},
+			})
 		}
 		_, sums := d.read(func() State { return s })
-		if want := (dropSums{len(step.denied), step.want}); sums[policy.Ingress] != want || sums[policy.Egress] != (dropSums{}) {
+		if want := (dropSums{len(step.denied), step.want}); sums[policy.Ingress] != want ||
+			sums[policy.Egress] != (dropSums{}) {
 			t.Errorf("%s: got %v, want %v for ingress alone", step.what, sums, want)
 		}
 	}

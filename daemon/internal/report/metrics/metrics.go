@@ -28,12 +28,17 @@ type State struct {
 // Handler serves the metrics of a daemon that starts now.
 func Handler(dataDir string, state func() State) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(&node{state: state}, newCalls(dataDir), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(&node{state: state}, newCalls(dataDir),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// Of the runtime's series, this is the one that shows a leak.
-	registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "go_goroutines", Help: "Goroutines of the daemon."},
+	registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "go_goroutines", Help: "Goroutines of the daemon.",
+	},
 		func() float64 { return float64(runtime.NumGoroutine()) }))
 	// A compressor would cost more memory than the whole page.
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4, ErrorHandling: promhttp.ContinueOnError})
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		DisableCompression: true, MaxRequestsInFlight: 4, ErrorHandling: promhttp.ContinueOnError,
+	})
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -51,8 +56,9 @@ var (
 	fastPathOn   = describe("fast_path", "1 while the eBPF fast path is on.")
 	isolated     = describe("policy_isolated_pods", "Pods of this node that a NetworkPolicy isolates.", "direction")
 	policyDrops  = describe("policy_drops_total", "Packets that NetworkPolicy denied.", "direction")
-	handshakeAge = describe("wireguard_handshake_age_seconds", "Time since the last handshake, of the peer for which it is longest.")
-	noHandshake  = describe("wireguard_peers_without_handshake", "Encrypted peers that never had a handshake.")
+	handshakeAge = describe("wireguard_handshake_age_seconds",
+		"Time since the last handshake, of the peer for which it is longest.")
+	noHandshake = describe("wireguard_peers_without_handshake", "Encrypted peers that never had a handshake.")
 )
 
 type node struct {

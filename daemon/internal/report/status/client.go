@@ -50,7 +50,8 @@ func call[T any](ctx context.Context, c Client, method, path string) (answer T, 
 		if u := (*url.Error)(nil); errors.As(err, &u) {
 			err = u.Err
 		}
-		return answer, fmt.Errorf("podwayd does not answer on this node: %w; see that it runs, and that you are root and use its --data-dir", err)
+		return answer, fmt.Errorf("podwayd does not answer on this node: %w; see that it runs, and that you are root "+
+			"and use its --data-dir", err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {

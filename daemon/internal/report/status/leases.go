@@ -31,6 +31,8 @@ func ReadLeases(dataDir string) ([]Lease, error) {
 	for i, r := range records {
 		leases[i] = Lease{r.Addrs, r.Pod, r.Network, r.ContainerID, r.IfName, r.HostLink, r.HostPorts}
 	}
-	slices.SortFunc(leases, func(a, b Lease) int { return slices.CompareFunc(a.Addresses, b.Addresses, netip.Addr.Compare) })
+	slices.SortFunc(leases, func(a, b Lease) int {
+		return slices.CompareFunc(a.Addresses, b.Addresses, netip.Addr.Compare)
+	})
 	return leases, err
 }

@@ -21,7 +21,9 @@ func decode[T any](object json.RawMessage, into *T) error {
 	if wrong.Field == "" {
 		return fmt.Errorf("%.80s is not an object with a kind", object)
 	}
-	want := map[reflect.Kind]string{reflect.Slice: "a list", reflect.String: "a string", reflect.Struct: "an object", reflect.Map: "an object"}[wrong.Type.Kind()]
+	want := map[reflect.Kind]string{
+		reflect.Slice: "a list", reflect.String: "a string", reflect.Struct: "an object", reflect.Map: "an object",
+	}[wrong.Type.Kind()]
 	if want == "" {
 		want = "a " + wrong.Type.String()
 	}
@@ -48,14 +50,20 @@ func checkNode(object json.RawMessage, o *corev1.Node) error {
 	_ = json.Unmarshal(object, &raw)
 	for key, value := range raw.Spec {
 		known := []string{"providerID", "unschedulable", "taints", "configSource", "externalID"}
-		if len(o.Spec.PodCIDRs) == 0 && o.Spec.PodCIDR == "" && !slices.Contains(known, key) && key != "podCIDR" && key != "podCIDRs" {
-			return fmt.Errorf("spec.%.80s, set to %.80s, is no key of a Node; pod ranges go in spec.podCIDRs", key, value)
+		if len(o.Spec.PodCIDRs) == 0 && o.Spec.PodCIDR == "" && !slices.Contains(known, key) && key != "podCIDR" &&
+			key != "podCIDRs" {
+			return fmt.Errorf("spec.%.80s, set to %.80s, is no key of a Node; pod ranges go in spec.podCIDRs",
+				key, value)
 		}
 	}
-	if one, all := strings.TrimSpace(o.Spec.PodCIDR), o.Spec.PodCIDRs; one != "" && len(all) > 0 && one != strings.TrimSpace(all[0]) {
+	if one, all := strings.TrimSpace(o.Spec.PodCIDR), o.Spec.PodCIDRs; one != "" && len(all) > 0 &&
+		one != strings.TrimSpace(all[0]) {
 		return fmt.Errorf("spec.podCIDR is %.80q, but spec.podCIDRs starts with %.80q", one, all[0])
 	}
-	types := []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP, corev1.NodeHostName, corev1.NodeInternalDNS, corev1.NodeExternalDNS}
+	types := []corev1.NodeAddressType{
+		corev1.NodeInternalIP, corev1.NodeExternalIP, corev1.NodeHostName, corev1.NodeInternalDNS,
+		corev1.NodeExternalDNS,
+	}
 	for _, a := range o.Status.Addresses {
 		if !slices.Contains(types, a.Type) {
 			return fmt.Errorf("status.addresses: type %.80q of %.80q is none of %v", a.Type, a.Address, types)

@@ -34,7 +34,8 @@ func item(document string) string {
 
 func TestOrdinaryFilesAllMeanTheSame(t *testing.T) {
 	want, err := Parse([]byte(plain))
-	if err != nil || len(want.Nodes[0].Ranges) != 1 || len(want.Nodes[0].InternalIPs) != 1 || len(want.Services.Ranges) != 1 {
+	if err != nil || len(want.Nodes[0].Ranges) != 1 || len(want.Nodes[0].InternalIPs) != 1 ||
+		len(want.Services.Ranges) != 1 {
 		t.Fatalf("the plain file gives %+v, %v", want, err)
 	}
 	wide := []byte{0xff, 0xfe}
@@ -49,10 +50,12 @@ func TestOrdinaryFilesAllMeanTheSame(t *testing.T) {
 		"UTF-16":          string(wide),
 		"empty documents": "---\n# nothing\n---\n" + plain + "---\n\n---\n",
 		"spaces":          strings.NewReplacer(`"1`, `" 1`, `4"`, `4 "`).Replace(plain),
-		"kubectl's list":  "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: \"\"}\nitems:\n" + item(nodeYAML) + item(servicesYAML),
-		"the API's list":  `{"kind":"NodeList","items":[` + strings.Replace(nodeJSON, `"kind":"Node",`, "", 1) + "]}\n---\n" + servicesYAML,
-		"a JSON array":    "\ufeff[\t" + nodeJSON + "," + servicesJSON + "]",
-		"JSON lines":      nodeJSON + "\n" + servicesJSON,
+		"kubectl's list": "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: \"\"}\nitems:\n" + item(nodeYAML) +
+			item(servicesYAML),
+		"the API's list": `{"kind":"NodeList","items":[` + strings.Replace(nodeJSON, `"kind":"Node",`, "", 1) +
+			"]}\n---\n" + servicesYAML,
+		"a JSON array": "\ufeff[\t" + nodeJSON + "," + servicesJSON + "]",
+		"JSON lines":   nodeJSON + "\n" + servicesJSON,
 	} {
 		if got, err := Parse([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("with %s it gives %+v, %v", name, got, err)
@@ -90,7 +93,8 @@ func TestWrongFileGetsAnErrorWithTheKeyAndTheValue(t *testing.T) {
 }
 
 func TestExampleLoads(t *testing.T) {
-	if c, err := Load("../../../conf/examples/cluster.yaml"); err != nil || len(c.Nodes) != 2 || len(c.Services.Ranges) != 1 {
+	if c, err := Load("../../../conf/examples/cluster.yaml"); err != nil || len(c.Nodes) != 2 ||
+		len(c.Services.Ranges) != 1 {
 		t.Fatalf("it gives %+v, %v", c, err)
 	}
 }

@@ -124,15 +124,16 @@ func findUnderlay(addrs []address, self *cluster.Node, iface string) (*netlink.L
 		return nil, fmt.Errorf("--iface %q: no link of that name has an address", iface)
 	}
 	if len(self.InternalIPs) == 0 {
-		return nil, fmt.Errorf("node %s has no InternalIP; set kubelet's --node-ip, or name the link with --iface", self.Name)
+		return nil, fmt.Errorf("node %s has no InternalIP; set kubelet's --node-ip, or name the link with --iface",
+			self.Name)
 	}
 	for _, ip := range append([]netip.Addr{cluster.OfFamily(self.InternalIPs, false)}, self.InternalIPs...) {
 		if i := slices.IndexFunc(addrs, func(a address) bool { return a.prefix.Addr() == ip }); i >= 0 {
 			return addrs[i].link, nil
 		}
 	}
-	return nil, fmt.Errorf("no link of this machine holds the InternalIP %v of node %s; correct kubelet's --node-ip or --node-name, "+
-		"or name the link with --iface", self.InternalIPs, self.Name)
+	return nil, fmt.Errorf("no link of this machine holds the InternalIP %v of node %s; correct kubelet's --node-ip "+
+		"or --node-name, or name the link with --iface", self.InternalIPs, self.Name)
 }
 
 // pick prefers what the Node says, so that a floating address is never chosen.
@@ -149,11 +150,15 @@ func pick(addrs []address, link *netlink.LinkAttrs, self *cluster.Node, v6, name
 		}
 	}
 	// IFA_F_SECONDARY is IFA_F_TEMPORARY in IPv6.
-	candidates = slices.DeleteFunc(candidates, func(a address) bool { return a.flags&(unix.IFA_F_SECONDARY|unix.IFA_F_DEPRECATED) != 0 })
+	candidates = slices.DeleteFunc(candidates, func(a address) bool {
+		return a.flags&(unix.IFA_F_SECONDARY|unix.IFA_F_DEPRECATED) != 0
+	})
 	if !named || len(candidates) == 0 {
 		return netip.Addr{}
 	}
-	return slices.MinFunc(candidates, func(a, b address) int { return cmp.Compare(a.prefix.Bits(), b.prefix.Bits()) }).prefix.Addr()
+	return slices.MinFunc(candidates, func(a, b address) int {
+		return cmp.Compare(a.prefix.Bits(), b.prefix.Bits())
+	}).prefix.Addr()
 }
 
 func listAddresses(nl *netlink.Handle) ([]address, error) {

@@ -50,7 +50,8 @@ func (s *Sysctls) SetOwn(key, value string) error {
 		return nil
 	}
 	if err := os.WriteFile(filepath.Join(s.dir, key), []byte(value), 0); err != nil {
-		return fmt.Errorf("setting net/%s to %s (in a pod, mount the host's /proc/sys/net at --sysctl-dir): %w", key, value, err)
+		return fmt.Errorf("setting net/%s to %s (in a pod, mount the host's /proc/sys/net at --sysctl-dir): %w",
+			key, value, err)
 	}
 	s.changed = append(s.changed, "sysctl net/"+key)
 	return nil
@@ -119,7 +120,8 @@ func (s *Sysctls) keepRouterAdvertisements() error {
 	links, err := os.ReadDir(filepath.Join(s.dir, "ipv6/conf"))
 	for _, link := range links {
 		name := link.Name()
-		if key := "ipv6/conf/" + name + "/accept_ra"; name != "all" && name != "default" && name != "lo" && !IsOwn(name) && s.Get(key) == "1" {
+		if key := "ipv6/conf/" + name + "/accept_ra"; name != "all" && name != "default" && name != "lo" &&
+			!IsOwn(name) && s.Get(key) == "1" {
 			err = errors.Join(err, s.set(key, "2"))
 		}
 	}

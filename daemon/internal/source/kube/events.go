@@ -27,7 +27,9 @@ const (
 
 // RecordEvents keeps a Warning Event on the node for each problem that current
 // returns, until ctx ends. A value on changed makes it look again.
-func (c *Client) RecordEvents(ctx context.Context, node string, changed <-chan struct{}, current func() []problem.Problem) {
+func (c *Client) RecordEvents(
+	ctx context.Context, node string, changed <-chan struct{}, current func() []problem.Problem,
+) {
 	recorded := map[problem.Problem]time.Time{}
 	for {
 		problems := slices.DeleteFunc(current(), func(p problem.Problem) bool { return p.Kind == APIUnavailable })
@@ -70,10 +72,12 @@ func (c *Client) record(ctx context.Context, node string, p problem.Problem) err
 		Source:         corev1.EventSource{Component: "podway", Host: node},
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
-	err := c.Core.Post().Namespace(metav1.NamespaceDefault).Resource("events").Body(event).Timeout(requestTimeout).Do(ctx).Error()
+	err := c.Core.Post().Namespace(metav1.NamespaceDefault).Resource("events").Body(event).Timeout(requestTimeout).
+		Do(ctx).Error()
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	return c.Core.Patch(types.MergePatchType).Namespace(metav1.NamespaceDefault).Resource("events").Name(event.Name).
-		Body(fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))).Timeout(requestTimeout).Do(ctx).Error()
+		Body(fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))).Timeout(requestTimeout).Do(ctx).
+		Error()
 }

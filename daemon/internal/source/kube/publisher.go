@@ -154,8 +154,9 @@ func patchFor(want, have published) (body []byte, needed bool) {
 	}
 	if want.unavailable != "" && (want.unavailable != have.unavailable || want.refusal != have.refusal) {
 		condition := corev1.NodeCondition{
-			Type: corev1.NodeNetworkUnavailable, Status: want.unavailable, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
-			Reason: "PodwayIsUp", Message: "Podway routes this node's pods",
+			Type: corev1.NodeNetworkUnavailable, Status: want.unavailable, LastHeartbeatTime: metav1.Now(),
+			LastTransitionTime: metav1.Now(),
+			Reason:             "PodwayIsUp", Message: "Podway routes this node's pods",
 		}
 		if want.refusal != "" {
 			condition.Reason, condition.Message = "PodRangeRefused", want.refusal

@@ -64,14 +64,18 @@ func (c *Client) DiscoverServices(ctx context.Context) (services cluster.Service
 		return services, false, nil
 	}
 	var service corev1.Service
-	err = c.Core.Get().Namespace("default").Resource("services").Name("kubernetes").Timeout(requestTimeout).Do(ctx).Into(&service)
+	err = c.Core.Get().Namespace("default").Resource("services").Name("kubernetes").Timeout(requestTimeout).Do(ctx).
+		Into(&service)
 	if err != nil && !isAbsent(err) {
 		return services, false, err
 	}
-	services.Partial = "neither ServiceCIDR objects nor kubeadm's ConfigMap can be read, so at most the kubernetes Service's address is known"
+	services.Partial = "neither ServiceCIDR objects nor kubeadm's ConfigMap can be read, so at most the kubernetes " +
+		"Service's address is known"
 	for _, text := range service.Spec.ClusterIPs {
 		if a, err := cluster.ParseAddr(text); err == nil {
-			services.Ranges = append(services.Ranges, cluster.ServiceRange{Prefix: netip.PrefixFrom(a, a.BitLen()), Origin: `Service "kubernetes"`})
+			services.Ranges = append(services.Ranges, cluster.ServiceRange{
+				Prefix: netip.PrefixFrom(a, a.BitLen()), Origin: `Service "kubernetes"`,
+			})
 		}
 	}
 	return services, false, nil
@@ -81,7 +85,8 @@ func isAbsent(err error) bool { return apierrors.IsNotFound(err) || apierrors.Is
 
 func (c *Client) readKubeadm(ctx context.Context) (services cluster.Services, err error) {
 	var configMap corev1.ConfigMap
-	err = c.Core.Get().Namespace("kube-system").Resource("configmaps").Name("kubeadm-config").Timeout(requestTimeout).Do(ctx).Into(&configMap)
+	err = c.Core.Get().Namespace("kube-system").Resource("configmaps").Name("kubeadm-config").Timeout(requestTimeout).
+		Do(ctx).Into(&configMap)
 	if err != nil && !isAbsent(err) {
 		return services, err
 	}
@@ -90,7 +95,8 @@ func (c *Client) readKubeadm(ctx context.Context) (services cluster.Services, er
 	}
 	// What is absent or unreadable gives no ranges, and the next source is tried.
 	_ = yaml.Unmarshal([]byte(configMap.Data["ClusterConfiguration"]), &config)
-	services.Ranges, _ = serviceRanges(strings.Split(config.Networking.ServiceSubnet, ","), `ConfigMap "kubeadm-config"`)
+	services.Ranges, _ = serviceRanges(strings.Split(config.Networking.ServiceSubnet, ","),
+		`ConfigMap "kubeadm-config"`)
 	pods, _ := serviceRanges(strings.Split(config.Networking.PodSubnet, ","), "")
 	for _, r := range pods {
 		services.ClusterCIDRs = append(services.ClusterCIDRs, r.Prefix)

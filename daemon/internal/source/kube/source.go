@@ -79,11 +79,13 @@ func (s Source) reporter(resource string) func(error) {
 				"reading %s: %v; give the daemon's account the rights in conf/podway.yaml", resource, err))
 		case errors.As(err, &status):
 			s.Problems.Set(source, problem.New(APIUnavailable,
-				"reading %s: the API server at %s answers with status %d; the network stays as it is meanwhile", resource, s.Client.Server, status.Status().Code))
+				"reading %s: the API server at %s answers with status %d; the network stays as it is meanwhile",
+				resource, s.Client.Server, status.Status().Code))
 		default:
 			s.Problems.Set(source, problem.New(APIUnavailable,
-				"cannot reach the API server at %s: %v; the network stays as it is meanwhile. If that is a ClusterIP and kube-proxy "+
-					"does not serve it yet, pass the real address with --api-server", s.Client.Server, rootCause(err)))
+				"cannot reach the API server at %s: %v; the network stays as it is meanwhile. If that is a ClusterIP "+
+					"and kube-proxy does not serve it yet, pass the real address with --api-server",
+				s.Client.Server, rootCause(err)))
 		}
 	}
 }

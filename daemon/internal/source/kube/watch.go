@@ -52,7 +52,9 @@ func (w Watch[O, V]) Run(ctx context.Context) {
 	source := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
 	cache.NewReflectorWithOptions(source, &item[V]{}, store[O, V]{w}, cache.ReflectorOptions{
 		Name: w.Resource, Logger: &quiet,
-		Backoff: &wait.Backoff{Duration: 200 * time.Millisecond, Factor: 1.5, Jitter: 1, Steps: 20, Cap: 3 * time.Second},
+		Backoff: &wait.Backoff{
+			Duration: 200 * time.Millisecond, Factor: 1.5, Jitter: 1, Steps: 20, Cap: 3 * time.Second,
+		},
 	}).RunWithContext(logr.NewContext(ctx, quiet))
 }
 
@@ -66,7 +68,11 @@ type item[V any] struct {
 func (i *item[V]) DeepCopyObject() runtime.Object { return new(*i) }
 
 func (w Watch[O, V]) item(o O, bookmark bool) *item[V] {
-	i := &item[V]{ObjectMeta: metav1.ObjectMeta{Name: o.GetName(), Namespace: o.GetNamespace(), ResourceVersion: o.GetResourceVersion()}}
+	i := &item[V]{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: o.GetName(), Namespace: o.GetNamespace(), ResourceVersion: o.GetResourceVersion(),
+		},
+	}
 	if bookmark {
 		i.Annotations = o.GetAnnotations() // marks the end of a streamed list
 	} else {
@@ -117,7 +123,8 @@ func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 func (w Watch[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	slow := time.AfterFunc(slowAnswer, func() { w.report(ctx, context.DeadlineExceeded) })
-	source, err := w.Group.Get().Resource(w.Resource).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
+	source, err := w.Group.Get().Resource(w.Resource).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
 	slow.Stop()
 	if streaming := options.SendInitialEvents != nil; err == nil || !streaming || !isRefusedOption(err) {
 		w.report(ctx, err)

@@ -23,7 +23,8 @@ func Policy(np *networkingv1.NetworkPolicy) *policy.Policy {
 	}
 	types := np.Spec.PolicyTypes
 	p.Isolates[policy.Ingress] = len(types) == 0 || slices.Contains(types, networkingv1.PolicyTypeIngress)
-	p.Isolates[policy.Egress] = len(types) == 0 && len(np.Spec.Egress) > 0 || slices.Contains(types, networkingv1.PolicyTypeEgress)
+	p.Isolates[policy.Egress] = len(types) == 0 && len(np.Spec.Egress) > 0 ||
+		slices.Contains(types, networkingv1.PolicyTypeEgress)
 	for _, r := range np.Spec.Ingress {
 		p.Rules[policy.Ingress] = append(p.Rules[policy.Ingress], rule(np.Namespace, r.From, r.Ports))
 	}
@@ -33,7 +34,9 @@ func Policy(np *networkingv1.NetworkPolicy) *policy.Policy {
 	return p
 }
 
-func rule(namespace string, peers []networkingv1.NetworkPolicyPeer, ports []networkingv1.NetworkPolicyPort) policy.Rule {
+func rule(
+	namespace string, peers []networkingv1.NetworkPolicyPeer, ports []networkingv1.NetworkPolicyPort,
+) policy.Rule {
 	r := policy.Rule{AnyPeer: len(peers) == 0, AnyPort: len(ports) == 0}
 	for _, peer := range peers {
 		switch {
@@ -42,7 +45,9 @@ func rule(namespace string, peers []networkingv1.NetworkPolicyPeer, ports []netw
 				r.Blocks = append(r.Blocks, b)
 			}
 		case peer.NamespaceSelector != nil:
-			r.Peers = append(r.Peers, policy.Peer{Namespaces: selector(peer.NamespaceSelector), Pods: selector(peer.PodSelector)})
+			r.Peers = append(r.Peers, policy.Peer{
+				Namespaces: selector(peer.NamespaceSelector), Pods: selector(peer.PodSelector),
+			})
 		case peer.PodSelector != nil:
 			r.Peers = append(r.Peers, policy.Peer{Namespace: namespace, Pods: selector(peer.PodSelector)})
 		}
@@ -148,7 +153,8 @@ func Pod(pod *corev1.Pod) *policy.Pod {
 		p.Ports = appendNamed(p.Ports, pod.Spec.Containers[i].Ports)
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil &&
+			*c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
 			p.Ports = appendNamed(p.Ports, c.Ports) // a sidecar
 		}
 	}
@@ -158,7 +164,9 @@ func Pod(pod *corev1.Pod) *policy.Pod {
 func appendNamed(named []policy.NamedPort, ports []corev1.ContainerPort) []policy.NamedPort {
 	for _, port := range ports {
 		if proto, ok := protocols[port.Protocol]; ok && port.Name != "" {
-			named = append(named, policy.NamedPort{PortName: policy.PortName{Protocol: proto, Name: port.Name}, Port: uint16(port.ContainerPort)})
+			named = append(named, policy.NamedPort{
+				PortName: policy.PortName{Protocol: proto, Name: port.Name}, Port: uint16(port.ContainerPort),
+			})
 		}
 	}
 	return named

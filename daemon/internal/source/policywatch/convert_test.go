@@ -48,11 +48,13 @@ func TestPod(t *testing.T) {
 		t.Errorf("a host-network pod became %+v", p)
 	}
 	for phase, want := range map[string]int{"Pending": 1, "Running": 1, "Succeeded": 0, "Failed": 0} {
-		if p := Pod(parse[corev1.Pod](t, `status: {podIPs: [{ip: 10.0.0.2}], phase: `+phase+`}`)); len(p.Addrs) != want {
+		if p := Pod(parse[corev1.Pod](t,
+			`status: {podIPs: [{ip: 10.0.0.2}], phase: `+phase+`}`)); len(p.Addrs) != want {
 			t.Errorf("a pod in phase %s has the addresses %v", phase, p.Addrs)
 		}
 	}
-	if p := Pod(parse[corev1.Pod](t, `metadata: {uid: api, annotations: {kubernetes.io/config.mirror: kubelet}}`)); p.UID != "kubelet" {
+	if p := Pod(parse[corev1.Pod](t,
+		`metadata: {uid: api, annotations: {kubernetes.io/config.mirror: kubelet}}`)); p.UID != "kubelet" {
 		t.Errorf("a static pod has the UID %q, which the runtime is never given", p.UID)
 	}
 	p := Pod(parse[corev1.Pod](t, `
@@ -61,7 +63,9 @@ spec:
   initContainers:
   - {ports: [{name: setup, containerPort: 2}]}
   - {ports: [{name: proxy, containerPort: 3}], restartPolicy: Always}`))
-	if want := []policy.NamedPort{{PortName: policy.PortName{Protocol: policy.TCP, Name: "proxy"}, Port: 3}}; !reflect.DeepEqual(p.Ports, want) {
+	if want := []policy.NamedPort{
+		{PortName: policy.PortName{Protocol: policy.TCP, Name: "proxy"}, Port: 3},
+	}; !reflect.DeepEqual(p.Ports, want) {
 		t.Errorf("got the named ports %v, want the sidecar's alone", p.Ports)
 	}
 }

@@ -35,7 +35,9 @@ type entry[V any] struct {
 	value *V
 }
 
-func startMirror[O kube.Object, V any](ctx context.Context, group *rest.RESTClient, resource string, convert func(O) *V, changed func()) *mirror[V] {
+func startMirror[O kube.Object, V any](ctx context.Context, group *rest.RESTClient, resource string, convert func(
+	O,
+) *V, changed func()) *mirror[V] {
 	m := &mirror[V]{changed: changed}
 	go kube.Watch[O, entry[V]]{
 		Group: group, Resource: resource,

@@ -58,7 +58,9 @@ func (p *Pods) Revision() uint64 { return p.pods.currentRevision() + p.namespace
 func (p *Pods) Cluster() (cluster policy.Cluster, synced bool) {
 	cluster.Namespaces = map[string]policy.Labels{}
 	_, pods := p.pods.each(func(_ policy.Ref, pod *policy.Pod) { cluster.Pods = append(cluster.Pods, pod) })
-	_, namespaces := p.namespaces.each(func(ns policy.Ref, labels *policy.Labels) { cluster.Namespaces[ns.Name] = *labels })
+	_, namespaces := p.namespaces.each(func(ns policy.Ref, labels *policy.Labels) {
+		cluster.Namespaces[ns.Name] = *labels
+	})
 	return cluster, pods && namespaces
 }
 

@@ -77,7 +77,8 @@ func listen(link int, source netip.Addr) (*net.IPConn, error) {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		controlErr := raw.Control(func(fd uintptr) {
 			// Bound to the link, it neither sends nor hears anything through the tunnel.
-			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, link), setFreebind(int(fd), source.Is6()))
+			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, link),
+				setFreebind(int(fd), source.Is6()))
 		})
 		return errors.Join(controlErr, err)
 	}}
@@ -169,7 +170,8 @@ func (p *Prober) receive(socket *net.IPConn) {
 		if err != nil || n < headerSize || !bytes.Equal(buf[headerSize:n], p.payload) {
 			continue
 		}
-		if addr, _ := netipx.FromStdIP(from.IP); addr.Is4() && buf[0] == byte(ipv4.ICMPTypeEchoReply) || buf[0] == byte(ipv6.ICMPTypeEchoReply) {
+		if addr, _ := netipx.FromStdIP(from.IP); addr.Is4() && buf[0] == byte(ipv4.ICMPTypeEchoReply) ||
+			buf[0] == byte(ipv6.ICMPTypeEchoReply) {
 			p.mu.Lock()
 			p.tracker.answered(addr, time.Now())
 			p.mu.Unlock()

@@ -68,7 +68,8 @@ func TestVerdictsComeInTimeAtEverySize(t *testing.T) {
 		one := s.until(c.peers-1, time.Hour)
 		s.answers = none
 		fabric := s.until(0, time.Hour)
-		t.Logf("%d ranges: all proven in %s, one failure found in %s, the whole link's in %s", c.peers, prove, one, fabric)
+		t.Logf("%d ranges: all proven in %s, one failure found in %s, the whole link's in %s",
+			c.peers, prove, one, fabric)
 		if prove > c.prove || one > c.one || fabric > c.fabric {
 			t.Errorf("%d ranges: the limits are %s, %s and %s", c.peers, c.prove, c.one, c.fabric)
 		}

@@ -16,10 +16,13 @@ var (
 func (r *renderer) chains() []nft.Chain {
 	tunnel, clear := r.tunnelRules(), r.encryptionRules()
 	chains := []nft.Chain{
-		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityRaw), Rules: slices.Concat(tunnel.untrackIn, clear.arrive)},
-		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityFilter), Rules: slices.Concat(r.underlayReplies(), r.reversePath())},
+		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityRaw),
+			Rules: slices.Concat(tunnel.untrackIn, clear.arrive)},
+		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityFilter),
+			Rules: slices.Concat(r.underlayReplies(), r.reversePath())},
 		{Name: "input", Hook: nft.FilterHook(nft.Input, nft.PriorityFilter-10), Rules: tunnel.input},
-		{Name: "forward", Hook: nft.FilterHook(nft.Forward, nft.PriorityFilter-10), Rules: slices.Concat(tunnel.forward, r.invalidRules())},
+		{Name: "forward", Hook: nft.FilterHook(nft.Forward, nft.PriorityFilter-10),
+			Rules: slices.Concat(tunnel.forward, r.invalidRules())},
 		{Name: "output", Hook: nft.FilterHook(nft.Output, nft.PriorityRaw), Rules: tunnel.untrackOut},
 		// After kube-proxy's chain, which must get to clear its mark.
 		{Name: "translate", Hook: nft.NATHook(nft.Postrouting, nft.PrioritySNAT+5), Rules: r.natRules()},

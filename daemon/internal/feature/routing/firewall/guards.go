@@ -63,7 +63,11 @@ func (r *renderer) reversePathChain() []nft.Chain {
 	}
 	f := nft.IPv4
 	wayBack := nft.Field{Size: 4, Load: func(register uint32) nft.Rule {
-		return nft.Rule{&expr.Fib{Register: register, FlagSADDR: true, FlagIIF: true, FlagMARK: r.ReversePath.ByMark, ResultOIF: true}}
+		return nft.Rule{
+			&expr.Fib{
+				Register: register, FlagSADDR: true, FlagIIF: true, FlagMARK: r.ReversePath.ByMark, ResultOIF: true,
+			},
+		}
 	}}
 	return []nft.Chain{{Name: "reverse-path", Rules: append(r.ifPod(f, f.Source(), nft.Accept()),
 		nft.Join(f.Match(), f.Source().In(sendersSet(f)), nft.Accept()),
@@ -83,13 +87,17 @@ func (r *renderer) encryptionRules() (e encryptionRules) {
 		return e
 	}
 	exposed := func(link nft.Field, chain string) []nft.Rule {
-		return []nft.Rule{nft.Join(link.IsNot(owned.PodLinkPrefix), link.IsNot(nft.Name(owned.WireGuard)), link.IsNot(nft.Name("lo")), nft.Jump(chain))}
+		return []nft.Rule{
+			nft.Join(link.IsNot(owned.PodLinkPrefix), link.IsNot(nft.Name(owned.WireGuard)), link.IsNot(nft.Name("lo")),
+				nft.Jump(chain)),
+		}
 	}
 	e.arrive, e.leave = exposed(nft.InName, "clear-in"), exposed(nft.OutName, "clear-out")
 	var in, out []nft.Rule
 	for _, f := range nft.Families {
 		in = append(in, r.ifPod(f, f.Source(), nft.Drop())...)
-		out = slices.Concat(out, r.ifPod(f, f.Dest(), nft.Drop()), r.ifPod(f, f.Source(), f.Dest().In(nodesSet(f)), nft.Drop()))
+		out = slices.Concat(out, r.ifPod(f, f.Dest(), nft.Drop()),
+			r.ifPod(f, f.Source(), f.Dest().In(nodesSet(f)), nft.Drop()))
 	}
 	for _, own := range r.Ranges {
 		f := nft.FamilyOf(own.Addr())

@@ -20,7 +20,8 @@ func (r *renderer) natRules() (rules []nft.Rule) {
 	}
 	// Another node's pod that was sent on from here would be answered past this node.
 	for _, f := range nft.Families {
-		rules = append(rules, r.ifPod(f, f.Source(), nft.ConnStatus.HasAny(nft.StatusDNAT), nft.OutName.IsNot(owned.PodLinkPrefix), r.masquerade())...)
+		rules = append(rules, r.ifPod(f, f.Source(), nft.ConnStatus.HasAny(nft.StatusDNAT),
+			nft.OutName.IsNot(owned.PodLinkPrefix), r.masquerade())...)
 	}
 	return rules
 }
@@ -30,7 +31,8 @@ func (r *renderer) natRules() (rules []nft.Rule) {
 func (r *renderer) invalidRules() (rules []nft.Rule) {
 	for _, own := range r.Ranges {
 		if f := nft.FamilyOf(own.Addr()); r.Masquerade.Enabled {
-			rules = append(rules, nft.Join(nft.ConnState.HasAny(expr.CtStateBitINVALID), f.Match(), f.Source().Within(own), nft.Jump("invalid")))
+			rules = append(rules, nft.Join(nft.ConnState.HasAny(expr.CtStateBitINVALID), f.Match(),
+				f.Source().Within(own), nft.Jump("invalid")))
 		}
 	}
 	return rules

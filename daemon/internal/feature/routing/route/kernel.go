@@ -111,7 +111,9 @@ func perform[T object](conn rtnl.Conn, out *Outcome, objects []T, verb rtnl.Verb
 	if out.Writes += len(objects); out.First == "" && len(objects) > 0 {
 		out.First = objects[0].String()
 	}
-	for o, err := range nlsock.Write(conn.Socket, objects, func(o T, b nlsock.Attributes) nlsock.Message { return o.message(verb, b) }) {
+	for o, err := range nlsock.Write(conn.Socket, objects, func(o T, b nlsock.Attributes) nlsock.Message {
+		return o.message(verb, b)
+	}) {
 		out.Writes--
 		if verb != rtnl.Delete {
 			out.Refused = append(out.Refused, fmt.Errorf("adding the %s: %w", o, err))
@@ -123,5 +125,6 @@ func perform[T object](conn rtnl.Conn, out *Outcome, objects []T, verb rtnl.Verb
 
 // Add joins another state to this one.
 func (s *State) Add(other State) {
-	s.Routes, s.Neighbours, s.Rules = append(s.Routes, other.Routes...), append(s.Neighbours, other.Neighbours...), append(s.Rules, other.Rules...)
+	s.Routes, s.Neighbours, s.Rules = append(s.Routes, other.Routes...), append(s.Neighbours, other.Neighbours...),
+		append(s.Rules, other.Rules...)
 }

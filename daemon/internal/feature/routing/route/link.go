@@ -76,7 +76,8 @@ func (d Devices) ApplyTunnel(want Tunnel) (index int32, changed bool, err error)
 	}
 	configured, err := d.Configure(link, want.MTU, want.Addrs)
 	if errors.Is(err, unix.EADDRINUSE) {
-		err = fmt.Errorf("another program holds UDP port %d; stop it, or choose another --vxlan-port on every node", want.Port)
+		err = fmt.Errorf("another program holds UDP port %d; stop it, or choose another --vxlan-port on every node",
+			want.Port)
 	}
 	if err != nil {
 		return 0, false, err
@@ -87,7 +88,8 @@ func (d Devices) ApplyTunnel(want Tunnel) (index int32, changed bool, err error)
 // matches compares what cannot be changed on a live device.
 func (t Tunnel) matches(link netlink.Link) bool {
 	v, ok := link.(*netlink.Vxlan)
-	return ok && v.VxlanId == owned.VNI && v.Port == int(t.Port) && v.SrcAddr.Equal(t.Source.AsSlice()) && !v.Learning && v.Group == nil
+	return ok && v.VxlanId == owned.VNI && v.Port == int(t.Port) && v.SrcAddr.Equal(t.Source.AsSlice()) &&
+		!v.Learning && v.Group == nil
 }
 
 func (d Devices) createTunnel(want Tunnel) (netlink.Link, error) {
@@ -102,7 +104,8 @@ func (d Devices) createTunnel(want Tunnel) (netlink.Link, error) {
 	v.Name, v.MTU, v.HardwareAddr = owned.Tunnel, want.MTU, want.MAC[:]
 	err := d.Netlink.LinkAdd(v)
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		return nil, fmt.Errorf("%w: load the module with \"modprobe vxlan\" (Ubuntu on a Raspberry Pi has it in linux-modules-extra-raspi)", ErrNoVXLAN)
+		return nil, fmt.Errorf("%w: load the module with \"modprobe vxlan\" (Ubuntu on a Raspberry Pi has it in "+
+			"linux-modules-extra-raspi)", ErrNoVXLAN)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("creating %s: %w", owned.Tunnel, err)
@@ -134,7 +137,9 @@ func (d Devices) Configure(link netlink.Link, mtu int, addrs []netip.Addr) (chan
 		do(d.Netlink.LinkSetUp(link))
 	}
 	missing := slices.Clone(addrs)
-	have, listErr := nlsock.Retry(func() ([]netlink.Addr, error) { return d.Netlink.AddrList(link, netlink.FAMILY_ALL) })
+	have, listErr := nlsock.Retry(func() ([]netlink.Addr, error) {
+		return d.Netlink.AddrList(link, netlink.FAMILY_ALL)
+	})
 	for _, a := range have {
 		p, _ := netipx.FromStdIPNet(a.IPNet)
 		if i := slices.Index(missing, p.Addr()); i >= 0 && p.IsSingleIP() {
@@ -144,7 +149,9 @@ func (d Devices) Configure(link netlink.Link, mtu int, addrs []netip.Addr) (chan
 		}
 	}
 	for _, a := range missing {
-		do(d.Netlink.AddrReplace(link, &netlink.Addr{IPNet: netipx.AddrIPNet(a), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE}))
+		do(d.Netlink.AddrReplace(link, &netlink.Addr{
+			IPNet: netipx.AddrIPNet(a), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE,
+		}))
 	}
 	if err = errors.Join(err, listErr); err != nil {
 		return changed, fmt.Errorf("setting up %s: %w", attrs.Name, err)

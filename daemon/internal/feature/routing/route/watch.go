@@ -204,6 +204,7 @@ func (k *Kernel) classifyLink(present bool, index int32, m []byte, pods podLinks
 	case k.links.has(index) && lowered:
 		return Damaged // IPv4 routes go silently with their link
 	default:
-		return when(k.links.has(index) || k.links.Underlay == 0 || name == owned.Tunnel || name == owned.WireGuard, HostChanged)
+		return when(k.links.has(index) || k.links.Underlay == 0 || name == owned.Tunnel ||
+			name == owned.WireGuard, HostChanged)
 	}
 }
