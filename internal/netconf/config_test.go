@@ -77,11 +77,13 @@ var mistakes = map[string]string{
 	withIPAM(`"ranges": [[{}]]`):                   `ipam.ranges[0][0].subnet is missing`,
 
 	withIPAM(
-		`"gateway": "fd00::1", "ranges": [[{"subnet": "fd00::/64"}]]`): `ipam.gateway is "fd00::1": it belongs beside a subnet`,
+		`"gateway": "fd00::1", "ranges": [[{"subnet": "fd00::/64"}]]`,
+	): `ipam.gateway is "fd00::1": it belongs beside a subnet`,
 	withIPAM(
 		`"subnet": "10.0.0.0/24", "rangeStart": "10.0.1.1"`): `ipam.rangeStart is "10.0.1.1": it is outside`,
 	withIPAM(
-		`"subnet": "10.0.0.0/24", "rangeStart": "10.0.0.9", "rangeEnd": "10.0.0.8"`): `ipam.rangeEnd is "10.0.0.8": it is below`,
+		`"subnet": "10.0.0.0/24", "rangeStart": "10.0.0.9", "rangeEnd": "10.0.0.8"`,
+	): `ipam.rangeEnd is "10.0.0.8": it is below`,
 	withIPAM(
 		`"subnet": "10.0.0.0/24", "gateway": "fe80::1"`): `ipam.gateway is "fe80::1"`,
 	withIPAM(
@@ -89,7 +91,8 @@ var mistakes = map[string]string{
 	withIPAM(
 		`"ranges": [[{"subnet": "10.0.0.0/24"}, {"subnet": "fd00::/64"}]]`): `ipam.ranges[0][1].subnet is "fd00::/64"`,
 	withIPAM(
-		`"subnet": "10.0.0.0/24", "routes": [{"dst": "10.1.0.0/16", "gw": "fd00::1"}]`): `ipam.routes[0].gw is "fd00::1"`,
+		`"subnet": "10.0.0.0/24", "routes": [{"dst": "10.1.0.0/16", "gw": "fd00::1"}]`,
+	): `ipam.routes[0].gw is "fd00::1"`,
 
 	withKeys(`"mtu": 1279`):                     "mtu is 1279: IPv6 needs at least 1280",
 	withKeys(`"mtu": 1500.5`):                   "mtu is 1500.5",
@@ -101,11 +104,13 @@ var mistakes = map[string]string{
 	withKeys(
 		`"runtimeConfig": {"bandwidth": {"egressRate": 8}}`): `egressRate is 8`,
 	withKeys(
-		`"runtimeConfig": {"portMappings": [{"hostPort": 65536, "containerPort": 1}]}`): `portMappings[0].hostPort is 65536`,
+		`"runtimeConfig": {"portMappings": [{"hostPort": 65536, "containerPort": 1}]}`,
+	): `portMappings[0].hostPort is 65536`,
 	withKeys(
 		`"runtimeConfig": {"portMappings": [{"hostPort": 1}]}`): `containerPort is missing`,
 	withKeys(
-		`"runtimeConfig": {"portMappings": [{"hostPort": 1, "containerPort": 1, "protocol": "gre"}]}`): `protocol is "gre"`,
+		`"runtimeConfig": {"portMappings": [{"hostPort": 1, "containerPort": 1, "protocol": "gre"}]}`,
+	): `protocol is "gre"`,
 }
 
 func TestMistakeIsNamedByKeyAndValue(t *testing.T) {
@@ -140,7 +145,8 @@ func FuzzConfig(f *testing.F) {
 	f.Add(
 		[]byte(
 			withKeys(
-				`"prevResult": {"ips": [{"address": "10.0.0.2/24"}], "routes": [{"dst": "::/0"}]}, "cni.dev/valid-attachments": [{}]`)), "")
+				`"prevResult": {"ips": [{"address": "10.0.0.2/24"}], "routes": [{"dst": "::/0"}]},
+				"cni.dev/valid-attachments": [{}]`)), "")
 	f.Fuzz(func(t *testing.T, data []byte, args string) {
 		accepted := func(err error) bool {
 			if failure, ok := errors.AsType[*types.Error](err); err != nil &&

@@ -56,7 +56,8 @@ func (r *results) draw(path string) error {
 	}
 	fmt.Println("\nThe chart is", path)
 	return os.WriteFile(path, fmt.Appendf(nil,
-		`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">
+		`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d"
+			font-family="sans-serif" font-size="13" fill="#1f2328">
 <rect width="100%%" height="100%%" fill="#fff"/>
 %s</svg>
 `, width, y+row+8, &body), 0o644)

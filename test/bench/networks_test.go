@@ -80,7 +80,8 @@ func (r *run) useReference(site *lab.Site, plugin string, mtu int) {
 		}
 		dataDir, _ := json.Marshal(n.DataDir)
 		conf := fmt.Sprintf(
-			`{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": %q, "mtu": %d, "isGateway": true, "hairpinMode": true,
+			`{"cniVersion": "1.0.0", "name": "net",
+				"plugins": [{"type": %q, "mtu": %d, "isGateway": true, "hairpinMode": true,
 			"ipam": {"type": "host-local", "dataDir": %s, "ranges": [%s], "routes": [%s]}}]}`,
 			plugin, mtu, dataDir, strings.Join(ranges, ","), strings.Join(routes, ","))
 		// Beside Podway's, since the file system matters to how fast a program starts.

@@ -46,7 +46,8 @@ func checkNamesAPodThatDoesNotRun(c *cluster) {
 	c.API.Patch("/api/v1/namespaces/kube-system/pods/podway-node2",
 		`{"metadata": {"labels": {"app.kubernetes.io/name": "podway"}}}`)
 	c.API.Patch("/api/v1/namespaces/kube-system/pods/podway-node2/status",
-		`{"status": {"containerStatuses": [{"name": "podwayd", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}}`)
+		`{"status": {"containerStatuses": [{"name": "podwayd",
+			"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}}`)
 	c.api("check", "--node", "node2").want(1, "DaemonDown on node2", "podway-node2 is in CrashLoopBackOff")
 	c.api("status", "--node", "node9").want(1, "no Podway pod runs on node node9", "--podway-namespace")
 }

@@ -47,16 +47,20 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 	web, db := start("web", c.Nodes[0], ""),
 		start("db", c.Nodes[2], "{name: sql, containerPort: 5432, hostPort: 15432}")
 	c.API.Apply(
-		`{apiVersion: v1, kind: Service, metadata: {name: db, namespace: shop}, spec: {type: NodePort, clusterIP: 10.96.0.50, ports: [{port: 80, nodePort: 30003}]}}
+		`{apiVersion: v1, kind: Service, metadata: {name: db, namespace: shop},
+  spec: {type: NodePort, clusterIP: 10.96.0.50, ports: [{port: 80, nodePort: 30003}]}}
 ---
 {apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: db-from-web, namespace: shop},
- spec: {podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}], ports: [{port: sql}]}]}}`)
+ spec: {podSelector: {matchLabels: {app: db}},
+  ingress: [{from: [{podSelector: {matchLabels: {app: web}}}], ports: [{port: sql}]}]}}`)
 	defer c.API.Delete(policies("shop") + "/db-from-web")
 	c.ctl("explain", "shop/web", "svc/shop/db:80").want(1, "no ready endpoint")
 	c.API.Apply(
 		fmt.Sprintf(
-			`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: db, namespace: shop, labels: {kubernetes.io/service-name: db}},
- addressType: IPv4, ports: [{name: "", port: 5432}], endpoints: [{addresses: [%s]}, {addresses: [10.244.2.99], conditions: {ready: false}}]}`, db.Addrs[0]))
+			`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
+  metadata: {name: db, namespace: shop, labels: {kubernetes.io/service-name: db}},
+ addressType: IPv4, ports: [{name: "", port: 5432}],
+  endpoints: [{addresses: [%s]}, {addresses: [10.244.2.99], conditions: {ready: false}}]}`, db.Addrs[0]))
 
 	const allowed = "Ingress allowed by shop/db-from-web spec.ingress[0]"
 	for _, test := range []struct {

@@ -54,7 +54,8 @@ func TestUninstallLeavesTheNodeAsItWas(t *testing.T) {
 			c := testkit.NewFileCluster(t, lab.NewThreeNodes(t, lab.DualStack))
 			n := c.Nodes[0]
 			n.Sh(
-				`ip link add pwvlan type bridge; ip route add 198.51.100.0/24 via 192.168.1.1; ip rule add to 198.51.100.1 table 7
+				`ip link add pwvlan type bridge; ip route add 198.51.100.0/24 via 192.168.1.1
+					ip rule add to 198.51.100.1 table 7
 				nft add table inet podway-of-others; iptables -P FORWARD DROP`)
 			write(t, filepath.Join(n.ConfDir, "99-other.conflist"), "{}")
 			write(t, filepath.Join(n.BinDir, "portmap"), "theirs")

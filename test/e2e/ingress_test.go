@@ -48,8 +48,10 @@ func ingressServesItsOwnCertificate(s *scene) {
 	s.Apply(fmt.Sprintf(ingressManifest, base64.StdEncoding.EncodeToString(cert),
 		base64.StdEncoding.EncodeToString(key)) +
 		pod("traefik", "traefik", "node3", `name: traefik, image: "tester:lab", `+
-			`command: [/traefik, --providers.kubernetesingress, "--entrypoints.websecure.address=:8443", --global.checknewversion=false], `+
-			`ports: [{containerPort: 8443, hostPort: 443}], volumeMounts: [{name: program, mountPath: /traefik, readOnly: true}]`,
+			`command: [/traefik, --providers.kubernetesingress, `+
+			`"--entrypoints.websecure.address=:8443", --global.checknewversion=false], `+
+			`ports: [{containerPort: 8443, hostPort: 443}], `+
+			`volumeMounts: [{name: program, mountPath: /traefik, readOnly: true}]`,
 			fmt.Sprintf("serviceAccountName: traefik\n  volumes: [{name: program, hostPath: {path: %q}}]",
 				s.Program("traefik"))))
 	s.pods("traefik", 1)
@@ -84,7 +86,8 @@ func serviceLB(node string, clusterIPs []netip.Addr) string {
 	return pod("svclb-"+node, "svclb", node,
 		tester+fmt.Sprintf(`, command: [sh, -c, "nft '%s' && exec tester"], `, rules)+
 			`ports: [{containerPort: 3010, hostPort: 3010}], securityContext: {capabilities: {add: [NET_ADMIN]}}`,
-		`securityContext: {sysctls: [{name: net.ipv4.ip_forward, value: "1"}, {name: net.ipv6.conf.all.forwarding, value: "1"}]}`)
+		`securityContext: {sysctls: [{name: net.ipv4.ip_forward, value: "1"}, `+
+			`{name: net.ipv6.conf.all.forwarding, value: "1"}]}`)
 }
 
 func loadBalancerAsOnK3s(s *scene) {

@@ -20,7 +20,8 @@ const (
 )
 
 // tester is the container of most pods, in YAML's flow style.
-const tester = `name: tester, image: "tester:lab", readinessProbe: {tcpSocket: {port: 3000}, periodSeconds: 1, timeoutSeconds: 10}`
+const tester = `name: tester, image: "tester:lab", ` +
+	`readinessProbe: {tcpSocket: {port: 3000}, periodSeconds: 1, timeoutSeconds: 10}`
 
 // pod returns a pod that the scheduler puts on a node. Extra is more of its spec.
 func pod(name, app, node, container, extra string) string {
@@ -70,7 +71,8 @@ func (s *scene) startPods() {
 			", ports: [{containerPort: 3000, hostPort: %[1]d}, {containerPort: 3000, hostPort: %[1]d, protocol: UDP}]",
 			backendHostPort+i), "")
 		const spec = `type: NodePort, externalTrafficPolicy: %s, selector: {name: %s}, ports: [` +
-			`{name: tcp, port: 80, targetPort: 3000, nodePort: %[3]d}, {name: udp, port: 80, targetPort: 3000, nodePort: %[3]d, protocol: UDP}]`
+			`{name: tcp, port: 80, targetPort: 3000, nodePort: %[3]d}, ` +
+			`{name: udp, port: 80, targetPort: 3000, nodePort: %[3]d, protocol: UDP}]`
 		manifest += service(name, fmt.Sprintf(spec, "Cluster", name, backendNodePort+i))
 		manifest += service(name+"-local", fmt.Sprintf(spec, "Local", name, backendLocalNodePort+i))
 	}

@@ -62,7 +62,8 @@ func TestAPodCannotBorrowAnothersFlow(t *testing.T) {
 func TestAFlowIsCarriedOnlyFromTheLinkThatTheFirewallAllowed(t *testing.T) {
 	onAndOff(t, func(t *testing.T, w *world) {
 		w.node.Run("nft", `table inet site { chain pre { type filter hook prerouting priority raw;
-			iifname eth0 ip saddr { 10.244.1.0/24, 10.244.3.0/24 } drop; iifname eth0 ip6 saddr { fd00:10:244:1::/64, fd00:10:244:3::/64 } drop; }; }`)
+			iifname eth0 ip saddr { 10.244.1.0/24, 10.244.3.0/24 } drop
+			iifname eth0 ip6 saddr { fd00:10:244:1::/64, fd00:10:244:3::/64 } drop; }; }`)
 		for family, podRange := range w.node.Ranges {
 			w.Router.Route(podRange, w.node.Addrs[family])
 			lab.Must(t, "resolving the node", w.Router.ReachUntranslated(w.node.Addrs[family], lab.Patience))
@@ -95,7 +96,8 @@ func TestDeletingTheConntrackEntryHandsAFlowBackToTheFirewall(t *testing.T) {
 		flows := w.open(lab.TCP, w.direct.Addrs...)
 		w.wantUsual(flows...)
 		w.node.Run("nft",
-			`table inet site { chain through { type filter hook forward priority filter; ct state established accept; drop; }; }`)
+			`table inet site { chain through { type filter hook forward priority filter;
+				ct state established accept; drop; }; }`)
 		w.wantUsual(flows...)
 		lab.Must(t, "flushing conntrack", w.node.Netlink.ConntrackTableFlush(netlink.ConntrackTable))
 		time.Sleep(tick)

@@ -15,7 +15,8 @@ import (
 // The shape of the filter rules of Docker, and of kube-proxy in iptables mode.
 const (
 	docker = `$ipt -P FORWARD DROP; $ipt -N DOCKER; $ipt -N DOCKER-USER; $ipt -N DOCKER-ISOLATION
-		$ipt -A DOCKER-USER -j RETURN; $ipt -A DOCKER-ISOLATION -i docker0 -o br-1 -j DROP; $ipt -A DOCKER ! -i docker0 -o docker0 -j DROP
+		$ipt -A DOCKER-USER -j RETURN; $ipt -A DOCKER-ISOLATION -i docker0 -o br-1 -j DROP
+		$ipt -A DOCKER ! -i docker0 -o docker0 -j DROP
 		$ipt -A FORWARD -j DOCKER-USER; $ipt -A FORWARD -j DOCKER-ISOLATION
 		$ipt -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
 		$ipt -A FORWARD -o docker0 -j DOCKER; $ipt -A FORWARD -i docker0 ! -o docker0 -j ACCEPT`

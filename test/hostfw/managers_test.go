@@ -12,7 +12,8 @@ import (
 // useManagers makes $pkg the unpacked packages, and $dir a folder for their settings.
 func (w *world) useManagers() {
 	w.env += fmt.Sprintf(`pkg='%s' dir='%s'; lib=$(echo "$pkg"/usr/lib/*-linux-gnu)
-		export PYTHONPATH="$pkg/usr/lib/python3/dist-packages" PYTHONDONTWRITEBYTECODE=1 LD_LIBRARY_PATH="$lib:$pkg/lib/${lib##*/}" GI_TYPELIB_PATH="$lib/girepository-1.0"
+		export PYTHONPATH="$pkg/usr/lib/python3/dist-packages" PYTHONDONTWRITEBYTECODE=1
+		export LD_LIBRARY_PATH="$lib:$pkg/lib/${lib##*/}" GI_TYPELIB_PATH="$lib/girepository-1.0"
 		export PATH="$pkg/usr/sbin:$pkg/usr/bin:$PATH" DBUS_SYSTEM_BUS_ADDRESS="unix:path=$dir/bus"
 		ufw() { "$pkg/usr/sbin/ufw" --rootdir="$dir" --datadir="$dir" "$@"; }
 		`, testkit.Path("firewalls"), w.t.TempDir())
@@ -44,7 +45,8 @@ func TestFirewalldIsReportedWithItsCommand(t *testing.T) {
 	w.useManagers()
 	w.sh(`cp -r "$pkg/etc/firewalld" "$dir"
 		echo "<busconfig><listen>$DBUS_SYSTEM_BUS_ADDRESS</listen><policy context='default'>
-			<allow own='*'/><allow send_destination='*'/><allow receive_sender='*'/></policy></busconfig>" >"$dir/bus.conf"`)
+			<allow own='*'/><allow send_destination='*'/><allow receive_sender='*'/>
+				</policy></busconfig>" >"$dir/bus.conf"`)
 	until := func(script string) {
 		lab.Eventually(t, script, func() error {
 			_, err := w.node.Try("sh", "-ec", w.env+script)
@@ -54,7 +56,8 @@ func TestFirewalldIsReportedWithItsCommand(t *testing.T) {
 	w.node.Start(exec.Command("sh", "-ec", w.env+`exec dbus-daemon --nofork --nosyslog --config-file="$dir/bus.conf"`))
 	until(`test -S "$dir/bus"`)
 	w.node.Start(exec.Command("sh", "-ec", w.env+
-		`exec firewalld --nofork --nopid --log-target=console --log-file="$dir/log" --system-config="$dir/firewalld" --default-config="$pkg/usr/lib/firewalld"`))
+		`exec firewalld --nofork --nopid --log-target=console --log-file="$dir/log" \
+			--system-config="$dir/firewalld" --default-config="$pkg/usr/lib/firewalld"`))
 	until("nft list chain inet firewalld filter_IN_public")
 	w.sh("firewall-cmd --permanent --zone=work --add-interface=eth0; firewall-cmd --reload")
 	w.start().wantAllBlocked()

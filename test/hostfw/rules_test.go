@@ -12,9 +12,11 @@ import (
 
 // A server's usual rules: a few ports, then REJECT.
 // The one for the tunnel's port misses, since its packets are untracked.
-const trailingReject = `$ipt -A INPUT -m state --state RELATED,ESTABLISHED -j ACCEPT; $ipt -A INPUT -p ipv6-icmp -j ACCEPT; $ipt -A INPUT -i lo -j ACCEPT
+const trailingReject = `$ipt -A INPUT -m state --state RELATED,ESTABLISHED -j ACCEPT
+	$ipt -A INPUT -p ipv6-icmp -j ACCEPT; $ipt -A INPUT -i lo -j ACCEPT
 	$ipt -A INPUT -p tcp -m state --state NEW -m multiport --dports 22,6443,30000:32767 -j ACCEPT
-	$ipt -A INPUT -p tcp -i eth0 --syn --dport 7007 -j ACCEPT; $ipt -A INPUT -p udp -m state --state NEW --dport 4789 -j ACCEPT
+	$ipt -A INPUT -p tcp -i eth0 --syn --dport 7007 -j ACCEPT
+	$ipt -A INPUT -p udp -m state --state NEW --dport 4789 -j ACCEPT
 	$ipt -A INPUT -j REJECT; $ipt -A FORWARD -j REJECT`
 
 const all = "blocks forwarded pod traffic and traffic from pods to this node and UDP port 4789 of pw-vxlan"
@@ -46,7 +48,8 @@ func TestNftablesPolicyIsReportedWithItsCommand(t *testing.T) {
 		chain services { tcp dport { 22, 6443, 30000-32767 } accept; limit rate 1/second log; }
 		chain input { type filter hook input priority 0; policy drop
 			ct state vmap { established: accept, related: accept, invalid: drop }
-			iif lo accept; meta l4proto ipv6-icmp accept; iifname vmap { eth0: jump services }; ip saddr { 10.0.0.0/16, 172.16.0.0/12 } accept; }
+			iif lo accept; meta l4proto ipv6-icmp accept; iifname vmap { eth0: jump services }
+			ip saddr { 10.0.0.0/16, 172.16.0.0/12 } accept; }
 		chain forward { type filter hook forward priority 0; policy drop; }
 	}`)
 	w.wantAllBlocked()
@@ -80,7 +83,8 @@ func TestRulesThatLetPodsPassRaiseNoAlarm(t *testing.T) {
 	w.node.Run("nft", `
 	table inet sets {
 		set pods4 { type ipv4_addr; flags interval; elements = { 10.244.0.0/16 }; }
-		set pairs { type ipv6_addr . ipv6_addr; flags interval; elements = { fd00::/16 . 2000::/3, fd00::/16 . fd00::/16, 2000::/3 . fd00::/16 }; }
+		set pairs { type ipv6_addr . ipv6_addr; flags interval
+		elements = { fd00::/16 . 2000::/3, fd00::/16 . fd00::/16, 2000::/3 . fd00::/16 }; }
 		chain c { type filter hook forward priority 0; policy drop
 			ip saddr @pods4 accept; ip daddr @pods4 accept; ip6 saddr . ip6 daddr @pairs accept; }
 	}
@@ -92,11 +96,13 @@ func TestRulesThatLetPodsPassRaiseNoAlarm(t *testing.T) {
 		chain c { type filter hook input priority 0; policy drop; meta length > 1 accept; }
 		chain d { type filter hook input priority 0; limit rate over 1000000/second drop; }
 	}
-	table inet maps { chain c { type filter hook input priority 0; policy drop; iifname vmap { eth9: drop, *: accept }; }; }`)
+	table inet maps { chain c { type filter hook input priority 0; policy drop;
+		iifname vmap { eth9: drop, *: accept }; }; }`)
 	w.sh(`for ipt in iptables ip6tables iptables-legacy ip6tables-legacy; do
 		$ipt -N GUARD; $ipt -A GUARD -m addrtype --dst-type LOCAL -j RETURN; $ipt -A GUARD -j DROP
 		$ipt -A INPUT -p ipv6-icmp -j ACCEPT; $ipt -A INPUT -g GUARD; $ipt -A INPUT -j DROP
-		$ipt -A FORWARD -p tcp -m multiport ! --dports 1:65535 -j DROP; $ipt -A FORWARD -m length --length 1:65535 -j ACCEPT; $ipt -A FORWARD -j DROP
+		$ipt -A FORWARD -p tcp -m multiport ! --dports 1:65535 -j DROP
+		$ipt -A FORWARD -m length --length 1:65535 -j ACCEPT; $ipt -A FORWARD -j DROP
 	done`)
 	w.wantOpen()
 	w.wantNoAlarm()
@@ -132,6 +138,7 @@ func TestTheStagesOfAReloadAreNotReported(t *testing.T) {
 func TestAnOddNameStaysOutOfCommands(t *testing.T) {
 	w := newWorld(t).start()
 	w.node.Run("nft", "-j", `{"nftables": [{"add": {"table": {"family": "ip", "name": "a; reboot"}}},
-		{"add": {"chain": {"family": "ip", "table": "a; reboot", "name": "c", "type": "filter", "hook": "forward", "prio": 0, "policy": "drop"}}}]}`)
+		{"add": {"chain": {"family": "ip", "table": "a; reboot", "name": "c",
+			"type": "filter", "hook": "forward", "prio": 0, "policy": "drop"}}}]}`)
 	testkit.WaitProblem(t, w.node, `nftables table ip "a; reboot" blocks forwarded pod traffic; accept it there`)
 }

@@ -258,7 +258,8 @@ func TestServiceRangesAreFoundWithoutTheServiceCIDRAPI(t *testing.T) {
 	c.API.WaitEvent(n.Name, "partial", "--service-cidr")
 	n.AddPod("admitted")
 	c.API.Create("/api/v1/namespaces/kube-system/configmaps",
-		`{metadata: {name: kubeadm-config}, data: {ClusterConfiguration: "networking: {serviceSubnet: 10.96.0.0/12, podSubnet: 10.64.0.0/10}"}}`)
+		`{metadata: {name: kubeadm-config},
+			data: {ClusterConfiguration: "networking: {serviceSubnet: 10.96.0.0/12, podSubnet: 10.64.0.0/10}"}}`)
 	restart(c, n)
 	c.API.WaitEvent(n.Name, "10.100.0.0/24", "10.96.0.0/12", "kubeadm-config")
 }

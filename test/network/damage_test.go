@@ -74,7 +74,8 @@ func (p *patient) damage(command string) {
 // out the fast path's table, which follows later and has tests of its own.
 func (p *patient) state() string {
 	out, _ := p.node.Try("sh", "-c", `for f in -4 -6; do ip $f route show table all proto 112; ip $f rule; done
-		ip neigh show nud permanent; bridge fdb show dev pw-vxlan; ip -br addr show pw-vxlan; ip -o link show pw-vxlan | cut -d: -f2-
+		ip neigh show nud permanent; bridge fdb show dev pw-vxlan
+		ip -br addr show pw-vxlan; ip -o link show pw-vxlan | cut -d: -f2-
 		nft -s list table inet podway; nft -s list table inet podway-pods
 		cd /proc/sys/net; grep . ipv4/ip_forward ipv6/conf/all/forwarding ipv4/conf/eth0/rp_filter`)
 	lines := strings.Split(out, "\n")

@@ -54,7 +54,8 @@ func TestTunnelPacketThatCarriesKubeProxysMarkIsNotMasqueradedAgain(t *testing.T
 	// Like an old kube-proxy, this leaves the mark on.
 	c.Nodes[0].Run("nft", `table ip proxy { counter outer {}
 		chain out { type filter hook output priority mangle; ip daddr 10.244.3.0/24 meta mark set 0x4000; }
-		chain post { type nat hook postrouting priority srcnat; udp dport 4789 counter name outer; meta mark & 0x4000 != 0 masquerade fully-random; }
+		chain post { type nat hook postrouting priority srcnat; udp dport 4789 counter name outer
+		meta mark & 0x4000 != 0 masquerade fully-random; }
 	}`)
 	lab.Must(t, "reaching a pod", c.Nodes[0].ReachUntranslated(pods[2].Addrs[0], lab.Patience/4))
 	if out := c.Nodes[0].Sh("nft list counter ip proxy outer"); !strings.Contains(out, "packets 0 ") {

@@ -70,8 +70,10 @@ func populate(scenes []*scene, n *lab.Node) []*lab.Pod {
 			node = n.Name
 		}
 		s.API.Create(podsOf(s.namespace), fmt.Sprintf(`{
-			metadata: {name: pod%d, labels: {app: app%d, version: v1, pod-template-hash: h%d, app.kubernetes.io/part-of: %s}},
-			spec: {nodeName: %s, containers: [{name: main, image: none, ports: [{name: http, containerPort: 80}, {name: metrics, containerPort: 9090}]}]}}`,
+			metadata: {name: pod%d,
+				labels: {app: app%d, version: v1, pod-template-hash: h%d, app.kubernetes.io/part-of: %s}},
+			spec: {nodeName: %s, containers: [{name: main, image: none,
+				ports: [{name: http, containerPort: 80}, {name: metrics, containerPort: 9090}]}]}}`,
 			number, number%10, i/10, s.namespace, node))
 		if number > 0 {
 			s.publish(s.namespace, fmt.Sprint("pod", number), []netip.Addr{

@@ -18,7 +18,8 @@ import (
 // guarded sets up a server on the first node that admits one of two clients.
 func (s *scene) guarded() (allowed, denied []probe) {
 	s.policy("server", `podSelector: {matchLabels: {app: server}}, ingress: [
-		{from: [{podSelector: {matchLabels: {app: friend}}}, {ipBlock: {cidr: 198.51.100.0/24, except: [198.51.100.8/30]}}],
+		{from: [{podSelector: {matchLabels: {app: friend}}},
+			{ipBlock: {cidr: 198.51.100.0/24, except: [198.51.100.8/30]}}],
 		 ports: [{protocol: UDP, port: 9, endPort: 11}, {port: http}, {protocol: SCTP}]}]`)
 	server, friend, stranger := s.run(s.Nodes[0], "server"), s.run(s.Nodes[1], "friend"), s.run(s.Nodes[1], "stranger")
 	newTap(s, server.Host)

@@ -19,7 +19,8 @@ func DropPodAddresses(t lab.T, fabric *lab.Host) (allow func()) {
 	for _, link := range links {
 		if _, ok := link.(*netlink.Veth); ok {
 			fmt.Fprintf(&chains, `chain on-%[1]s { type filter hook ingress device %[1]s priority 0
-				ip saddr 10.244.0.0/16 drop; ip daddr 10.244.0.0/16 drop; ip6 saddr fd00:10:244::/48 drop; ip6 daddr fd00:10:244::/48 drop
+				ip saddr 10.244.0.0/16 drop; ip daddr 10.244.0.0/16 drop
+				ip6 saddr fd00:10:244::/48 drop; ip6 daddr fd00:10:244::/48 drop
 			}
 			`, link.Attrs().Name)
 		}

@@ -124,7 +124,8 @@ func TestNetworkPolicy(t *testing.T) {
 		c.API.Apply(
 			fmt.Sprintf(
 				`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: sctp, namespace: default},
-			spec: {podSelector: {matchLabels: {app: server}}, ingress: [{ports: [{protocol: SCTP, port: %d}, {protocol: TCP, port: %d}]}]}}`, openPort, closedPort))
+			spec: {podSelector: {matchLabels: {app: server}},
+				ingress: [{ports: [{protocol: SCTP, port: %d}, {protocol: TCP, port: %d}]}]}}`, openPort, closedPort))
 		for family := range client.Addrs {
 			lab.Eventually(t, "the other port is closed", func() error {
 				if reachSCTP(client.Host, client.Addrs[family], server.Addrs[family], closedPort) == nil {

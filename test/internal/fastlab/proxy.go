@@ -25,14 +25,18 @@ type Service struct {
 
 func (s Service) manifest() string {
 	manifest := fmt.Sprintf(
-		`{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: default}, spec: {ipFamilyPolicy: RequireDualStack,
-  clusterIP: "%s", clusterIPs: ["%[2]s", "%s"], ports: [{name: tcp, protocol: TCP, port: %d}, {name: udp, protocol: UDP, port: %[4]d}]}}`,
+		`{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: default},
+  spec: {ipFamilyPolicy: RequireDualStack,
+  clusterIP: "%s", clusterIPs: ["%[2]s", "%s"],
+  ports: [{name: tcp, protocol: TCP, port: %d}, {name: udp, protocol: UDP, port: %[4]d}]}}`,
 		s.Name, s.ClusterIPs[0], s.ClusterIPs[1], s.Port)
 	for i, family := range []string{"IPv4", "IPv6"} {
 		manifest += fmt.Sprintf(`
 ---
-{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: %s-%d, namespace: default, labels: {kubernetes.io/service-name: %[1]s}},
-  addressType: %[3]s, endpoints: [{addresses: ["%s"]}], ports: [{name: tcp, protocol: TCP, port: %d}, {name: udp, protocol: UDP, port: %[5]d}]}`,
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
+  metadata: {name: %s-%d, namespace: default, labels: {kubernetes.io/service-name: %[1]s}},
+  addressType: %[3]s, endpoints: [{addresses: ["%s"]}],
+  ports: [{name: tcp, protocol: TCP, port: %d}, {name: udp, protocol: UDP, port: %[5]d}]}`,
 			s.Name, i, family, s.Backends[i], s.TargetPort)
 	}
 	return manifest

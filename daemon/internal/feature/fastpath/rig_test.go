@@ -41,7 +41,8 @@ func newRig(t *testing.T) *rig {
 		r.pods, r.want.Pods = append(r.pods, host), append(r.want.Pods, pod)
 	}
 	r.Run("nft", `table inet test {
-		chain in { type nat hook prerouting priority dstnat; ip daddr 10.96.0.1 meta l4proto { tcp, udp } dnat ip to 10.0.2.2:7007;
+		chain in { type nat hook prerouting priority dstnat;
+			ip daddr 10.96.0.1 meta l4proto { tcp, udp } dnat ip to 10.0.2.2:7007;
 			ip6 daddr fd00:96::1 meta l4proto { tcp, udp } dnat ip6 to [fd00:2::2]:7007; }
 		chain out { type nat hook postrouting priority srcnat; ct status dnat masquerade fully-random; }
 	}`)
