@@ -36,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  # Why the runtime cannot start a node's first pod.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -149,8 +153,7 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       serviceAccountName: podway
-      priorityClassName: system-node-critical
-      # A node without its daemon has no pod network, whatever its taints.
+      priorityClassName: "system-node-critical"
       tolerations:
         - operator: Exists
       terminationGracePeriodSeconds: 10

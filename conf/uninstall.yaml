@@ -28,8 +28,7 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       serviceAccountName: podway
-      priorityClassName: system-node-critical
-      # A node without its daemon has no pod network, whatever its taints.
+      priorityClassName: "system-node-critical"
       tolerations:
         - operator: Exists
       terminationGracePeriodSeconds: 10
@@ -84,8 +83,12 @@ spec:
             - name: sysctl
               mountPath: /host/proc/sys/net
       containers:
-        - name: done
+        # It has the daemon's name and unsets the daemon's fields, since an apply removes only what the same tool wrote.
+        - name: podwayd
           command: [podwayctl, uninstall, --stay]
+          args: []
+          readinessProbe: null
+          livenessProbe: null
           image: "podway:0.1.0"
           imagePullPolicy: IfNotPresent
           env:

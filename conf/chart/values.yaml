@@ -4,6 +4,8 @@ image:
   repository: podway
   # Empty means the chart's appVersion.
   tag: ""
+  # sha256:... It pins the image, and the tag is then only for readers.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets.
   pullSecrets: []
@@ -73,7 +75,7 @@ metrics:
     # The share of a node's addresses at which its range counts as nearly full.
     rangeFullRatio: 0.9
 
-# Limits what Podway's service accounts can change on a Node. Needs Kubernetes 1.30.
+# Limits what Podway's service accounts can change on a Node. It is left out before Kubernetes 1.30.
 admissionPolicy:
   enabled: true
 
@@ -97,7 +99,20 @@ resources:
     memory: 64Mi
 # How many nodes are upgraded at once: a number or a percentage.
 maxUnavailable: 10%
+# As in a DaemonSet. With "type: OnDelete" a node is upgraded when you delete its pod.
+updateStrategy:
+  type: RollingUpdate
+# How long an upgraded node must stay ready before the next one follows.
+minReadySeconds: 0
+priorityClassName: system-node-critical
 nodeSelector:
   kubernetes.io/os: linux
+affinity: {}
+# A node without its daemon has no pod network, whatever its taints.
+tolerations:
+  - operator: Exists
+podLabels: {}
 podAnnotations: {}
 extraArgs: []
+# As a container's "env".
+extraEnv: []

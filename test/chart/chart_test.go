@@ -26,14 +26,19 @@ func render(args ...string) (string, error) {
 	return string(out), err
 }
 
-func daemon(t *testing.T, values string) corev1.Container {
+func daemonSet(t *testing.T, args ...string) appsv1.DaemonSet {
 	t.Helper()
-	out, err := render("--show-only=templates/daemonset.yaml", "--set="+values)
+	out, err := render(append(args, "--show-only=templates/daemonset.yaml")...)
 	lab.Must(t, "rendering: "+out, err)
 	var set appsv1.DaemonSet
 	_, document, _ := strings.Cut(out, "---\n")
 	lab.Must(t, "decoding the DaemonSet", yaml.UnmarshalStrict([]byte(document), &set))
-	return set.Spec.Template.Spec.Containers[0]
+	return set
+}
+
+func daemon(t *testing.T, values string) corev1.Container {
+	t.Helper()
+	return daemonSet(t, "--set="+values).Spec.Template.Spec.Containers[0]
 }
 
 func TestEveryFlagHasAValue(t *testing.T) {
@@ -112,14 +117,20 @@ func TestAlertsFireOnlyForFaults(t *testing.T) {
 
 func TestBadValuesAreNamed(t *testing.T) {
 	for values, want := range map[string]string{
-		"mode=bgp":                    "mode",
-		"fastpath.enabled=false":      "fastpath",
-		"vxlanPort=70000":             "vxlanPort",
-		"cni.binDir=opt/cni":          "binDir",
-		"serviceCIDRs={10.96.0.0}":    "serviceCIDRs",
-		"apiServer=10.0.0.1:6443":     "apiServer",
-		"rangeAllocator.enabled=true": "needs clusterCIDRs",
-		"metrics.alerts.enabled=true": "need metrics.enabled",
+		"mtu=100":                      "mtu",
+		"clusterCIDRs={10.244.0.0/99}": "clusterCIDRs",
+		"clusterCIDRs={10.256.0.0/16}": "clusterCIDRs",
+		"clusterCIDRs={fd00::/129}":    "clusterCIDRs",
+		"image.digest=abc":             "digest",
+		"updateStrategy.type=Recreate": "updateStrategy",
+		"mode=bgp":                     "mode",
+		"fastpath.enabled=false":       "fastpath",
+		"vxlanPort=70000":              "vxlanPort",
+		"cni.binDir=opt/cni":           "binDir",
+		"serviceCIDRs={10.96.0.0}":     "serviceCIDRs",
+		"apiServer=10.0.0.1:6443":      "apiServer",
+		"rangeAllocator.enabled=true":  "needs clusterCIDRs",
+		"metrics.alerts.enabled=true":  "need metrics.enabled",
 	} {
 		if out, err := render("--set=" + values); err == nil || !strings.Contains(out, want) {
 			t.Errorf("%s: got %v, want an error with %q:\n%s", values, err, want, out)

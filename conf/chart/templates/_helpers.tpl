@@ -6,9 +6,46 @@ labels:
   app.kubernetes.io/part-of: podway
 {{- end }}
 
+{{/* Takes the pod's name and the user's labels, which cannot replace those that select the pod. */}}
+{{- define "podway.podLabels" -}}
+{{ merge (dict "app.kubernetes.io/name" (index . 0) "app.kubernetes.io/part-of" "podway") (index . 1 | default dict) | toYaml }}
+{{- end }}
+
+{{/* YAML reads a tag such as 20240131 as a number. One with a fraction is refused, as 1.10 would become 1.1. */}}
+{{- define "podway.tag" -}}
+{{- $tag := .Values.image.tag }}
+{{- if or (kindIs "string" $tag) (kindIs "invalid" $tag) }}
+{{- $tag | default .Chart.AppVersion }}
+{{- else if eq (float64 $tag) (floor $tag) }}
+{{- int64 $tag }}
+{{- else }}
+{{- fail (print "image.tag was read as the number " $tag ", which may have lost a zero: put it in quotes") }}
+{{- end }}
+{{- end }}
+
 {{- define "podway.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $image := print .Values.image.repository ":" (include "podway.tag" .) }}
+{{- with .Values.image.digest }}{{ $image = print $image "@" . }}{{ end -}}
+image: {{ quote $image }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The policy's API, and the node's name in a pod's token, came with Kubernetes 1.30. */}}
+{{- define "podway.hasAdmissionPolicy" -}}
+{{ if and .Values.admissionPolicy.enabled (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}
+
+{{/*
+Until Helm has written the DaemonSet that runs, Podway is not Helm's to delete:
+"helm uninstall" of a release that failed to take it over must leave it running.
+Goes into an object's metadata.
+*/}}
+{{- define "podway.keepUntilTakenOver" -}}
+{{- $live := lookup "apps/v1" "DaemonSet" .Release.Namespace "podway" }}
+{{- if and $live (not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $live)) }}
+  annotations:
+    helm.sh/resource-policy: keep
+{{- end }}
 {{- end }}
 
 {{/* What all of Podway's pods share. They start before any pod network or cluster DNS exists. */}}
@@ -68,6 +105,13 @@ env:
     value: {{ quote .Values.dataDir }}
   - name: PODWAY_SYSCTL_DIR
     value: /host/proc/sys/net
+  {{- if and .Values.uninstall .Values.apiServer }}
+  - name: PODWAY_API_SERVER
+    value: {{ quote .Values.apiServer }}
+  {{- end }}
+  {{- with .Values.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

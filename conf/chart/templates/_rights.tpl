@@ -1,15 +1,17 @@
 {{/*
 The rights inside namespaces that the daemon and the range allocator share: to
 report on Nodes, and to find the service range where the API has no ServiceCIDRs.
-Takes the service account's name and namespace.
+Takes the service account's name and the chart's context.
 */}}
 {{- define "podway.namespacedRights" }}
-{{- $name := index . 0 }}{{ $binding := include "podway.binding" (list "Role" $name (index . 1)) }}
+{{- $name := index . 0 }}{{ $binding := include "podway.binding" (list "Role" $name (index . 1).Release.Namespace) }}
+{{- $keep := include "podway.keepUntilTakenOver" (index . 1) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- $keep }}
   namespace: default
 rules:
   # Events about Nodes live in this namespace.
@@ -26,6 +28,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- $keep }}
   namespace: default
 {{ $binding }}
 ---
@@ -33,6 +36,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- $keep }}
   namespace: kube-system
 rules:
   # The service and pod ranges of a kubeadm cluster.
@@ -45,6 +49,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- $keep }}
   namespace: kube-system
 {{ $binding }}
 {{- end }}

@@ -1,9 +1,10 @@
-{{- if .Values.admissionPolicy.enabled }}
+{{- if include "podway.hasAdmissionPolicy" . }}
 # RBAC cannot say "only your own Node" or "only these fields". This does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   {{- include "podway.metadata" "podway" | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -43,6 +44,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   {{- include "podway.metadata" "podway" | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 spec:
   policyName: podway
   validationActions: [Deny]

@@ -7,6 +7,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
   namespace: {{ .Release.Namespace }}
 spec:
   replicas: 1
@@ -18,8 +19,7 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: {{ $name }}
-        app.kubernetes.io/part-of: podway
+        {{- include "podway.podLabels" (list $name .Values.podLabels) | nindent 8 }}
     spec:
       {{- include "podway.pod" . | nindent 6 }}
       serviceAccountName: {{ $name }}
@@ -57,12 +57,14 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
   namespace: {{ .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -75,14 +77,16 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 {{ include "podway.binding" (list "ClusterRole" $name .Release.Namespace) }}
-{{- include "podway.namespacedRights" (list $name .Release.Namespace) }}
-{{- if .Values.admissionPolicy.enabled }}
+{{- include "podway.namespacedRights" (list $name .) }}
+{{- if include "podway.hasAdmissionPolicy" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -110,6 +114,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   {{- include "podway.metadata" $name | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]

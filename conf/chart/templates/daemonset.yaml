@@ -2,30 +2,44 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   {{- include "podway.metadata" "podway" | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
   namespace: {{ .Release.Namespace }}
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: podway
+  {{- /* "helm upgrade --reuse-values" from a release without a value leaves it unset, hence the defaults here. */}}
+  {{- $strategy := .Values.updateStrategy | default dict }}
   updateStrategy:
+    {{- if .Values.uninstall }}
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: {{ ternary "100%" .Values.maxUnavailable .Values.uninstall }}
+      maxUnavailable: 100%
+    {{- else if eq (dig "type" "" $strategy) "OnDelete" }}
+    type: OnDelete
+    {{- else }}
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ dig "rollingUpdate" "maxUnavailable" .Values.maxUnavailable $strategy }}
+    {{- end }}
+  {{- if and .Values.minReadySeconds (not .Values.uninstall) }}
+  minReadySeconds: {{ int .Values.minReadySeconds }}
+  {{- end }}
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: podway
-        app.kubernetes.io/part-of: podway
+        {{- include "podway.podLabels" (list "podway" .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       {{- include "podway.pod" . | nindent 6 }}
       serviceAccountName: podway
-      priorityClassName: system-node-critical
-      # A node without its daemon has no pod network, whatever its taints.
-      tolerations:
-        - operator: Exists
+      priorityClassName: {{ dig "priorityClassName" "system-node-critical" .Values.AsMap | quote }}
+      tolerations: {{- dig "tolerations" (list (dict "operator" "Exists")) .Values.AsMap | toYaml | nindent 8 }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
       terminationGracePeriodSeconds: 10
       securityContext:
         seccompProfile:
@@ -39,8 +53,12 @@ spec:
           command: [podwayctl, uninstall]
           {{- include "podway.nodeAccess" . | nindent 10 }}
       containers:
-        - name: done
+        # It has the daemon's name and unsets the daemon's fields, since an apply removes only what the same tool wrote.
+        - name: podwayd
           command: [podwayctl, uninstall, --stay]
+          args: []
+          readinessProbe: null
+          livenessProbe: null
           {{- include "podway.nodeAccess" . | nindent 10 }}
       {{- else }}
       containers:

@@ -2,12 +2,14 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "podway.metadata" "podway" | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
   namespace: {{ .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "podway.metadata" "podway" | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -29,11 +31,16 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  # Why the runtime cannot start a node's first pod.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   {{- include "podway.metadata" "podway" | nindent 2 }}
+  {{- include "podway.keepUntilTakenOver" . }}
 {{ include "podway.binding" (list "ClusterRole" "podway" .Release.Namespace) }}
-{{- include "podway.namespacedRights" (list "podway" .Release.Namespace) }}
+{{- include "podway.namespacedRights" (list "podway" .) }}
