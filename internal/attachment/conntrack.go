@@ -1,34 +1,23 @@
 package attachment
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
-	"github.com/podway/podway/internal/ips"
+	"github.com/podway/podway/internal/kernel/conntrack"
 	"github.com/podway/podway/internal/netconf"
 )
 
-type flowFilter func(*netlink.ConntrackFlow) bool
-
-func (f flowFilter) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool { return f(flow) }
-
-func forgetFlows(addrs []netip.Addr, stale flowFilter) error {
-	for family, has := range map[netlink.InetFamily]func(netip.Addr) bool{
-		unix.AF_INET: netip.Addr.Is4, unix.AF_INET6: netip.Addr.Is6,
-	} {
-		if !slices.ContainsFunc(addrs, has) {
-			continue
-		}
-		_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, stale)
-		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return fmt.Errorf("removing stale connections of a hostPort: %w", err)
-		}
+func forgetFlows(stale func(conntrack.Flow) bool) error {
+	table, err := conntrack.Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	if err := table.Delete(stale); err != nil {
+		return fmt.Errorf("removing stale connections of a hostPort: %w", err)
 	}
 	return nil
 }
@@ -54,10 +43,10 @@ func (s *session) claimFlows(r *Record) error {
 		return err
 	}
 	local := slices.Concat(slices.Collect(maps.Values(byLink))...)
-	return forgetFlows(r.Addrs, func(flow *netlink.ConntrackFlow) bool {
-		to := ips.Addr(flow.Forward.DstIP)
+	return forgetFlows(func(flow conntrack.Flow) bool {
+		to := flow.Original.Dest.Addr()
 		mapped := func(at netip.Addr) bool {
-			return ports[port{flow.Forward.Protocol, netip.AddrPortFrom(at, flow.Forward.DstPort)}]
+			return ports[port{flow.Protocol, netip.AddrPortFrom(at, flow.Original.Dest.Port())}]
 		}
 		return (mapped(to) || mapped(unspecified(to))) && (to.IsLoopback() || slices.Contains(local, to))
 	})
@@ -65,7 +54,7 @@ func (s *session) claimFlows(r *Record) error {
 
 // dropFlows keeps a removed pod's clients from reaching the next holder of its address.
 func dropFlows(r *Record) error {
-	return forgetFlows(r.Addrs, func(flow *netlink.ConntrackFlow) bool {
-		return slices.Contains(r.Addrs, ips.Addr(flow.Reverse.SrcIP))
+	return forgetFlows(func(flow conntrack.Flow) bool {
+		return slices.Contains(r.Addrs, flow.Reply.Source.Addr())
 	})
 }

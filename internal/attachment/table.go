@@ -23,7 +23,7 @@ func render(ports portMap) nft.Table {
 	toLoopback := nft.Join(nft.IPv4.Match(), nft.IPv4.Dest().Within(loopback))
 	routeBack := fib(expr.Fib{FlagSADDR: true, FlagIIF: true, ResultOIF: true})
 	toHostPorts := nft.Join(fib(expr.Fib{FlagDADDR: true, ResultADDRTYPE: true}).Is(word(unix.RTN_LOCAL)),
-		nft.Jump("hostports"))
+		nft.Jump("hostports"), nft.Comment("a connection to this node may be for a hostPort"))
 	translated := nft.Join(nft.ConnStatus.HasAny(nft.StatusDNAT), toPod)
 	masquerade := nft.Rule{&expr.Masq{}}
 
@@ -37,31 +37,36 @@ func render(ports portMap) nft.Table {
 		bound, wild, hairpin := ports.sets(f)
 		table.Sets = append(table.Sets, bound, wild, hairpin)
 		lookups = append(lookups,
-			nft.Join(f.Match(), nft.Fields(f.Dest(), nft.L4Proto, nft.DestPort).Map(bound.Name), dnat),
-			nft.Join(f.Match(), nft.Fields(nft.L4Proto, nft.DestPort).Map(wild.Name), dnat))
+			nft.Join(f.Match(), nft.Fields(f.Dest(), nft.L4Proto, nft.DestPort).Map(bound.Name), dnat,
+				nft.Comment("hostPorts that name a hostIP")),
+			nft.Join(f.Match(), nft.Fields(nft.L4Proto, nft.DestPort).Map(wild.Name), dnat,
+				nft.Comment("hostPorts on all of the node's addresses")))
 		hairpins = append(hairpins,
-			nft.Join(translated, f.Match(), nft.Fields(f.Source(), f.Dest()).In(hairpin.Name), masquerade))
+			nft.Join(translated, f.Match(), nft.Fields(f.Source(), f.Dest()).In(hairpin.Name), masquerade,
+				nft.Comment("a pod reaches itself through its hostPort")))
 	}
 	table.Chains = []nft.Chain{
-		{Name: sourceChain, Hook: nft.FilterHook(nft.Prerouting, nft.PriorityRaw), Rules: []nft.Rule{
+		{Name: sourceChain, Hook: nft.FilterHook(nft.Prerouting, owned.PrioritySourceCheck), Rules: []nft.Rule{
 			// The node's routes say which addresses a pod has.
-			nft.Join(fromPod, routeBack.Is(word(0)), nft.Drop()),
+			nft.Join(fromPod, routeBack.Is(word(0)), nft.Drop(),
+				nft.Comment("a pod may send only from its own addresses")),
 			// route_localnet would else open the node's loopback to a pod with a hostPort.
-			nft.Join(fromPod, toLoopback, nft.Drop()),
+			nft.Join(fromPod, toLoopback, nft.Drop(), nft.Comment("a pod may not reach the node's loopback")),
 		}},
 		{Name: "hostports", Rules: lookups},
-		// After kube-proxy, as the plugin "portmap" is.
-		{Name: "prerouting", Hook: nft.NATHook(nft.Prerouting, nft.PriorityDNAT+1), Rules: []nft.Rule{
-			nft.Join(toLoopback, nft.Return()),
+		{Name: "prerouting", Hook: nft.NATHook(nft.Prerouting, owned.PriorityHostPorts), Rules: []nft.Rule{
+			nft.Join(toLoopback, nft.Return(), nft.Comment("hostPorts on the loopback are for the node alone")),
 			toHostPorts,
 		}},
-		{Name: "output", Hook: nft.NATHook(nft.Output, nft.PriorityDNAT+1), Rules: []nft.Rule{
-			// IPv6 has no route_localnet: no answer to ::1 could come back.
-			nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Is(nft.Addr(netip.IPv6Loopback())), nft.Return()),
+		{Name: "output", Hook: nft.NATHook(nft.Output, owned.PriorityHostPorts), Rules: []nft.Rule{
+			// IPv6 has no route_localnet.
+			nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Is(nft.Addr(netip.IPv6Loopback())), nft.Return(),
+				nft.Comment("no hostPorts on ::1, which a pod could not answer")),
 			toHostPorts,
 		}},
-		{Name: "postrouting", Hook: nft.NATHook(nft.Postrouting, nft.PrioritySNAT+1), Rules: append(hairpins,
-			nft.Join(translated, nft.IPv4.Match(), nft.IPv4.Source().Within(loopback), masquerade))},
+		{Name: "postrouting", Hook: nft.NATHook(nft.Postrouting, owned.PriorityHairpin), Rules: append(hairpins,
+			nft.Join(translated, nft.IPv4.Match(), nft.IPv4.Source().Within(loopback), masquerade,
+				nft.Comment("the node reaches a hostPort through its loopback")))},
 	}
 	return table
 }

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -67,18 +69,13 @@ func serve(ctx context.Context, conn net.Conn, handle Handler) {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
-	var q question
-	err := json.NewDecoder(io.LimitReader(conn, maxLine)).Decode(&q)
-	if err == nil && q.Version != protocolVersion {
-		err = fmt.Errorf("the plugin speaks version %d and podwayd version %d; restart podwayd to install its "+
-			"own plugin", q.Version, protocolVersion)
-	}
+	req, err := readRequest(conn)
 	if err == nil {
 		go func() {
 			_, _ = io.Copy(io.Discard, conn) // returns when the plugin goes
 			cancel()
 		}()
-		err = handle(ctx, q.Request)
+		err = handle(ctx, req)
 	}
 	if ctx.Err() != nil {
 		return
@@ -88,4 +85,19 @@ func serve(ctx context.Context, conn net.Conn, handle Handler) {
 		ans.Error = err.Error()
 	}
 	_ = json.NewEncoder(conn).Encode(ans)
+}
+
+func readRequest(line io.Reader) (Request, error) {
+	var q question
+	if err := json.NewDecoder(io.LimitReader(line, maxLine)).Decode(&q); err != nil {
+		return Request{}, err
+	}
+	if q.Version != protocolVersion {
+		return Request{}, fmt.Errorf("the plugin speaks version %d and podwayd version %d; restart podwayd to "+
+			"install its own plugin", q.Version, protocolVersion)
+	}
+	if slices.Contains(q.Addrs, netip.Addr{}) {
+		return Request{}, errors.New("the request has an empty address")
+	}
+	return q.Request, nil
 }

@@ -1,8 +1,5 @@
 package owned
 
-// FastPathTable is the nftables table, of family inet, that hands flows to the fast path.
-const FastPathTable = "podway-fast"
-
 // ConnMarkGrant is the connection mark bits in which FastPathTable records the
 // kind of link by which each direction of a flow enters the node.
 const (

@@ -19,10 +19,14 @@ const LeavingGroup = 112000112
 
 // The nftables tables, all of family inet.
 const (
-	NodeTable   = "podway"        // masquerade and tunnel guards; the daemon's
-	PodsTable   = "podway-pods"   // source checks and hostPorts; rendered from the attachments
-	PolicyTable = "podway-policy" // NetworkPolicy; the daemon's, and only while a policy exists
+	NodeTable     = "podway"        // masquerade and tunnel filters; the daemon's
+	PodsTable     = "podway-pods"   // source checks and hostPorts; rendered from the attachments
+	PolicyTable   = "podway-policy" // NetworkPolicy; the daemon's, and only while a policy exists
+	FastPathTable = "podway-fast"   // hands flows to the fast path; the daemon's
 )
+
+// Tables lists all of Podway's nftables tables.
+func Tables() []string { return []string{NodeTable, PodsTable, PolicyTable, FastPathTable} }
 
 // MarkUnderlay is the packet mark bit that keeps a packet out of PeerTable, so
 // that it is answered on the underlay. kube-proxy has 0x4000 and 0x8000.

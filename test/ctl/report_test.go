@@ -68,7 +68,7 @@ func TestReportHoldsTheStateAndNoSecret(t *testing.T) {
 		"versions.txt": {"Linux"},
 		"routes.txt":   {"unreachable 10.244.1.0/24", "table 11200 proto 112"},
 		"rules.txt":    {"from fd00:10:244:1::/64", "lookup 11200"},
-		"nftables.txt": {`table "podway-pods"`, "Masq", `set "nodes4"`, "c0a8010c"},
+		"nftables.txt": {`table "podway-pods"`, "masq", `set "nodes4"`, "c0a8010c"},
 		"sysctls.txt":  {"ipv4/ip_forward = 1"},
 	} {
 		if !testkit.ContainsAll(files[name], words...) {

@@ -27,10 +27,11 @@ import (
 
 func TestMain(m *testing.M) {
 	const reference = "github.com/containernetworking/plugins/plugins/"
-	testkit.Main(m, testkit.Tool("ip"), testkit.Tool("tc"), testkit.Tool("nft"), testkit.Tool("ping"), testkit.Build(
-		"./plugins/...", "github.com/containernetworking/cni/cnitool",
-		reference+"main/bridge", reference+"main/ptp", reference+"ipam/host-local", reference+"ipam/static",
-		reference+"meta/portmap", reference+"meta/bandwidth", reference+"meta/tuning"))
+	testkit.Main(m, testkit.Tool("ip"), testkit.Tool("tc"), testkit.Tool("nft"), testkit.Tool("conntrack"),
+		testkit.Tool("ping"), testkit.Build(
+			"./plugins/...", "github.com/containernetworking/cni/cnitool",
+			reference+"main/bridge", reference+"main/ptp", reference+"ipam/host-local", reference+"ipam/static",
+			reference+"meta/portmap", reference+"meta/bandwidth", reference+"meta/tuning"))
 }
 
 const (

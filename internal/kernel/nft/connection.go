@@ -24,13 +24,17 @@ var ownPorts sync.Map
 
 type connection struct {
 	*nftables.Conn
-	raw  *netlink.Conn
-	port uint32
+	reader *Reader
+	raw    *netlink.Conn
+	port   uint32
 }
 
 func dial() (*connection, error) {
-	c := &connection{}
-	var err error
+	reader, err := OpenReader()
+	if err != nil {
+		return nil, err
+	}
+	c := &connection{reader: reader}
 	c.Conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(raw *netlink.Conn) (err error) {
 		c.raw = raw
 		_ = raw.SetOption(netlink.CapAcknowledge, true)
@@ -38,6 +42,7 @@ func dial() (*connection, error) {
 		return err
 	}))
 	if err != nil {
+		reader.Close()
 		return nil, err
 	}
 	ownPorts.Store(c.port, true)
@@ -47,6 +52,7 @@ func dial() (*connection, error) {
 func (c *connection) close() {
 	ownPorts.Delete(c.port)
 	_ = c.CloseLasting()
+	c.reader.Close()
 }
 
 func (c *connection) extendDeadline() { _ = c.raw.SetDeadline(time.Now().Add(timeout)) }

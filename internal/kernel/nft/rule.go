@@ -158,9 +158,6 @@ func (f Field) Between(first, last string) Rule {
 // Within matches an address inside a prefix.
 func (f Field) Within(p netip.Prefix) Rule { return f.Masked(p.Bits()).Is(Addr(p.Masked().Addr())) }
 
-// Outside is the opposite of Within.
-func (f Field) Outside(p netip.Prefix) Rule { return f.Masked(p.Bits()).IsNot(Addr(p.Masked().Addr())) }
-
 // In matches a member of a set.
 func (f Field) In(set string) Rule { return f.then(&expr.Lookup{SourceRegister: 1, SetName: set}) }
 

@@ -5,12 +5,12 @@ import "fmt"
 // state is a table in a form that can be compared.
 type state struct {
 	exists bool
-	// foreign means that only replacing the table can mend it.
+	// foreign means that only replacing the table can make it right.
 	foreign bool
-	// shed means that the elements are left out.
-	shed   bool
-	sets   map[string]*setState
-	chains map[string]*chainState
+	// withoutElements means that the sets' elements are left out.
+	withoutElements bool
+	sets            map[string]*setState
+	chains          map[string]*chainState
 }
 
 type setState struct {
@@ -55,8 +55,8 @@ func stateOf(t Table) (*state, error) {
 	return s, nil
 }
 
-// mendable says whether adding and removing parts can turn s into next.
-func (s *state) mendable(next *state) bool {
+// canBecome says whether adding and removing parts can turn s into next.
+func (s *state) canBecome(next *state) bool {
 	for name, set := range s.sets {
 		if want := next.sets[name]; want != nil && want.print != set.print {
 			return false

@@ -1,6 +1,6 @@
 // Package nft keeps one nftables table of family inet equal to a description
 // of it. It writes only the difference, in one transaction, and touches no
-// other table.
+// other table. Its Reader reads any table.
 package nft
 
 import (
@@ -27,7 +27,7 @@ type Chain struct {
 	Rules []Rule
 }
 
-// Hook places a base chain.
+// Hook places a base chain. Package owned lists the priorities.
 type Hook struct {
 	Type     nftables.ChainType
 	Point    Point
@@ -44,15 +44,6 @@ const (
 	Forward     Point = unix.NF_INET_FORWARD
 	Output      Point = unix.NF_INET_LOCAL_OUT
 	Postrouting Point = unix.NF_INET_POST_ROUTING
-)
-
-// The priorities that nft knows by name.
-const (
-	PriorityRaw    = -300
-	PriorityMangle = -150
-	PriorityDNAT   = -100
-	PriorityFilter = 0
-	PrioritySNAT   = 100
 )
 
 // FilterHook returns the hook of a filter chain.
@@ -135,7 +126,7 @@ func mask(size, bits int) []byte {
 	return m
 }
 
-// A fingerprint is stored as the comment of a rule or set. The kernel gives
+// A fingerprint is stored in a rule's user data, and as a set's comment. The kernel gives
 // expressions back in another form than it took them, so these are compared.
 type fingerprint string
 
@@ -148,12 +139,14 @@ func digest(parts ...[]byte) fingerprint {
 }
 
 func (r Rule) fingerprint() (fingerprint, error) {
-	parts := make([][]byte, len(r))
-	for i, e := range r {
-		var err error
-		if parts[i], err = expr.Marshal(unix.NFPROTO_INET, e); err != nil {
+	code, text := r.split()
+	parts := [][]byte{[]byte(text)}
+	for _, e := range code {
+		part, err := expr.Marshal(unix.NFPROTO_INET, e)
+		if err != nil {
 			return "", err
 		}
+		parts = append(parts, part)
 	}
 	return digest(parts...), nil
 }

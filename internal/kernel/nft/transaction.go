@@ -8,7 +8,6 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
-	"github.com/google/nftables/userdata"
 )
 
 // The elements of a message share one attribute, whose length has 16 bits.
@@ -47,7 +46,7 @@ func (w *Writer) write(old, next *state, want Table) (changed bool, err error) {
 		return false, err
 	}
 	tx := w.begin()
-	if !old.mendable(next) {
+	if !old.canBecome(next) {
 		tx.dropTable()
 		old = &state{}
 	}
@@ -108,8 +107,9 @@ func (tx *transaction) syncRules(old, next *chainState, want Chain) {
 		tx.conn().FlushChain(chain)
 	}
 	for i, rule := range want.Rules {
-		comment := userdata.AppendString(nil, userdata.TypeComment, string(next.rules[i]))
-		tx.conn().AddRule(&nftables.Rule{Table: tx.w.table, Chain: chain, Exprs: rule, UserData: comment})
+		code, text := rule.split()
+		notes := ruleUserData(text, next.rules[i])
+		tx.conn().AddRule(&nftables.Rule{Table: tx.w.table, Chain: chain, Exprs: code, UserData: notes})
 	}
 }
 

@@ -25,11 +25,11 @@ func NewWriter(name string) *Writer {
 // last written. Call it when another program may have changed the table.
 func (w *Writer) Forget() { w.known = nil }
 
-// Shed frees the memory of the sets' elements. The next Apply reads the kernel,
-// and until then Update must be given exactly what changes.
-func (w *Writer) Shed() {
+// ForgetElements frees the memory of the sets' elements. The next Apply reads the
+// kernel, and until then Update must be given exactly what changes.
+func (w *Writer) ForgetElements() {
 	if w.known != nil {
-		w.known.shed = true
+		w.known.withoutElements = true
 		for _, set := range w.known.sets {
 			set.elements = nil
 		}
@@ -50,20 +50,23 @@ func (w *Writer) Apply(want Table) (changed bool, err error) {
 	if err != nil {
 		return false, w.fail("encoding", err)
 	}
-	if w.known == nil || w.known.shed {
+	if w.known == nil || w.known.withoutElements {
 		if err := w.open(); err != nil {
 			return false, err
 		}
-		if w.known, err = w.conn.read(w.table.Name, next); err != nil {
+		w.known, err = w.conn.reader.state(Inet(w.table.Name), next)
+		if err != nil {
 			return false, w.fail("reading", err)
 		}
 	}
-	if changed, err = w.write(w.known, next, want); err != nil {
+	changed, err = w.write(w.known, next, want)
+	if err != nil {
 		// The table is not what it seemed. Replacing it whole is still one transaction.
 		w.Close()
-		if changed, err = w.write(&state{foreign: true}, next, want); err != nil {
-			return false, w.fail("writing", err)
-		}
+		changed, err = w.write(&state{foreign: true}, next, want)
+	}
+	if err != nil {
+		return false, w.fail("writing", err)
 	}
 	w.known = next
 	return changed, nil
@@ -91,14 +94,14 @@ func (w *Writer) Update(remove, add []Member) error {
 	}
 	gone, fresh := map[*setState][]Element{}, map[*setState][]Element{}
 	for _, m := range remove {
-		if set := w.known.sets[m.Set]; w.known.shed || set.elements[m.Element] {
+		if set := w.known.sets[m.Set]; w.known.withoutElements || set.elements[m.Element] {
 			delete(set.elements, m.Element)
 			gone[set] = append(gone[set], m.Element)
 		}
 	}
 	for _, m := range add {
 		if set := w.known.sets[m.Set]; !set.elements[m.Element] {
-			if !w.known.shed {
+			if !w.known.withoutElements {
 				set.elements[m.Element] = true
 			}
 			fresh[set] = append(fresh[set], m.Element)
@@ -122,22 +125,22 @@ func (w *Writer) Exists() (bool, error) {
 	if err := w.open(); err != nil {
 		return false, err
 	}
-	exists, _, err := w.conn.tableFlags(w.table.Name)
+	table, err := w.conn.reader.Table(Inet(w.table.Name))
 	if err != nil {
 		return false, w.fail("looking for", err)
 	}
-	return exists, nil
+	return table != nil, nil
 }
 
 // Delete removes the table and reports whether it was there.
 func (w *Writer) Delete() (existed bool, err error) {
-	if existed, err = w.Exists(); !existed {
-		w.known = nil
+	w.known = nil
+	existed, err = w.Exists()
+	if !existed {
 		return false, err
 	}
 	tx := w.begin()
 	tx.dropTable()
-	w.known = nil
 	if _, err := tx.commit(); err != nil {
 		return false, w.fail("deleting", err)
 	}
@@ -149,15 +152,13 @@ func (w *Writer) Counters(set string) (map[string]uint64, error) {
 	if err := w.open(); err != nil {
 		return nil, err
 	}
-	elements, err := w.conn.GetSetElements(&nftables.Set{Table: w.table, Name: set})
+	elements, err := w.conn.reader.Elements(Inet(w.table.Name), set)
 	if err != nil {
 		return nil, w.fail("reading counters of", err)
 	}
 	counts := make(map[string]uint64, len(elements))
 	for _, e := range elements {
-		if e.Counter != nil {
-			counts[string(e.Key)] = e.Counter.Packets
-		}
+		counts[e.Key] = e.Packets
 	}
 	return counts, nil
 }

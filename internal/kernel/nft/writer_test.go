@@ -41,7 +41,7 @@ func sample(members int) nft.Table {
 		}}
 	v4 := nft.IPv4
 	return nft.Table{Sets: []nft.Set{plain, ranges, ports, links}, Chains: []nft.Chain{
-		{Name: "in", Hook: nft.FilterHook(nft.Input, nft.PriorityRaw), Rules: []nft.Rule{
+		{Name: "in", Hook: nft.FilterHook(nft.Input, -300), Rules: []nft.Rule{
 			nft.InName.Dispatch("links"),
 			nft.Join(v4.Match(), v4.Source().In("plain"), nft.Drop()),
 		}},
@@ -80,7 +80,7 @@ func TestASecondPassWritesNothing(t *testing.T) {
 	}
 }
 
-func TestDamageIsMended(t *testing.T) {
+func TestDamageIsRepaired(t *testing.T) {
 	h := lab.NewHost(t, "host")
 	w := nft.NewWriter("t")
 	apply(t, h, w, sample(1))

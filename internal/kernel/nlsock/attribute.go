@@ -61,11 +61,32 @@ func (r Attributes) BigUint32() uint32 {
 	return binary.BigEndian.Uint32(r)
 }
 
+// BigUint16 reads a number in network byte order, or 0.
+func (r Attributes) BigUint16() uint16 {
+	if len(r) < 2 {
+		return 0
+	}
+	return binary.BigEndian.Uint16(r)
+}
+
+// BigUint64 reads a number in network byte order, or 0.
+func (r Attributes) BigUint64() uint64 {
+	if len(r) < 8 {
+		return 0
+	}
+	return binary.BigEndian.Uint64(r)
+}
+
 // Add appends an attribute.
 func (r Attributes) Add(kind uint16, value ...byte) Attributes {
 	r = binary.NativeEndian.AppendUint16(r, uint16(unix.SizeofNlAttr+len(value)))
 	r = binary.NativeEndian.AppendUint16(r, kind)
 	return append(append(r, value...), make([]byte, -len(value)&3)...)
+}
+
+// AddNested appends an attribute that holds others.
+func (r Attributes) AddNested(kind uint16, inner Attributes) Attributes {
+	return r.Add(kind|unix.NLA_F_NESTED, inner...)
 }
 
 // AddUint32 appends a number in the machine's byte order.

@@ -5,6 +5,7 @@
 package nlsock
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -124,13 +125,10 @@ func (s *Socket) Ask(m Message, each func([]byte)) error {
 			if a.Header.Flags&unix.NLM_F_DUMP_INTR != 0 {
 				interrupted = netlink.ErrDumpInterrupted
 			}
-			if a.Header.Type != unix.NLMSG_DONE && a.Header.Type != unix.NLMSG_ERROR {
-				each(a.Data)
-			} else if err := failure(a); err != nil {
-				return err
-			} else {
-				return interrupted
+			if a.Header.Type == unix.NLMSG_DONE || a.Header.Type == unix.NLMSG_ERROR {
+				return cmp.Or(failure(a), interrupted)
 			}
+			each(a.Data)
 		}
 	}
 }
@@ -161,7 +159,8 @@ func Write[T any](s *Socket, objects []T, encode func(o T, room Attributes) Mess
 				m = encode(o, m.Body[:0])
 				b = s.frame(b, m)
 			}
-			for err := s.send(b); !errors.Is(err, unix.EAGAIN); {
+			err := s.send(b)
+			for !errors.Is(err, unix.EAGAIN) {
 				if err != nil {
 					yield(batch[0], err)
 					return
@@ -169,8 +168,9 @@ func Write[T any](s *Socket, objects []T, encode func(o T, room Attributes) Mess
 				var answers []syscall.NetlinkMessage
 				answers, err = s.receive(unix.MSG_DONTWAIT)
 				for _, a := range answers {
-					if i := a.Header.Seq - first; a.Header.Type == unix.NLMSG_ERROR && i < uint32(len(batch)) &&
-						!yield(batch[i], failure(a)) {
+					i := a.Header.Seq - first
+					refused := a.Header.Type == unix.NLMSG_ERROR && i < uint32(len(batch))
+					if refused && !yield(batch[i], failure(a)) {
 						return
 					}
 				}

@@ -43,7 +43,8 @@ func (sub Subscription) Start(ctx context.Context) error {
 		defer s.Close()
 		for flags := 0; ; {
 			events, err := s.receive(flags)
-			switch flags = unix.MSG_DONTWAIT; {
+			flags = unix.MSG_DONTWAIT
+			switch {
 			case ctx.Err() != nil:
 				return
 			case errors.Is(err, unix.ENOBUFS):
@@ -77,7 +78,8 @@ func (s *Socket) setFilter(instructions []bpf.Instruction) error {
 // Enlarge raises a socket's buffers, past the system's limit where that is allowed.
 func Enlarge(fd, size int) {
 	for force, plain := range map[int]int{unix.SO_SNDBUFFORCE: unix.SO_SNDBUF, unix.SO_RCVBUFFORCE: unix.SO_RCVBUF} {
-		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, force, size) != nil {
+		err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, force, size)
+		if err != nil {
 			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, plain, size)
 		}
 	}

@@ -14,7 +14,8 @@ import (
 // AddAddr gives a link a single address that is usable at once and brings no route.
 func (c Conn) AddAddr(l *Link, a netip.Addr) error {
 	b := nlsock.Attributes(binary.NativeEndian.AppendUint32([]byte{family(a), byte(a.BitLen()), 0, 0}, uint32(l.Index)))
-	if b = b.AddAddr(unix.IFA_LOCAL, a); a.Is6() {
+	b = b.AddAddr(unix.IFA_LOCAL, a)
+	if a.Is6() {
 		b = b.AddUint32(unix.IFA_FLAGS, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE)
 	}
 	return c.Do(Create.message(unix.RTM_NEWADDR, 0, b))
@@ -22,17 +23,7 @@ func (c Conn) AddAddr(l *Link, a netip.Addr) error {
 
 // Addrs returns the addresses of every link, by its index.
 func (c Conn) Addrs() (map[int32][]netip.Addr, error) {
-	type held struct {
-		link int32
-		addr netip.Addr
-	}
-	list, err := nlsock.List(c.Socket, unix.RTM_GETADDR, make(nlsock.Attributes, unix.SizeofIfAddrmsg),
-		func(m []byte) (held, bool) {
-			attrs := nlsock.Attributes(m[unix.SizeofIfAddrmsg:])
-			// Where there are both, IFA_ADDRESS is the other end's.
-			a := cmp.Or(attrs.Get(unix.IFA_LOCAL).Addr(), attrs.Get(unix.IFA_ADDRESS).Addr())
-			return held{int32(binary.NativeEndian.Uint32(m[4:])), a}, a.IsValid()
-		})
+	list, err := nlsock.List(c.Socket, unix.RTM_GETADDR, make(nlsock.Attributes, unix.SizeofIfAddrmsg), parseAddr)
 	if err != nil {
 		return nil, fmt.Errorf("listing addresses: %w", err)
 	}
@@ -55,4 +46,18 @@ func (c Conn) Takes(l *Link, a netip.Addr) (local bool) {
 		local = r.Kind == Local
 	})
 	return local && err == nil
+}
+
+type linkAddr struct {
+	link int32
+	addr netip.Addr
+}
+
+func parseAddr(m []byte) (linkAddr, bool) {
+	if len(m) < unix.SizeofIfAddrmsg {
+		return linkAddr{}, false
+	}
+	attrs := nlsock.Attributes(m[unix.SizeofIfAddrmsg:])
+	a := cmp.Or(attrs.Get(unix.IFA_LOCAL).Addr(), attrs.Get(unix.IFA_ADDRESS).Addr())
+	return linkAddr{int32(binary.NativeEndian.Uint32(m[4:])), a}, a.IsValid()
 }

@@ -1,7 +1,6 @@
 package rtnl
 
 import (
-	"encoding/binary"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
@@ -67,21 +66,29 @@ func ParseRule(m []byte) (r Rule, ours bool) {
 		case unix.FRA_TABLE:
 			r.Table = value.Uint32()
 		case unix.FRA_DST:
-			r.To = netip.PrefixFrom(value.Addr(), int(m[1]))
+			r.To = validPrefix(value.Addr(), m[1])
 		case unix.FRA_SRC:
-			r.From = netip.PrefixFrom(value.Addr(), int(m[2]))
+			r.From = validPrefix(value.Addr(), m[2])
 		case unix.FRA_FWMASK:
 			r.UnlessMark = value.Uint32()
 		case unix.FRA_DPORT_RANGE:
-			r.UDPPort = binary.NativeEndian.Uint16(value)
+			r.UDPPort = uint16(value.Uint32()) // the first and the last port are one
 		case unix.FRA_SUPPRESS_PREFIXLEN:
 			r.MinBits = value.Uint32() + 1 // "none" is all ones
 		case unix.FRA_PROTOCOL:
-			ours = value[0] == owned.Protocol
+			ours = len(value) > 0 && value[0] == owned.Protocol
 		}
 	}
 	if !r.From.IsValid() && !r.To.IsValid() {
 		r.family = m[0]
 	}
 	return r, ours
+}
+
+// validPrefix is zero if the length does not fit the address.
+func validPrefix(a netip.Addr, bits byte) netip.Prefix {
+	if p := netip.PrefixFrom(a, int(bits)); p.IsValid() {
+		return p
+	}
+	return netip.Prefix{}
 }

@@ -4,76 +4,78 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
+	"slices"
 
-	"github.com/google/nftables"
-
+	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
 
 // tables has the rules and sets of Podway's tables, and the hooks of all others.
 func tables(w io.Writer) error {
-	conn, err := nftables.New()
+	reader, err := nft.OpenReader()
 	if err != nil {
 		return err
 	}
-	all, err := conn.ListTables()
-	chains, chainErr := conn.ListChains()
+	defer reader.Close()
+	all, err := reader.Tables()
+	chains, chainErr := reader.Chains(nft.TableID{})
 	err = errors.Join(err, chainErr)
 	for _, table := range all {
-		ours := table.Family == nftables.TableFamilyINet &&
-			(table.Name == owned.NodeTable || strings.HasPrefix(table.Name, owned.NodeTable+"-"))
+		ours := table.TableID == nft.Inet(table.Name) && slices.Contains(owned.Tables(), table.Name)
 		fmt.Fprintf(w, "table %q family %d\n", table.Name, table.Family)
 		for _, chain := range chains {
-			if chain.Table.Name != table.Name || chain.Table.Family != table.Family {
+			if chain.Table != table.TableID {
 				continue
 			}
-			if chain.Hooknum != nil && chain.Priority != nil {
+			if chain.Hook != nil {
 				policy := "accept"
-				if chain.Policy != nil && *chain.Policy == nftables.ChainPolicyDrop {
+				if chain.PolicyDrops {
 					policy = "drop"
 				}
 				fmt.Fprintf(w, "  chain %q type %s hook %d priority %d policy %s\n",
-					chain.Name, chain.Type, *chain.Hooknum, *chain.Priority, policy)
+					chain.Name, chain.Hook.Type, chain.Hook.Point, chain.Hook.Priority, policy)
 			} else if ours {
 				fmt.Fprintf(w, "  chain %q\n", chain.Name)
 			}
 			if ours {
-				err = errors.Join(err, chainRules(w, conn, table, chain))
+				err = errors.Join(err, chainRules(w, reader, chain))
 			}
 		}
 		if ours {
-			err = errors.Join(err, sets(w, conn, table))
+			err = errors.Join(err, sets(w, reader, table.TableID))
 		}
 	}
 	return err
 }
 
-func chainRules(w io.Writer, conn *nftables.Conn, table *nftables.Table, chain *nftables.Chain) error {
-	rules, err := conn.GetRules(table, chain)
-	for _, rule := range rules {
-		fmt.Fprint(w, "   ")
-		for _, e := range rule.Exprs {
-			fmt.Fprint(w, " ", strings.TrimPrefix(fmt.Sprintf("%T", e), "*expr."),
-				strings.TrimPrefix(fmt.Sprint(e), "&"))
-		}
-		fmt.Fprintln(w)
-	}
+// chainRules gives each rule's comment, then its expressions with their netlink attributes by number.
+func chainRules(w io.Writer, reader *nft.Reader, chain nft.ChainInfo) error {
+	rules, err := reader.Rules(chain.Table, chain.Name)
 	if err != nil {
-		return fmt.Errorf("chain %s of %s: %w", chain.Name, table.Name, err)
+		return fmt.Errorf("chain %s of %s: %w", chain.Name, chain.Table.Name, err)
+	}
+	for _, rule := range rules {
+		fmt.Fprintf(w, "    rule %q\n", rule.Comment)
+		for name, attributes := range rule.Code.Expressions() {
+			fmt.Fprint(w, "      ", name)
+			for kind, value := range attributes.All() {
+				fmt.Fprintf(w, " %d=%x", kind, []byte(value))
+			}
+			fmt.Fprintln(w)
+		}
 	}
 	return nil
 }
 
-func sets(w io.Writer, conn *nftables.Conn, table *nftables.Table) error {
-	all, err := conn.GetSets(table)
+func sets(w io.Writer, reader *nft.Reader, table nft.TableID) error {
+	all, err := reader.Sets(table)
 	for _, set := range all {
-		elements, readErr := conn.GetSetElements(set)
+		elements, readErr := reader.Elements(table, set.Name)
 		err = errors.Join(err, readErr)
 		fmt.Fprintf(w, "  set %q\n", set.Name)
 		for _, e := range elements {
-			fields(w, fmt.Sprintf("    %x", e.Key), "to", fmt.Sprintf("%x", e.KeyEnd), "value",
-				fmt.Sprintf("%x", e.Val))
+			fields(w, fmt.Sprintf("    %x", e.Key), "to", fmt.Sprintf("%x", e.KeyEnd),
+				"value", fmt.Sprintf("%x", e.Value), "chain", e.Verdict.Chain)
 		}
 	}
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/internal/kernel/nft"
+	"github.com/podway/podway/internal/owned"
 )
 
 // A new connection of an isolated pod goes, for each direction:
@@ -67,15 +68,20 @@ func layout(program *policy.Program) nft.Table {
 	for _, d := range policy.Directions {
 		b.selectAndDeny(d)
 	}
+	portUsers := map[policy.ID][]policy.Ref{}
 	for _, chain := range program.Chains {
 		var rules []nft.Rule
 		for _, step := range chain.Steps {
-			rules = append(rules, b.step(chain.Direction, step)...)
+			rules = append(rules, b.step(chain, step)...)
+			if users := portUsers[step.Ports]; step.Ports != "" &&
+				(users == nil || users[len(users)-1] != chain.Policy) {
+				portUsers[step.Ports] = append(users, chain.Policy)
+			}
 		}
 		b.chain(policyChain(chain), nil, rules...)
 	}
-	for _, id := range slices.Sorted(maps.Keys(program.Ports)) {
-		b.ports(id)
+	for _, id := range slices.Sorted(maps.Keys(portUsers)) {
+		b.ports(id, portUsers[id])
 	}
 	table := nft.Table{Chains: b.chains}
 	for _, name := range slices.Sorted(maps.Keys(b.sets)) {
@@ -100,51 +106,62 @@ func (b *builder) set(s nft.Set, key ...nftables.SetDatatype) string {
 // an accept ends only the base chain that it is in.
 func (b *builder) baseChains() {
 	const neighbourSolicitation, neighbourAdvertisement = "\x87", "\x88"
-	replies := nft.Join(nft.ConnState.HasAny(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), nft.Accept())
+	replies := nft.Join(nft.ConnState.HasAny(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), nft.Accept(),
+		nft.Comment("policies judge only the first packet of a connection"))
 	neighbours := nft.Join(nft.IPv6.Match(), nft.L4Proto.Is(nft.Proto(unix.IPPROTO_ICMPV6)),
 		nft.Payload(expr.PayloadBaseTransportHeader, 0, 1).Between(neighbourSolicitation, neighbourAdvertisement),
-		nft.Accept())
+		nft.Accept(), nft.Comment("a pod must find its gateway"))
 	enter := func(d policy.Direction) nft.Rule {
 		return nft.Join(podLink[d].In(b.set(nft.Set{Name: isolatedSet(d)}, nftables.TypeIFName)),
-			nft.Goto(selectChain(d)))
+			nft.Goto(selectChain(d)), nft.Comment("a NetworkPolicy isolates this pod for "+d.String()))
 	}
-	b.chain("input-egress", nft.FilterHook(nft.Input, nft.PriorityFilter-2), replies, neighbours, enter(policy.Egress))
-	b.chain("forward-egress", nft.FilterHook(nft.Forward, nft.PriorityFilter-2), replies, enter(policy.Egress))
-	b.chain("forward-ingress", nft.FilterHook(nft.Forward, nft.PriorityFilter-1), replies, enter(policy.Ingress))
+	b.chain("input-egress", nft.FilterHook(nft.Input, owned.PriorityPolicyEgress),
+		replies, neighbours, enter(policy.Egress))
+	b.chain("forward-egress", nft.FilterHook(nft.Forward, owned.PriorityPolicyEgress), replies, enter(policy.Egress))
+	b.chain("forward-ingress", nft.FilterHook(nft.Forward, owned.PriorityPolicyIngress), replies, enter(policy.Ingress))
 }
 
 func (b *builder) selectAndDeny(d policy.Direction) {
 	var rules []nft.Rule
 	for n := range b.program.Depth[d] {
 		slot := nft.Set{Name: slotMap(d, n), Value: []nftables.SetDatatype{nftables.TypeVerdict}}
-		rules = append(rules, podLink[d].Dispatch(b.set(slot, nftables.TypeIFName)))
+		rules = append(rules, nft.Join(podLink[d].Dispatch(b.set(slot, nftables.TypeIFName)),
+			nft.Comment(fmt.Sprint("try policy ", n+1, " of those that select the pod"))))
 	}
-	b.chain(selectChain(d), nil, append(rules, nft.Goto(denyChain(d)))...)
+	rules = append(rules, nft.Join(nft.Goto(denyChain(d)), nft.Comment("no policy allowed it")))
+	b.chain(selectChain(d), nil, rules...)
 
 	// A pod that reaches itself through a Service or hostPort comes back on its own link.
 	self := b.set(nft.Set{Name: selfSet(d)}, nftables.TypeIFName, nftables.TypeIFName)
 	// The pod's kernel sends listener reports by itself, which are not worth counting.
 	chatter := nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Within(netip.MustParsePrefix("ff02::/16")))
 	b.chain(denyChain(d), nil,
-		nft.Join(nft.Fields(nft.InName, nft.OutName).In(self), nft.Accept()),
-		nft.Join(chatter, nft.Drop()),
-		podLink[d].In(b.set(nft.Set{Name: deniedSet(d), Counter: true}, nftables.TypeIFName)),
-		nft.Drop())
+		nft.Join(nft.Fields(nft.InName, nft.OutName).In(self), nft.Accept(), nft.Comment("a pod may reach itself")),
+		nft.Join(chatter, nft.Drop(), nft.Comment("link-local multicast is not counted as denied")),
+		nft.Join(podLink[d].In(b.set(nft.Set{Name: deniedSet(d), Counter: true}, nftables.TypeIFName)),
+			nft.Comment("count the denial for the pod")),
+		nft.Join(nft.Drop(), nft.Comment("denied: no NetworkPolicy of the pod allows this "+d.String())))
 }
 
-func (b *builder) step(d policy.Direction, step policy.Step) (rules []nft.Rule) {
+func (b *builder) step(chain *policy.Chain, step policy.Step) (rules []nft.Rule) {
+	d := chain.Direction
+	allows := func(whom string) nft.Rule {
+		way := [2]string{policy.Ingress: "from", policy.Egress: "to"}[d]
+		return nft.Comment(fmt.Sprintf("allow %s %s: NetworkPolicy %s", way, whom, chain.Policy))
+	}
 	then := nft.Accept()
 	if step.Ports != "" {
 		then = nft.Jump(portsChain(step.Ports))
 	}
 	if step.Peers == "" && step.Block == "" {
-		return []nft.Rule{then}
+		return []nft.Rule{nft.Join(then, allows("anywhere"))}
 	}
 	for _, f := range nft.Families {
 		peer := [2]nft.Field{policy.Ingress: f.Source(), policy.Egress: f.Dest()}[d]
 		addrs := func(name string) string { return b.set(nft.Set{Name: name}, f.AddrType()) }
 		if step.Peers != "" {
-			rules = append(rules, nft.Join(f.Match(), peer.In(addrs(peersSet(step.Peers, f))), then))
+			rules = append(rules, nft.Join(f.Match(), peer.In(addrs(peersSet(step.Peers, f))), then,
+				allows("selected pods")))
 			continue
 		}
 		block := nft.Set{Name: blockSet(step.Block, f), Interval: true}
@@ -158,17 +175,23 @@ func (b *builder) step(d policy.Direction, step policy.Step) (rules []nft.Rule) 
 		}
 		inBlock := nft.Join(f.Match(), peer.In(b.set(block, f.AddrType())))
 		if d == policy.Egress {
-			rules = append(rules, nft.Join(inBlock, then))
+			rules = append(rules, nft.Join(inBlock, then, allows("an ipBlock")))
 			continue
 		}
 		rules = append(rules,
-			nft.Join(inBlock, peer.NotIn(addrs(tunnelsSet(f))), then),
-			nft.Join(f.Match(), peer.In(addrs(blockNodesSet(step.Block, f))), then))
+			nft.Join(inBlock, peer.NotIn(addrs(tunnelsSet(f))), then, allows("an ipBlock")),
+			nft.Join(f.Match(), peer.In(addrs(blockNodesSet(step.Block, f))), then,
+				allows("a tunnelled Node in an ipBlock")))
 	}
 	return rules
 }
 
-func (b *builder) ports(id policy.ID) {
+// ports adds a chain that all policies with the same list of ports share.
+func (b *builder) ports(id policy.ID, users []policy.Ref) {
+	origin := "NetworkPolicy " + users[0].String()
+	if len(users) > 1 {
+		origin += " and others"
+	}
 	var rules []nft.Rule
 	protocol := func(p policy.Protocol) nft.Rule { return nft.L4Proto.Is(nft.Proto(uint8(p))) }
 	for _, r := range b.program.Ports[id].Ranges {
@@ -176,13 +199,14 @@ func (b *builder) ports(id policy.ID) {
 		if r.First == r.Last {
 			port = nft.DestPort.Is(nft.Port(r.First))
 		}
-		rules = append(rules, nft.Join(protocol(r.Protocol), port, nft.Accept()))
+		rules = append(rules, nft.Join(protocol(r.Protocol), port, nft.Accept(), nft.Comment("allow a port: "+origin)))
 	}
 	for _, name := range b.program.Ports[id].Names {
 		for _, f := range nft.Families {
 			set := b.set(nft.Set{Name: namedSet(name, f)}, f.AddrType(), nftables.TypeInetService)
 			rules = append(rules, nft.Join(f.Match(), protocol(b.program.Names[name].Protocol),
-				nft.Fields(f.Dest(), nft.DestPort).In(set), nft.Accept()))
+				nft.Fields(f.Dest(), nft.DestPort).In(set), nft.Accept(),
+				nft.Comment("allow the port named "+b.program.Names[name].Name+": "+origin)))
 		}
 	}
 	b.chain(portsChain(id), nil, rules...)

@@ -83,9 +83,12 @@ func (t *table) forget() {
 
 // apply writes in one transaction, and reports whether it had to do more than update elements.
 func (t *table) apply(program *policy.Program, elements policy.Elements) (rewritten bool, err error) {
-	if program == t.program && t.update(elements) == nil {
-		t.elements = elements
-		return false, nil
+	if program == t.program {
+		err := t.update(elements)
+		if err == nil {
+			t.elements = elements
+			return false, nil
+		}
 	}
 	want, next := layout(program), contentsOf(program, elements)
 	t.program, t.sets = nil, nil
@@ -95,7 +98,8 @@ func (t *table) apply(program *policy.Program, elements policy.Elements) (rewrit
 			want.Sets[i].Elements = next[set.Name]
 		}
 	}
-	if rewritten, err = t.writer.Apply(want); err == nil {
+	rewritten, err = t.writer.Apply(want)
+	if err == nil {
 		t.program, t.elements = program, elements
 	}
 	return rewritten, err

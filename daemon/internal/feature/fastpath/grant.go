@@ -43,31 +43,36 @@ func grants(want Desired) nft.Table {
 	uplink, tunnel := want.Uplink, want.Tunnel
 	const foreign = ^uint32(owned.ConnMarkGrant)
 	revoke := nft.Goto("revoke")
+	toGrant := nft.Join(nft.Goto("grant"), nft.Comment("the fast path can send on this link"))
+	otherLink := nft.Join(revoke, nft.Comment("the fast path serves no other link"))
 	judge := []nft.Rule{
-		nft.Join(inIndex.HasNone(math.MaxUint32), nft.Accept()), // the node's own packet
-		nft.Join(nft.ConnState.HasNone(expr.CtStateBitESTABLISHED), nft.Accept()),
-		nft.Join(nft.ConnMark.HasAny(foreign), nft.Accept()),
+		nft.Join(inIndex.HasNone(math.MaxUint32), nft.Accept(),
+			nft.Comment("the node's own packets are not forwarded")),
+		nft.Join(nft.ConnState.HasNone(expr.CtStateBitESTABLISHED), nft.Accept(),
+			nft.Comment("only established flows take the fast path")),
+		nft.Join(nft.ConnMark.HasAny(foreign), nft.Accept(), nft.Comment("another program marks this connection")),
 		// A rule that restores the whole connection mark copies the grant to the packet.
-		nft.Join(nft.Mark.HasAny(foreign), revoke),
-		nft.Join(toIPsec.Is("\x01"), revoke),
-		nft.Join(nft.L4Proto.Is(nft.Proto(unix.IPPROTO_UDP)), nft.DestPort.Is(nft.Port(want.TunnelPort)), revoke),
-		nft.Join(nft.OutName.Is(owned.PodLinkPrefix), nft.Goto("grant")),
+		nft.Join(nft.Mark.HasAny(foreign), revoke, nft.Comment("another program marks this packet")),
+		nft.Join(toIPsec.Is("\x01"), revoke, nft.Comment("IPsec has to see this flow")),
+		nft.Join(nft.L4Proto.Is(nft.Proto(unix.IPPROTO_UDP)), nft.DestPort.Is(nft.Port(want.TunnelPort)), revoke,
+			nft.Comment("packets to the tunnel's port always meet the filters")),
+		nft.Join(nft.OutName.Is(owned.PodLinkPrefix), toGrant),
 	}
 	grant := record(nft.InName.Is(owned.PodLinkPrefix), sidePod)
 	if tunnel != "" {
-		judge = append(judge, nft.Join(nft.OutName.Is(nft.Name(tunnel)), nft.Goto("grant")))
+		judge = append(judge, nft.Join(nft.OutName.Is(nft.Name(tunnel)), toGrant))
 		grant = append(grant, record(nft.InName.Is(nft.Name(tunnel)), sideTunnel)...)
 	}
 	if uplink != "" {
 		name := nft.Name(uplink)
 		// What only crosses the uplink may have nothing to do with pods.
-		judge = append(judge, nft.Join(nft.OutName.Is(name), nft.InName.IsNot(name), nft.Goto("grant")))
+		judge = append(judge, nft.Join(nft.OutName.Is(name), nft.InName.IsNot(name), toGrant))
 		grant = append(grant, record(nft.InName.Is(name), sideUplink)...)
 	}
 	return nft.Table{Chains: []nft.Chain{
-		// Conntrack confirms a connection at the very last priority.
-		{Name: "postrouting", Hook: nft.FilterHook(nft.Postrouting, math.MaxInt32-1), Rules: append(judge, revoke)},
-		{Name: "grant", Rules: append(grant, revoke)},
+		{Name: "postrouting", Hook: nft.FilterHook(nft.Postrouting, owned.PriorityFastPath),
+			Rules: append(judge, otherLink)},
+		{Name: "grant", Rules: append(grant, otherLink)},
 		{Name: "revoke", Rules: record(nil, sideNone)},
 	}}
 }
@@ -83,8 +88,13 @@ func record(match nft.Rule, s side) []nft.Rule {
 			},
 			&expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: 1})
 	}
+	note := [...]string{
+		sideNone: "stay off the fast path", sidePod: "may take the fast path from a pod",
+		sideUplink: "may take the fast path from the uplink", sideTunnel: "may take the fast path from the tunnel",
+	}[s]
 	return []nft.Rule{
-		nft.Join(match, nft.Reply(), set(owned.ConnMarkGrantShift+sideBits), nft.Accept()),
-		nft.Join(match, set(owned.ConnMarkGrantShift), nft.Accept()),
+		nft.Join(match, nft.Reply(), set(owned.ConnMarkGrantShift+sideBits), nft.Accept(),
+			nft.Comment("the flow's replies "+note)),
+		nft.Join(match, set(owned.ConnMarkGrantShift), nft.Accept(), nft.Comment("the flow's requests "+note)),
 	}
 }

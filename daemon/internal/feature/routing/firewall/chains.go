@@ -16,17 +16,16 @@ var (
 func (r *renderer) chains() []nft.Chain {
 	tunnel, clear := r.tunnelRules(), r.encryptionRules()
 	chains := []nft.Chain{
-		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityRaw),
+		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityArrive),
 			Rules: slices.Concat(tunnel.untrackIn, clear.arrive)},
-		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, nft.PriorityFilter),
-			Rules: slices.Concat(r.underlayReplies(), r.reversePath())},
-		{Name: "input", Hook: nft.FilterHook(nft.Input, nft.PriorityFilter-10), Rules: tunnel.input},
-		{Name: "forward", Hook: nft.FilterHook(nft.Forward, nft.PriorityFilter-10),
+		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityBeforeRouting),
+			Rules: slices.Concat(r.uplinkReplies(), r.reversePath())},
+		{Name: "input", Hook: nft.FilterHook(nft.Input, owned.PriorityNodeFilter), Rules: tunnel.input},
+		{Name: "forward", Hook: nft.FilterHook(nft.Forward, owned.PriorityNodeFilter),
 			Rules: slices.Concat(tunnel.forward, r.invalidRules())},
-		{Name: "output", Hook: nft.FilterHook(nft.Output, nft.PriorityRaw), Rules: tunnel.untrackOut},
-		// After kube-proxy's chain, which must get to clear its mark.
-		{Name: "translate", Hook: nft.NATHook(nft.Postrouting, nft.PrioritySNAT+5), Rules: r.natRules()},
-		{Name: "leave", Hook: nft.FilterHook(nft.Postrouting, nft.PrioritySNAT+100), Rules: clear.leave},
+		{Name: "output", Hook: nft.FilterHook(nft.Output, owned.PriorityUntrackTunnel), Rules: tunnel.untrackOut},
+		{Name: "translate", Hook: nft.NATHook(nft.Postrouting, owned.PriorityMasquerade), Rules: r.natRules()},
+		{Name: "leave", Hook: nft.FilterHook(nft.Postrouting, owned.PriorityLeave), Rules: clear.leave},
 	}
 	chains = slices.DeleteFunc(chains, func(c nft.Chain) bool { return len(c.Rules) == 0 })
 	return slices.Concat(chains, r.natChains(), r.reversePathChain(), tunnel.chains, clear.chains)

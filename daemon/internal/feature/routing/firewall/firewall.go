@@ -1,4 +1,4 @@
-// Package firewall keeps the daemon's nftables table: masquerade, the guards of
+// Package firewall keeps the daemon's nftables table: masquerade, the filters of
 // the tunnel and of encryption, and the reverse path filter. A peer is set
 // elements there, never rules.
 package firewall
@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/google/nftables"
+	"go4.org/netipx"
 
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/source/host"
@@ -53,6 +54,7 @@ func (f Firewall) Apply(node Node, peers iter.Seq[*plan.Peer]) (changed bool, er
 		r.set(nodesSet(family), family)
 		r.set(sendersSet(family), family)
 	}
+	r.addExceptions()
 	for _, own := range node.Ranges {
 		r.addRange(own)
 	}
@@ -73,7 +75,7 @@ func (f Firewall) Apply(node Node, peers iter.Seq[*plan.Peer]) (changed bool, er
 	for _, name := range slices.Sorted(maps.Keys(r.sets)) {
 		table.Sets = append(table.Sets, *r.sets[name])
 	}
-	defer f.Shed()
+	defer f.ForgetElements()
 	return f.Writer.Apply(table)
 }
 
@@ -100,6 +102,9 @@ func nodesSet(f nft.Family) string { return "nodes" + f.String() }
 
 // sendersSet holds the addresses of all other Nodes.
 func sendersSet(f nft.Family) string { return "senders" + f.String() }
+
+// exceptSet holds the destinations that see pod addresses. It exists only if the family has any.
+func exceptSet(f nft.Family) string { return "no-masquerade" + f.String() }
 
 // podsSet holds the first addresses of the pod ranges of one size. Unlike an
 // interval set it is a hash, and lets ranges overlap.
@@ -152,6 +157,27 @@ func (r *renderer) addRange(p netip.Prefix) {
 		set, r.lengths[family] = r.set(m.Set, family), append(r.lengths[family], p.Bits())
 	}
 	set.Elements = append(set.Elements, m.Element)
+}
+
+// addExceptions merges the ranges, since those of a set must not overlap.
+func (r *renderer) addExceptions() {
+	if !r.Masquerade.Enabled {
+		return
+	}
+	var all netipx.IPSetBuilder
+	for _, p := range r.Masquerade.Except {
+		all.AddPrefix(p)
+	}
+	merged, _ := all.IPSet() // the prefixes are valid
+	for _, span := range merged.Ranges() {
+		f := nft.FamilyOf(span.From())
+		set := r.sets[exceptSet(f)]
+		if set == nil {
+			set = r.set(exceptSet(f), f)
+			set.Interval = true
+		}
+		set.Elements = append(set.Elements, nft.Element{Key: nft.Addr(span.From()), KeyEnd: nft.Addr(span.To())})
+	}
 }
 
 // ifPod returns rules that apply the rest to an address in any pod range.

@@ -16,12 +16,13 @@ func (r *renderer) masquerade() nft.Rule {
 func (r *renderer) natRules() (rules []nft.Rule) {
 	for _, own := range r.Ranges {
 		f := nft.FamilyOf(own.Addr())
-		rules = append(rules, nft.Join(f.Match(), f.Source().Within(own), nft.Goto("outbound")))
+		rules = append(rules, nft.Join(f.Match(), f.Source().Within(own), nft.Goto("outbound"),
+			nft.Comment("this node's pods may need masquerade")))
 	}
-	// Another node's pod that was sent on from here would be answered past this node.
 	for _, f := range nft.Families {
 		rules = append(rules, r.ifPod(f, f.Source(), nft.ConnStatus.HasAny(nft.StatusDNAT),
-			nft.OutName.IsNot(owned.PodLinkPrefix), r.masquerade())...)
+			nft.OutName.IsNot(owned.PodLinkPrefix), r.masquerade(),
+			nft.Comment("another node's pod, sent on from here, must be answered through here"))...)
 	}
 	return rules
 }
@@ -32,7 +33,8 @@ func (r *renderer) invalidRules() (rules []nft.Rule) {
 	for _, own := range r.Ranges {
 		if f := nft.FamilyOf(own.Addr()); r.Masquerade.Enabled {
 			rules = append(rules, nft.Join(nft.ConnState.HasAny(expr.CtStateBitINVALID), f.Match(),
-				f.Source().Within(own), nft.Jump("invalid")))
+				f.Source().Within(own), nft.Jump("invalid"),
+				nft.Comment("a packet that conntrack cannot place is not translated")))
 		}
 	}
 	return rules
@@ -42,29 +44,38 @@ func (r *renderer) natChains() []nft.Chain {
 	if !r.Masquerade.Enabled {
 		return []nft.Chain{{Name: "outbound"}}
 	}
-	inside := []nft.Rule{nft.Join(toPod, nft.Return())}
+	inside := []nft.Rule{nft.Join(toPod, nft.Return(), nft.Comment("to a pod on this node"))}
 	for _, f := range nft.Families {
-		inside = append(inside, r.ifPod(f, f.Dest(), nft.Return())...)
-		inside = append(inside, nft.Join(f.Match(), f.Dest().In(nodesSet(f)), nft.Return()))
+		inside = append(inside, r.ifPod(f, f.Dest(), nft.Return(), nft.Comment("to a Node's pod range"))...)
+		inside = append(inside, nft.Join(f.Match(), f.Dest().In(nodesSet(f)), nft.Return(), nft.Comment("to a Node")))
+		if r.sets[exceptSet(f)] != nil {
+			inside = append(inside, nft.Join(f.Match(), f.Dest().In(exceptSet(f)), nft.Return(),
+				nft.Comment("to a --no-masquerade-cidr")))
+		}
 	}
-	for _, p := range slices.Concat(r.ClusterCIDRs, r.Masquerade.Except) {
+	for _, p := range r.ClusterCIDRs {
 		f := nft.FamilyOf(p.Addr())
-		inside = append(inside, nft.Join(f.Match(), f.Dest().Within(p), nft.Return()))
+		inside = append(inside, nft.Join(f.Match(), f.Dest().Within(p), nft.Return(),
+			nft.Comment("to the cluster's pod range")))
 	}
-	inside = slices.Clip(append(inside, nft.Join(nft.OutName.Is(nft.Name("lo")), nft.Return())))
+	inside = slices.Clip(append(inside,
+		nft.Join(nft.OutName.Is(nft.Name("lo")), nft.Return(), nft.Comment("to this node"))))
 	return []nft.Chain{
-		{Name: "outbound", Rules: append(inside, r.masquerade())},
-		{Name: "invalid", Rules: append(inside, nft.Drop())},
+		{Name: "outbound", Rules: append(inside,
+			nft.Join(r.masquerade(), nft.Comment("leaves the cluster with the node's address")))},
+		{Name: "invalid", Rules: append(inside,
+			nft.Join(nft.Drop(), nft.Comment("would leave the cluster with the pod's address")))},
 	}
 }
 
-// underlayReplies marks the answers to a connection that a peer node opened to
-// a NodePort or hostPort here. They go back on the underlay, as they came.
-func (r *renderer) underlayReplies() (rules []nft.Rule) {
+// uplinkReplies marks the answers to a connection that a peer node opened to
+// a NodePort or hostPort here. They go back on the uplink, as they came.
+func (r *renderer) uplinkReplies() (rules []nft.Rule) {
 	for _, f := range nft.Families {
 		if len(r.lengths[f]) > 0 {
 			rules = append(rules, nft.Join(nft.ConnStatus.HasAny(nft.StatusDNAT), nft.Reply(), fromPod,
-				f.Match(), f.Dest().In(nodesSet(f)), nft.SetMark(owned.MarkUnderlay)))
+				f.Match(), f.Dest().In(nodesSet(f)), nft.SetMark(owned.MarkUnderlay),
+				nft.Comment("answer a Node's NodePort or hostPort connection on the uplink")))
 		}
 	}
 	return rules

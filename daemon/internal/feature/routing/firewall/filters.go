@@ -22,25 +22,26 @@ func (r *renderer) tunnelRules() (t tunnelRules) {
 	ours := nft.Join(nft.L4Proto.Is(nft.Proto(unix.IPPROTO_UDP)), nft.DestPort.Is(nft.Port(r.TunnelPort)),
 		nft.Payload(expr.PayloadBaseTransportHeader, 12, 3).Is(string(vni)))
 	// Masquerade would give a pod's forged tunnel packet this node's address.
-	t.forward = []nft.Rule{nft.Join(ours, nft.Drop())}
+	t.forward = []nft.Rule{nft.Join(ours, nft.Drop(), nft.Comment("only nodes may send tunnel packets"))}
 	if r.Encrypt {
 		// From a peer that does not encrypt yet. "Port unreachable" would quote the pod's packet.
-		t.input = t.forward
+		t.input = []nft.Rule{nft.Join(ours, nft.Drop(), nft.Comment("encryption is on, so the tunnel is closed"))}
 	}
 	if !r.TunnelSource.IsValid() {
 		return t
 	}
 	// Untracked, the outer packet costs less and no NAT rule sees it. Else the
 	// mark that kube-proxy left on the inner packet would masquerade it again.
-	f, untrack := nft.FamilyOf(r.TunnelSource), nft.Rule{&expr.Notrack{}}
+	f := nft.FamilyOf(r.TunnelSource)
+	untrack := nft.Join(nft.Rule{&expr.Notrack{}}, nft.Comment("keep tunnel packets away from conntrack and NAT"))
 	t.untrackIn = []nft.Rule{nft.Join(ours, f.Match(), f.Dest().Is(nft.Addr(r.TunnelSource)), untrack)}
 	t.untrackOut = []nft.Rule{nft.Join(ours, untrack)}
-	t.input = []nft.Rule{nft.Join(ours, nft.Goto("tunnel"))}
+	t.input = []nft.Rule{nft.Join(ours, nft.Goto("tunnel"), nft.Comment("check who sent a tunnel packet"))}
 	t.chains = []nft.Chain{{Name: "tunnel", Rules: []nft.Rule{
-		nft.Join(fromPod, nft.Drop()),
-		nft.Join(nft.InName.Is(nft.Name(owned.Tunnel)), nft.Drop()),
-		nft.Join(f.Match(), f.Source().In(sendersSet(f)), nft.Accept()),
-		nft.Drop(),
+		nft.Join(fromPod, nft.Drop(), nft.Comment("a pod may not send tunnel packets")),
+		nft.Join(nft.InName.Is(nft.Name(owned.Tunnel)), nft.Drop(), nft.Comment("no tunnel inside the tunnel")),
+		nft.Join(f.Match(), f.Source().In(sendersSet(f)), nft.Accept(), nft.Comment("a tunnel packet from a Node")),
+		nft.Join(nft.Drop(), nft.Comment("a tunnel packet from an address that no Node has")),
 	}}}
 	return t
 }
@@ -52,7 +53,8 @@ func (r *renderer) reversePath() (rules []nft.Rule) {
 		return nil
 	}
 	for _, link := range []string{r.Underlay, owned.Tunnel} {
-		rules = append(rules, nft.Join(nft.IPv4.Match(), nft.InName.Is(nft.Name(link)), nft.Goto("reverse-path")))
+		rules = append(rules, nft.Join(nft.IPv4.Match(), nft.InName.Is(nft.Name(link)), nft.Goto("reverse-path"),
+			nft.Comment("stands in for the strict rp_filter that this link had")))
 	}
 	return rules
 }
@@ -69,9 +71,11 @@ func (r *renderer) reversePathChain() []nft.Chain {
 			},
 		}
 	}}
-	return []nft.Chain{{Name: "reverse-path", Rules: append(r.ifPod(f, f.Source(), nft.Accept()),
-		nft.Join(f.Match(), f.Source().In(sendersSet(f)), nft.Accept()),
-		nft.Join(wayBack.Is("\x00\x00\x00\x00"), nft.Drop()),
+	pods := r.ifPod(f, f.Source(), nft.Accept(), nft.Comment("a pod's packet may come on either path"))
+	return []nft.Chain{{Name: "reverse-path", Rules: append(pods,
+		nft.Join(f.Match(), f.Source().In(sendersSet(f)), nft.Accept(),
+			nft.Comment("a Node's packet may come on either path")),
+		nft.Join(wayBack.Is("\x00\x00\x00\x00"), nft.Drop(), nft.Comment("the way back is not through this link")),
 	)}}
 }
 
@@ -89,29 +93,29 @@ func (r *renderer) encryptionRules() (e encryptionRules) {
 	exposed := func(link nft.Field, chain string) []nft.Rule {
 		return []nft.Rule{
 			nft.Join(link.IsNot(owned.PodLinkPrefix), link.IsNot(nft.Name(owned.WireGuard)), link.IsNot(nft.Name("lo")),
-				nft.Jump(chain)),
+				nft.Jump(chain), nft.Comment("this link is not encrypted")),
 		}
 	}
 	e.arrive, e.leave = exposed(nft.InName, "clear-in"), exposed(nft.OutName, "clear-out")
 	var in, out []nft.Rule
 	for _, f := range nft.Families {
-		in = append(in, r.ifPod(f, f.Source(), nft.Drop())...)
-		out = slices.Concat(out, r.ifPod(f, f.Dest(), nft.Drop()),
-			r.ifPod(f, f.Source(), f.Dest().In(nodesSet(f)), nft.Drop()))
+		in = append(in, r.ifPod(f, f.Source(), nft.Drop(), nft.Comment("unencrypted, from a pod"))...)
+		out = slices.Concat(out, r.ifPod(f, f.Dest(), nft.Drop(), nft.Comment("unencrypted, to a pod")),
+			r.ifPod(f, f.Source(), f.Dest().In(nodesSet(f)), nft.Drop(),
+				nft.Comment("unencrypted, from a pod to a Node")))
 	}
 	for _, own := range r.Ranges {
 		f := nft.FamilyOf(own.Addr())
 		toOwn := nft.Join(f.Match(), f.Dest().Within(own))
-		in = append(in, nft.Join(toOwn, f.Source().In(nodesSet(f)), nft.Drop()))
+		in = append(in, nft.Join(toOwn, f.Source().In(nodesSet(f)), nft.Drop(),
+			nft.Comment("unencrypted, from a Node to a pod")))
 		if !r.Masquerade.Enabled {
 			continue // hosts outside the cluster answer pods at their own addresses
 		}
-		for _, p := range r.Masquerade.Except {
-			if nft.FamilyOf(p.Addr()) == f {
-				toOwn = nft.Join(toOwn, f.Source().Outside(p))
-			}
+		if r.sets[exceptSet(f)] != nil {
+			toOwn = nft.Join(toOwn, f.Source().NotIn(exceptSet(f)))
 		}
-		in = append(in, nft.Join(toOwn, nft.Drop()))
+		in = append(in, nft.Join(toOwn, nft.Drop(), nft.Comment("unencrypted, from outside to a pod's own address")))
 	}
 	e.chains = []nft.Chain{{Name: "clear-in", Rules: in}, {Name: "clear-out", Rules: out}}
 	return e

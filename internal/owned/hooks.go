@@ -1,0 +1,34 @@
+package owned
+
+import "math"
+
+// The priorities that nft knows by name.
+const (
+	priorityRaw    = -300
+	priorityDNAT   = -100
+	priorityFilter = 0
+	prioritySNAT   = 100
+)
+
+// The priority of every base chain of Podway's tables, by hook, in the order that a packet meets them.
+const (
+	// Prerouting.
+	PrioritySourceCheck   = priorityRaw      // PodsTable: a pod sends only from its own addresses
+	PriorityArrive        = priorityRaw      // NodeTable: before conntrack sees the tunnel's packets
+	PriorityHostPorts     = priorityDNAT + 1 // PodsTable, at output too: after kube-proxy, as "portmap" is
+	PriorityBeforeRouting = priorityFilter   // NodeTable: after all destination NAT
+
+	// Input and forward.
+	PriorityNodeFilter    = priorityFilter - 10 // NodeTable
+	PriorityPolicyEgress  = priorityFilter - 2  // PolicyTable: after destination NAT, before the host's firewall
+	PriorityPolicyIngress = priorityFilter - 1  // PolicyTable
+
+	// Output.
+	PriorityUntrackTunnel = priorityRaw // NodeTable
+
+	// Postrouting.
+	PriorityHairpin    = prioritySNAT + 1   // PodsTable
+	PriorityMasquerade = prioritySNAT + 5   // NodeTable: after kube-proxy, which must get to clear its mark
+	PriorityLeave      = prioritySNAT + 100 // NodeTable: after all source NAT
+	PriorityFastPath   = math.MaxInt32 - 1  // FastPathTable: only conntrack's confirmation comes later
+)
