@@ -1,24 +1,17 @@
 package preflight
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
-
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/source/objectfile"
 )
 
 // defaultServiceSubnet is kubeadm's.
@@ -61,53 +54,43 @@ func (e *extraArgs) UnmarshalJSON(data []byte) error {
 
 // AddKubeadm reads a kubeadm config, or the ConfigMap that holds one.
 func (p *Plan) AddKubeadm(data []byte) error {
-	// Windows tools write a byte order mark, and PowerShell writes UTF-16.
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
+	documents := 0
+	var add func(objectfile.Object) error
+	add = func(object objectfile.Object) error {
+		d, err := decodeKubeadm(object.JSON)
+		if err != nil {
+			return err
+		}
+		switch d.Kind {
+		case "ConfigMap":
+			if err := objectfile.Each([]byte(d.Data.ClusterConfiguration), add); err != nil {
+				return fmt.Errorf("in data.ClusterConfiguration, %w", err)
+			}
+		case "ClusterConfiguration":
+			documents++
+		}
+		return p.addKubeadmDocument(d)
+	}
+	if err := objectfile.Each(data, add); err != nil {
 		return err
 	}
-	clusters := 0
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
-	for i := 1; ; i++ {
-		text, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		var d kubeadmDocument
-		if err == nil {
-			d, err = decodeKubeadm(text)
-		}
-		if err == nil {
-			err = p.addKubeadmDocument(d)
-		}
-		if err != nil {
-			return fmt.Errorf("document %d: %w", i, err)
-		}
-		if d.Kind == "ClusterConfiguration" {
-			clusters++
-		}
-	}
-	if clusters != 1 {
-		return fmt.Errorf("it must hold one document of kind ClusterConfiguration, and holds %d", clusters)
+	if documents != 1 {
+		return fmt.Errorf("it must hold one document of kind ClusterConfiguration, and holds %d", documents)
 	}
 	return nil
 }
 
-func decodeKubeadm(text []byte) (d kubeadmDocument, err error) {
-	object, err := yaml.YAMLToJSONStrict(text)
-	if err != nil {
-		return d, err
-	}
+func decodeKubeadm(object json.RawMessage) (d kubeadmDocument, err error) {
 	err = json.Unmarshal(object, &d)
-	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && e.Field == "" {
+	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	switch {
+	case !ok:
+		return d, err
+	case wrong.Field == "":
 		return d, errors.New("it is not a Kubernetes object")
-	} else if ok {
-		return d, fmt.Errorf("%s cannot hold a value of type %s", strings.ToLower(e.Field[:1])+e.Field[1:], e.Value)
 	}
-	if d.Kind == "ConfigMap" {
-		return decodeKubeadm([]byte(d.Data.ClusterConfiguration))
-	}
-	return d, err
+	key := strings.ToLower(wrong.Field[:1]) + wrong.Field[1:]
+	return d, fmt.Errorf("%s cannot hold a value of type %s", key, wrong.Value)
 }
 
 func (p *Plan) addKubeadmDocument(d kubeadmDocument) error {
@@ -152,13 +135,18 @@ func (p *Plan) addClusterConfiguration(d kubeadmDocument) (err error) {
 	if len(p.ClusterCIDRs) > 0 && p.ClusterCIDRs[0].Addr().Is6() {
 		only = &p.MaskV6
 	}
-	for i, name := range []string{"node-cidr-mask-size", "node-cidr-mask-size-ipv4", "node-cidr-mask-size-ipv6"} {
-		text, given := d.ControllerManager.ExtraArgs[name]
+	for _, arg := range []struct {
+		name string
+		mask *int
+	}{{"node-cidr-mask-size", only}, {"node-cidr-mask-size-ipv4", &p.MaskV4}, {"node-cidr-mask-size-ipv6", &p.MaskV6}} {
+		text, given := d.ControllerManager.ExtraArgs[arg.name]
 		if !given {
 			continue
 		}
-		if *[]*int{only, &p.MaskV4, &p.MaskV6}[i], err = strconv.Atoi(text); err != nil {
-			return fmt.Errorf("controllerManager.extraArgs: %s is %.80q, and must be a number such as 24", name, text)
+		*arg.mask, err = strconv.Atoi(text)
+		if err != nil {
+			return fmt.Errorf("controllerManager.extraArgs: %s is %.80q, and must be a number such as 24",
+				arg.name, text)
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	kjson "sigs.k8s.io/json"
 )
 
 // decode names the key and the value that has the wrong type.
@@ -46,18 +47,11 @@ func valueAt(object json.RawMessage, path []string) json.RawMessage {
 // checkNode catches the slips of a hand-written Node that would otherwise
 // silently cost it its routes.
 func checkNode(object json.RawMessage, o *corev1.Node) error {
-	var raw struct{ Spec map[string]json.RawMessage }
-	_ = json.Unmarshal(object, &raw)
-	for key, value := range raw.Spec {
-		known := []string{"providerID", "unschedulable", "taints", "configSource", "externalID"}
-		if len(o.Spec.PodCIDRs) == 0 && o.Spec.PodCIDR == "" && !slices.Contains(known, key) && key != "podCIDR" &&
-			key != "podCIDRs" {
-			return fmt.Errorf("spec.%.80s, set to %.80s, is no key of a Node; pod ranges go in spec.podCIDRs",
-				key, value)
-		}
+	if err := checkKeys(object, o); err != nil {
+		return err
 	}
-	if one, all := strings.TrimSpace(o.Spec.PodCIDR), o.Spec.PodCIDRs; one != "" && len(all) > 0 &&
-		one != strings.TrimSpace(all[0]) {
+	one, all := strings.TrimSpace(o.Spec.PodCIDR), o.Spec.PodCIDRs
+	if one != "" && len(all) > 0 && one != strings.TrimSpace(all[0]) {
 		return fmt.Errorf("spec.podCIDR is %.80q, but spec.podCIDRs starts with %.80q", one, all[0])
 	}
 	types := []corev1.NodeAddressType{
@@ -67,6 +61,32 @@ func checkNode(object json.RawMessage, o *corev1.Node) error {
 	for _, a := range o.Status.Addresses {
 		if !slices.Contains(types, a.Type) {
 			return fmt.Errorf("status.addresses: type %.80q of %.80q is none of %v", a.Type, a.Address, types)
+		}
+	}
+	return nil
+}
+
+// checkKeys names an unknown key of a Node that lacks its ranges or addresses.
+// Any other Node may have such keys, since Kubernetes keeps adding some.
+func checkKeys(object json.RawMessage, o *corev1.Node) error {
+	noRange, noAddress := len(o.Spec.PodCIDRs) == 0 && o.Spec.PodCIDR == "", len(o.Status.Addresses) == 0
+	if !noRange && !noAddress {
+		return nil
+	}
+	unknown, _ := kjson.UnmarshalStrict(object, new(corev1.Node), kjson.DisallowUnknownFields)
+	for _, err := range unknown {
+		field, ok := errors.AsType[kjson.FieldError](err)
+		if !ok {
+			continue
+		}
+		key := field.FieldPath()
+		// A real Node may be waiting for its range, and its status is where new keys appear.
+		inStatus := strings.HasPrefix(key, "status.") && !strings.Contains(key, "podCIDR") && key != "status.spec"
+		switch {
+		case noRange && !inStatus:
+			return fmt.Errorf("%.80q is no key of a Node; pod ranges go in spec.podCIDRs", key)
+		case noAddress:
+			return fmt.Errorf("%.80q is no key of a Node; addresses go in status.addresses", key)
 		}
 	}
 	return nil

@@ -54,8 +54,12 @@ func TestOrdinaryFilesAllMeanTheSame(t *testing.T) {
 			item(servicesYAML),
 		"the API's list": `{"kind":"NodeList","items":[` + strings.Replace(nodeJSON, `"kind":"Node",`, "", 1) +
 			"]}\n---\n" + servicesYAML,
-		"a JSON array": "\ufeff[\t" + nodeJSON + "," + servicesJSON + "]",
-		"JSON lines":   nodeJSON + "\n" + servicesJSON,
+		"a directive": "%YAML 1.1\n---\n" + plain,
+		"a merge key with overrides": "kind: Node\nbase: &base {name: b, labels: {1: x}}\n" +
+			strings.Replace(nodeYAML, "kind: Node\nmetadata:\n", "metadata:\n  <<: *base\n", 1) + "---\n" + servicesYAML,
+		"a key of a later Kubernetes": nodeYAML + "  novelty: 1\n---\n" + servicesYAML,
+		"a JSON array":                "\ufeff[\t" + nodeJSON + "," + servicesJSON + "]",
+		"JSON lines":                  nodeJSON + "\n" + servicesJSON,
 	} {
 		if got, err := Parse([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("with %s it gives %+v, %v", name, got, err)
@@ -71,8 +75,14 @@ func TestWrongFileGetsAnErrorWithTheKeyAndTheValue(t *testing.T) {
 		{`["10.244.1.0/24"]`, "10.244.1.0/24", "spec.podCIDRs", "10.244.1.0/24", "a list"},
 		{"podCIDRs", "podCDIRs", "spec.podCDIRs", "spec.podCIDRs"},
 		{"192.168.1.11", "192.168.1.311", "status.addresses", "192.168.1.311"},
+		{"addresses:", "adresses:", `Node "a"`, "status.adresses", "status.addresses"},
+		{"status:\n  addresses:\n", "  status:\n   addresses:\n ", `Node "a"`, "spec.status", "status.addresses"},
+		{"status:\n", "", "spec.addresses", "status.addresses"},
+		{"status:", "staus:", `"staus"`},
+		{"spec:\n  podCIDRs", "podCIDRs", `"podCIDRs"`, "spec.podCIDRs"},
+		{"{name: s}", "name: s", "line 12"},
 		{"InternalIP", "Internal", "status.addresses", `"Internal"`},
-		{"10.96.0.0/12", "10.97.0.0/12", "spec.cidrs", "write 10.96.0.0/12", "document 2"},
+		{"10.96.0.0/12", "10.97.0.0/12", "spec.cidrs", "write 10.96.0.0/12", "line 11"},
 		{"cidrs:", "cidr:", "spec.cidrs", "missing"},
 		{"kind: Node", "kind: Pod", "kind", `"Pod"`},
 		{"name: a", `name: "a\nb"`, "metadata.name", `"a\nb"`},
@@ -93,7 +103,7 @@ func TestWrongFileGetsAnErrorWithTheKeyAndTheValue(t *testing.T) {
 }
 
 func TestExampleLoads(t *testing.T) {
-	if c, err := Load("../../../conf/examples/cluster.yaml"); err != nil || len(c.Nodes) != 2 ||
+	if c, err := Load("../../../../conf/examples/cluster.yaml"); err != nil || len(c.Nodes) != 2 ||
 		len(c.Services.Ranges) != 1 {
 		t.Fatalf("it gives %+v, %v", c, err)
 	}

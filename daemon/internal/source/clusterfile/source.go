@@ -32,11 +32,12 @@ func Follow(ctx context.Context, path string, feed *cluster.Feed, problems *prob
 		return err
 	}
 	watcher, err := fsnotify.NewWatcher()
-	if err == nil {
-		// The folder, because editors and ConfigMap volumes replace the file.
-		err = watcher.Add(filepath.Dir(path))
-	}
 	if err != nil {
+		return fmt.Errorf("watching the cluster file %s: %w", path, err)
+	}
+	// The folder, because editors and ConfigMap volumes replace the file.
+	if err := watcher.Add(filepath.Dir(path)); err != nil {
+		_ = watcher.Close()
 		return fmt.Errorf("watching the cluster file %s: %w", path, err)
 	}
 	feed.Replace(c.Nodes, c.Services)
@@ -54,7 +55,8 @@ func Follow(ctx context.Context, path string, feed *cluster.Feed, problems *prob
 					timer.Reset(quiet)
 				}
 			case <-timer.C:
-				if now, _ := os.Stat(path); written || !unchanged(seen, now) {
+				now, _ := os.Stat(path)
+				if written || !unchanged(seen, now) {
 					seen, written = now, false
 					reload(path, feed, problems)
 				}
