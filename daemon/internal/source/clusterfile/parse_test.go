@@ -56,7 +56,8 @@ func TestOrdinaryFilesAllMeanTheSame(t *testing.T) {
 			"]}\n---\n" + servicesYAML,
 		"a directive": "%YAML 1.1\n---\n" + plain,
 		"a merge key with overrides": "kind: Node\nbase: &base {name: b, labels: {1: x}}\n" +
-			strings.Replace(nodeYAML, "kind: Node\nmetadata:\n", "metadata:\n  <<: *base\n", 1) + "---\n" + servicesYAML,
+			strings.Replace(nodeYAML, "kind: Node\nmetadata:\n", "metadata:\n  <<: *base\n", 1) + "---\n" +
+			servicesYAML,
 		"a key of a later Kubernetes": nodeYAML + "  novelty: 1\n---\n" + servicesYAML,
 		"a JSON array":                "\ufeff[\t" + nodeJSON + "," + servicesJSON + "]",
 		"JSON lines":                  nodeJSON + "\n" + servicesJSON,

@@ -36,7 +36,8 @@ func cutLongLists(text []byte) (rest io.Reader, cut map[int][]part) {
 			lines := bytes.Count(entries, newline)
 			if i > 0 {
 				cut[listLine] = append(cut[listLine], part{line - 1, bytes.NewReader(entries)})
-				kept = append(kept, bytes.NewReader(text[keptUntil:offset]), bytes.NewReader(bytes.Repeat(newline, lines)))
+				kept = append(kept, bytes.NewReader(text[keptUntil:offset]),
+					bytes.NewReader(bytes.Repeat(newline, lines)))
 				keptUntil = offset + len(entries)
 			}
 			offset += len(entries)

@@ -59,11 +59,32 @@ func (t yamlText) read(text io.Reader, where place) error {
 		case err != nil:
 			return t.explain(line, err)
 		}
+		if key := repeatedKey(&document); key != nil {
+			return t.at(key.Line, fmt.Errorf("mapping key %.80q already appears above", key.Value))
+		}
 		if err := t.walk(document.Content[0], where); err != nil {
 			return err
 		}
 		line = lastLine(&document) + 1
 	}
+}
+
+// repeatedKey replaces the library's own check, which compares every pair of
+// keys, and takes seconds for a short log that was given by mistake.
+func repeatedKey(node *yaml.Node) *yaml.Node {
+	seen := map[string]bool{}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 {
+			if seen[child.Value] {
+				return child
+			}
+			seen[child.Value] = true
+		}
+		if key := repeatedKey(child); key != nil {
+			return key
+		}
+	}
+	return nil
 }
 
 func lastLine(node *yaml.Node) int {
@@ -84,11 +105,11 @@ func (t yamlText) walk(node *yaml.Node, where place) error {
 		Kind  string
 		Items yaml.Node
 	}
-	if node.Load(&list) == nil && isList(list.Kind) {
+	if node.Load(&list, yaml.WithUniqueKeys(false)) == nil && isList(list.Kind) {
 		return t.walkList(&list.Items, list.Kind, where)
 	}
 	var value any
-	if err := node.Load(&value); err != nil {
+	if err := node.Load(&value, yaml.WithUniqueKeys(false)); err != nil {
 		return t.explain(node.Line, err)
 	}
 	object, err := json.Marshal(withTextKeys(value))
