@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -37,7 +36,7 @@ func write(t *testing.T, path string, data []byte) {
 
 type conflist struct {
 	CNIVersion  string            `json:"cniVersion"`
-	CNIVersions []string          `json:"cniVersions"`
+	CNIVersions []string          `json:"cniVersions,omitempty"`
 	Name        string            `json:"name"`
 	Plugins     []json.RawMessage `json:"plugins"`
 }
@@ -53,7 +52,7 @@ func TestMeshPluginStaysAndAnUnchangedConfigIsNotRewritten(t *testing.T) {
 	c, n := oneNode(t)
 	c.Start()
 	list := readConflist(t, n)
-	if list.CNIVersion != "1.0.0" || !slices.Equal(list.CNIVersions, []string{"1.0.0", "1.1.0"}) ||
+	if list.CNIVersion != "1.0.0" || len(list.CNIVersions) > 0 ||
 		len(list.Plugins) != 1 ||
 		!testkit.ContainsAll(string(list.Plugins[0]), `"portMappings": true`, `"bandwidth": true`, `"ips": true`) {
 		t.Fatalf("the conflist is %s", read(t, n.Conflist()))

@@ -17,8 +17,8 @@ import (
 // ForeignConfig is the problem of another network's config that the runtime prefers.
 const ForeignConfig problem.Kind = "ForeignCNIConfig"
 
-// DefaultCNIVersion is the newest that containerd 1.6 takes. Runtimes that know
-// "cniVersions" go on to 1.1.0.
+// DefaultCNIVersion is the newest that containerd 1.6, and many plugins that are
+// chained after Podway, can take.
 const DefaultCNIVersion = "1.0.0"
 
 // Conflist describes the config file.
@@ -73,10 +73,11 @@ func (c Conflist) Apply() (changed bool, err error) {
 	} else {
 		plugins = slices.Insert(plugins, 0, c.entry())
 	}
-	list["name"], list["cniVersion"], list["plugins"] = encode(owned.Network), encode(c.CNIVersion), encode(plugins)
-	if delete(list, "cniVersions"); c.CNIVersion == DefaultCNIVersion {
-		list["cniVersions"] = encode([]string{DefaultCNIVersion, "1.1.0"})
-	}
+	list["name"] = encode(owned.Network)
+	list["cniVersion"] = encode(c.CNIVersion)
+	list["plugins"] = encode(plugins)
+	// A runtime would send the newest of these to every plugin of the chain, without asking them.
+	delete(list, "cniVersions")
 	data, err := json.MarshalIndent(list, "", "  ")
 	if err != nil || sameJSON(old, data) {
 		return false, err
