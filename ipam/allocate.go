@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/podway/podway/internal/plainfile"
 )
 
 // Why an allocation fails.
@@ -62,13 +60,15 @@ func (s *Store[T]) Allocate(req Request, detail func([]netip.Addr) T) (Lease[T],
 		addrs[i] = s.first(pool.after(cursors[i]), func(a netip.Addr) bool {
 			return free(a) && !slices.Contains(addrs, a)
 		})
-		if cursors[i] = addrs[i]; !addrs[i].IsValid() {
+		if !addrs[i].IsValid() {
 			return Lease[T]{}, fmt.Errorf("%w in range %s", ErrFull, pool)
 		}
+		cursors[i] = addrs[i]
 	}
 	lease := Lease[T]{req.Owner, addrs, detail(addrs)}
 	if err := s.write(lease); err != nil {
-		return Lease[T]{}, errors.Join(err, s.unclaim(req.Owner.Key(), addrs))
+		undoErr := s.unclaim(req.Owner.Key(), addrs)
+		return Lease[T]{}, errors.Join(err, undoErr)
 	}
 	s.writeCursors(cursors)
 	return lease, nil
@@ -83,9 +83,13 @@ func (s *Store[T]) first(candidates iter.Seq[netip.Addr], free func(netip.Addr) 
 	for a := range candidates {
 		if listed[a.String()] {
 			skipped = append(skipped, a)
-		} else if free(a) {
+			continue
+		}
+		if free(a) {
 			return a
-		} else if looks++; looks == longRun {
+		}
+		looks++
+		if looks == longRun {
 			listed = s.names()
 		}
 	}
@@ -158,7 +162,8 @@ func (s *Store[T]) write(lease Lease[T]) error {
 		}
 	}
 	temp := filepath.Join(s.dir, ".new")
-	if err = plainfile.Write(temp, append(data, '\n'), 0o644); err == nil {
+	err = os.WriteFile(temp, append(data, '\n'), 0o644)
+	if err == nil {
 		err = os.Rename(temp, s.path(key))
 	}
 	if err != nil {
@@ -199,7 +204,7 @@ func (s *Store[T]) Used(r Range) (int64, error) {
 // The cursors, one line for each pool, are only a hint of where to go on.
 func (s *Store[T]) readCursors(n int) []netip.Addr {
 	cursors := make([]netip.Addr, n)
-	data, _ := plainfile.Read(filepath.Join(s.dir, "cursors"))
+	data, _ := os.ReadFile(filepath.Join(s.dir, "cursors"))
 	for i, line := range strings.Split(string(data), "\n") {
 		if i < n {
 			cursors[i], _ = netip.ParseAddr(strings.TrimSpace(line))
@@ -215,8 +220,10 @@ func (s *Store[T]) writeCursors(cursors []netip.Addr) {
 		text, _ := c.MarshalText()
 		data = fmt.Appendf(data, "%-39s\n", text)
 	}
-	if f, err := plainfile.Open(filepath.Join(s.dir, "cursors"), os.O_WRONLY|os.O_CREATE, 0o644); err == nil {
-		_, _ = f.Write(data)
-		_ = f.Close()
+	f, err := os.OpenFile(filepath.Join(s.dir, "cursors"), os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return
 	}
+	defer f.Close()
+	_, _ = f.Write(data)
 }

@@ -9,8 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-
-	"github.com/podway/podway/internal/plainfile"
 )
 
 const format = 1
@@ -38,7 +36,7 @@ func Networks(dir string) ([]string, error) {
 
 // readFormat fails for a newer store, and reports whether the mark is intact.
 func readFormat(dir string) (marked bool, err error) {
-	data, err := plainfile.Read(filepath.Join(dir, "format"))
+	data, err := os.ReadFile(filepath.Join(dir, "format"))
 	if absent(err) {
 		return false, nil
 	}
@@ -54,11 +52,14 @@ func readFormat(dir string) (marked bool, err error) {
 
 // create makes the network's folder, and marks the store's format.
 func (s *Store[T]) create() error {
-	if err := os.MkdirAll(s.dir, 0o755); err != nil || s.marked {
+	if err := os.MkdirAll(s.dir, 0o755); err != nil {
 		return err
 	}
+	if s.marked {
+		return nil
+	}
 	// Several writers write the same bytes, and a part of them reads as no mark.
-	err := plainfile.Write(filepath.Join(s.root, "format"), []byte(strconv.Itoa(format)+"\n"), 0o644)
+	err := os.WriteFile(filepath.Join(s.root, "format"), []byte(strconv.Itoa(format)+"\n"), 0o644)
 	s.marked = err == nil
 	return err
 }
@@ -71,7 +72,8 @@ func (s *Store[T]) lock() (unlock func(), err error) {
 	}
 	unlock = func() { _ = syscall.Close(fd) }
 	for {
-		if err = syscall.Flock(fd, syscall.LOCK_EX); !errors.Is(err, syscall.EINTR) {
+		err = syscall.Flock(fd, syscall.LOCK_EX)
+		if !errors.Is(err, syscall.EINTR) {
 			break
 		}
 	}

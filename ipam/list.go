@@ -51,18 +51,22 @@ func (s *Store[T]) List(cache *Cache[T]) (leases []Lease[T], damaged []Key, err 
 		key := Key(name)
 		trusted := syscall.Stat(s.path(key), &stat) == nil && time.Since(time.Unix(stat.Ctim.Unix())) > settled
 		c, known := before[key]
-		if current := (stamp{stat.Ino, stat.Size, stat.Ctim}); !known || c.stamp != current {
-			c.stamp = current
-			if c.lease, err = s.Get(key); errors.Is(err, ErrDamaged) {
+		current := stamp{stat.Ino, stat.Size, stat.Ctim}
+		if !known || c.stamp != current {
+			lease, err := s.Get(key)
+			switch {
+			case errors.Is(err, ErrDamaged):
 				damaged = append(damaged, key)
 				continue
-			} else if absent(err) {
+			case absent(err):
 				continue
-			} else if err != nil {
+			case err != nil:
 				return nil, nil, err
 			}
+			c = cached[T]{current, lease}
 		}
-		if leases = append(leases, c.lease); trusted {
+		leases = append(leases, c.lease)
+		if trusted {
 			now[key] = c
 		}
 	}

@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/podway/podway/internal/plainfile"
 )
 
 // ErrDamaged is the cause when a lease's file cannot be understood. Its
@@ -94,7 +92,7 @@ func (s *Store[T]) claim(addr netip.Addr) string { return s.dir + "/" + addr.Str
 // Get returns a lease, or an error caused by fs.ErrNotExist or ErrDamaged.
 func (s *Store[T]) Get(key Key) (Lease[T], error) {
 	var lease Lease[T]
-	data, err := plainfile.Read(s.path(key))
+	data, err := os.ReadFile(s.path(key))
 	if absent(err) {
 		return lease, os.ErrNotExist
 	}
@@ -153,15 +151,17 @@ func (s *Store[T]) Prune(dead func(Key, *Lease[T]) bool) error {
 	errs := []error{err}
 	for _, lease := range leases {
 		if key := lease.Owner.Key(); dead(key, &lease) {
-			errs = append(errs, s.release(key))
+			err := s.release(key)
+			errs = append(errs, err)
 		}
 	}
 	for _, key := range damaged {
 		if dead(key, nil) {
-			errs = append(errs, s.release(key))
+			err := s.release(key)
+			errs = append(errs, err)
 		}
 	}
-	_, err = s.mend()
+	_, err = s.repairLinks()
 	return errors.Join(append(errs, err)...)
 }
 

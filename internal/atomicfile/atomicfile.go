@@ -4,7 +4,6 @@ package atomicfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -42,12 +41,8 @@ func replace(path string, content io.Reader, mode fs.FileMode) error {
 	}
 	temp := Temp(path)
 	_ = os.Remove(temp)
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
+	err := create(temp, content, mode)
+	if err == nil {
 		err = os.Rename(temp, path)
 	}
 	if err != nil {
@@ -58,5 +53,22 @@ func replace(path string, content io.Reader, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(d.Sync(), d.Close())
+	defer d.Close()
+	return d.Sync()
+}
+
+// create writes a new file through to the disk.
+func create(path string, content io.Reader, mode fs.FileMode) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if _, err := io.Copy(f, content); err != nil {
+		return err
+	}
+	if err := f.Chmod(mode); err != nil { // whatever the umask is
+		return err
+	}
+	return f.Sync()
 }

@@ -63,19 +63,20 @@ func (s *Store) Add(req Request) (*Record, []netconf.Route, error) {
 		return nil, nil, err
 	}
 	a := &adder{session: session, Request: req, leases: leases, pod: pod}
-	if err := a.makeRoom(); err != nil {
+	if err := a.removeLeftovers(); err != nil {
 		return nil, nil, err
 	}
 	r, routes, err := a.attempt()
-	if errors.Is(err, errRouted) && req.Delegate == nil {
-		// The store does not know a running pod: it is damaged, or another network has the same range.
-		routed, listErr := a.podRoutes()
-		if a.avoid = slices.Concat(slices.Collect(maps.Values(routed))...); listErr == nil &&
-			slices.Contains(a.avoid, a.refused) {
-			return a.attempt()
-		}
+	if !errors.Is(err, errRouted) || req.Delegate != nil {
+		return r, routes, err
 	}
-	return r, routes, err
+	// The store does not know a running pod: it is damaged, or another network has the same range.
+	routed, listErr := a.podRoutes()
+	a.avoid = slices.Concat(slices.Collect(maps.Values(routed))...)
+	if listErr != nil || !slices.Contains(a.avoid, a.refused) {
+		return nil, nil, err
+	}
+	return a.attempt()
 }
 
 type adder struct {
@@ -88,8 +89,8 @@ type adder struct {
 	refused netip.Addr
 }
 
-// makeRoom refuses to touch a live attachment, and removes the remains of a dead one.
-func (a *adder) makeRoom() error {
+// removeLeftovers refuses to touch a live attachment, and removes the remains of a dead one.
+func (a *adder) removeLeftovers() error {
 	link, err := a.host.FindLink(hostLink(a.own))
 	if err != nil {
 		return err
@@ -104,18 +105,21 @@ func (a *adder) makeRoom() error {
 				a.Owner, ErrExists)
 		}
 	}
-	if _, err := a.leases.Get(a.own); link != nil || !errors.Is(err, fs.ErrNotExist) {
+	_, leaseErr := a.leases.Get(a.own)
+	if link != nil || !errors.Is(leaseErr, fs.ErrNotExist) {
 		if err := a.remove(a.Owner.Network, a.own, a.pod); err != nil {
 			return err
 		}
 	}
-	if taken, err := a.pod.FindLink(a.Owner.IfName); err != nil {
+	taken, err := a.pod.FindLink(a.Owner.IfName)
+	if err != nil {
 		return err
-	} else if taken != nil {
+	}
+	if taken != nil {
 		return fmt.Errorf("CNI_IFNAME %q %w in %s", a.Owner.IfName, ErrExists, a.Netns)
 	}
 	if !a.leases.Exists() {
-		_, err = a.mendStore()
+		_, err = a.repairStore()
 	}
 	return err
 }
@@ -128,13 +132,14 @@ func (a *adder) attempt() (*Record, []netconf.Route, error) {
 	routes := podRoutesFor(r, assigned.Subnets, assigned.Routes,
 		slices.Concat(a.Config.ServiceCIDRs, a.Config.ClusterCIDRs))
 	if err := a.connect(r, routes); err != nil {
-		return nil, nil, errors.Join(err, a.remove(r.Network, a.own, a.pod))
+		undoErr := a.remove(r.Network, a.own, a.pod)
+		return nil, nil, errors.Join(err, undoErr)
 	}
 	return r, routes, nil
 }
 
 func (a *adder) connect(r *Record, routes []netconf.Route) error {
-	veth, peer, err := a.plug(r)
+	veth, peer, err := a.createLinks(r)
 	if err != nil {
 		return err
 	}
@@ -147,32 +152,41 @@ func (a *adder) connect(r *Record, routes []netconf.Route) error {
 	if err := a.pod.addRoutes(peer, r, routes); err != nil {
 		return err
 	}
-	if err := a.filter(r); err != nil {
+	if err := a.applyRules(r); err != nil {
 		return err
 	}
 	if err := a.forward(r.Addrs); err != nil {
 		return err
 	}
+	if err := a.tuneHostLink(r, routes); err != nil {
+		return err
+	}
 	for _, addr := range r.Addrs {
-		if err := a.host.Route(rtnl.Create, hostRoute(veth, addr)); errors.Is(err, unix.EEXIST) {
+		err := a.host.Route(rtnl.Create, hostRoute(veth, addr))
+		if errors.Is(err, unix.EEXIST) {
 			a.refused = addr
 			return fmt.Errorf("giving %s to the pod: %w", addr, errRouted)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("adding the node's route to %s: %w", addr, err)
 		}
 	}
 	if err := a.host.SetAlias(veth, r.alias()); err != nil {
 		return fmt.Errorf("setting the alias of %s: %w", r.HostLink, err)
 	}
-	if err := errors.Join(awaitReady(a.host, veth, r.hostAddrs()), awaitReady(a.pod.Conn, peer, r.Addrs)); err != nil {
+	if err := awaitReady(a.host, veth, r.hostAddrs()); err != nil {
+		return err
+	}
+	if err := awaitReady(a.pod.Conn, peer, r.Addrs); err != nil {
 		return err
 	}
 	return a.claimFlows(r)
 }
 
-// plug makes the veth, with both ends up and addressed.
-func (a *adder) plug(r *Record) (veth, peer *rtnl.Link, err error) {
-	if veth, err = a.createVeth(r, a.pod, a.Config.MTU); err != nil {
+// createLinks makes the veth, with both ends up and addressed.
+func (a *adder) createLinks(r *Record) (veth, peer *rtnl.Link, err error) {
+	veth, err = a.createVeth(r, a.pod, a.Config.MTU)
+	if err != nil {
 		return nil, nil, err
 	}
 	peer = &rtnl.Link{Index: veth.Peer, Name: r.IfName}
@@ -182,8 +196,16 @@ func (a *adder) plug(r *Record) (veth, peer *rtnl.Link, err error) {
 		}
 	}
 	_ = a.pod.SkipLinkLocal(peer)
-	if err := errors.Join(a.pod.SetUp(peer), a.host.SetUp(veth)); err != nil {
-		return nil, nil, fmt.Errorf("raising %s and %s in the pod: %w", r.HostLink, r.IfName, err)
+	if slices.ContainsFunc(r.Addrs, netip.Addr.Is4) {
+		if err := a.pod.answerARP(r.IfName); err != nil {
+			return nil, nil, fmt.Errorf("making the pod answer ARP: %w", err)
+		}
+	}
+	if err := a.pod.SetUp(peer); err != nil {
+		return nil, nil, fmt.Errorf("raising %s in the pod: %w", r.IfName, err)
+	}
+	if err := a.host.SetUp(veth); err != nil {
+		return nil, nil, fmt.Errorf("raising %s: %w", r.HostLink, err)
 	}
 	for _, addr := range r.hostAddrs() {
 		if err := a.addHostAddr(veth, addr); err != nil {
@@ -198,13 +220,16 @@ func (a *adder) plug(r *Record) (veth, peer *rtnl.Link, err error) {
 	return veth, peer, nil
 }
 
-// filter puts the source check and the pod's hostPorts in force.
-func (a *adder) filter(r *Record) error {
+// applyRules puts the source check and the pod's hostPorts in force.
+func (a *adder) applyRules(r *Record) error {
 	if len(r.HostPorts) == 0 && tableExists() {
 		return nil
 	}
-	if _, err := a.syncTable(); err != nil || !r.needsLocalnet() {
+	if _, err := a.syncTable(); err != nil {
 		return err
+	}
+	if !r.needsLocalnet() {
+		return nil
 	}
 	return a.allowLocalnet(r)
 }

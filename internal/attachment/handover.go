@@ -19,7 +19,10 @@ const handOverTime = 10 * time.Millisecond
 
 // handOver gives the daemon, if the node has one, a moment to start deleting a veth.
 func (s *session) handOver(veth *rtnl.Link) {
-	if _, err := os.Stat(nodestate.Path(s.dataDir)); err != nil || s.host.SetGroup(veth, owned.LeavingGroup) != nil {
+	if _, err := os.Stat(nodestate.Path(s.dataDir)); err != nil {
+		return
+	}
+	if err := s.host.SetGroup(veth, owned.LeavingGroup); err != nil {
 		return
 	}
 	_, _ = poll(handOverTime, func() (bool, error) {

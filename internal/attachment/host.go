@@ -30,10 +30,9 @@ func (r *Record) hostAddrs() []netip.Addr {
 // createVeth returns the node's end. Both are down: to look up a link that is
 // up without a carrier makes the kernel stop its queue, and wait for that.
 func (s *session) createVeth(r *Record, pod *namespace, mtu int) (*rtnl.Link, error) {
-	err := s.host.AddVeth(rtnl.Link{Name: r.HostLink, MAC: r.HostMAC(), MTU: mtu}, rtnl.Link{
-		Name: r.IfName, MAC: r.PodMAC(), MTU: mtu,
-	}, int(pod.fd))
-	if err != nil {
+	nodeEnd := rtnl.Link{Name: r.HostLink, MAC: r.HostMAC(), MTU: mtu}
+	podEnd := rtnl.Link{Name: r.IfName, MAC: r.PodMAC(), MTU: mtu}
+	if err := s.host.AddVeth(nodeEnd, podEnd, int(pod.fd)); err != nil {
 		return nil, fmt.Errorf("creating the veth %s: %w", r.HostLink, err)
 	}
 	veth, err := s.host.Link(r.HostLink)
@@ -47,9 +46,10 @@ func (s *session) createVeth(r *Record, pod *namespace, mtu int) (*rtnl.Link, er
 func addAddr(conn rtnl.Conn, link *rtnl.Link, addr netip.Addr, enableIPv6 func() error) error {
 	err := conn.AddAddr(link, addr)
 	if errors.Is(err, unix.EACCES) && addr.Is6() {
-		if err = enableIPv6(); err == nil {
-			err = conn.AddAddr(link, addr)
+		if err := enableIPv6(); err != nil {
+			return fmt.Errorf("turning IPv6 on for %s: %w", link.Name, err)
 		}
+		err = conn.AddAddr(link, addr)
 	}
 	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("adding %s to %s: %w", addr, link.Name, err)
@@ -85,14 +85,14 @@ func (s *session) allowLocalnet(r *Record) error {
 // A fault is a way in which the node's side of an attachment differs from its record.
 type fault struct {
 	what string
-	mend func() error
+	fix  func() error
 }
 
-// faults is the whole of what CHECK reports and Repair mends on the node's side.
+// faults is the whole of what CHECK reports and Repair restores on the node's side.
 func (s *session) faults(r *Record, k *kernel) ([]fault, error) {
 	link := k.links[r.HostLink]
 	var faults []fault
-	found := func(what string, mend func() error) { faults = append(faults, fault{what, mend}) }
+	found := func(what string, fix func() error) { faults = append(faults, fault{what, fix}) }
 
 	if link.Name != r.HostLink {
 		found("it was renamed to "+link.Name, func() error { return s.rename(link, r.HostLink) })
@@ -135,8 +135,12 @@ func (s *session) faults(r *Record, k *kernel) ([]fault, error) {
 
 func (s *session) rename(link *rtnl.Link, name string) error {
 	err := s.host.SetName(link, name)
-	if errors.Is(err, unix.EBUSY) { // before Linux 6.2
-		err = errors.Join(s.host.SetDown(link), s.host.SetName(link, name))
+	if !errors.Is(err, unix.EBUSY) {
+		return err
 	}
-	return err
+	// Before Linux 6.2, only a link that is down can be renamed.
+	if err := s.host.SetDown(link); err != nil {
+		return err
+	}
+	return s.host.SetName(link, name)
 }

@@ -23,7 +23,8 @@ func (s *session) readKernel() (k *kernel, err error) {
 	k = &kernel{qdiscs: sync.OnceValues(func() ([]netlink.Qdisc, error) {
 		return nlsock.Retry(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(nil) })
 	})}
-	if k.links, err = s.readLinks(); err != nil || len(k.links) == 0 {
+	k.links, err = s.readLinks()
+	if err != nil || len(k.links) == 0 {
 		return k, err
 	}
 	if k.addrs, err = s.host.Addrs(); err != nil {

@@ -22,7 +22,8 @@ func (a *adder) lease() (*Record, Assignment, error) {
 		detail.Gateways = assigned.Gateways
 		lease := ipam.Lease[Detail]{Owner: a.Owner, Addrs: assigned.Addrs, Detail: detail}
 		if err := a.leases.Put(lease); err != nil {
-			return nil, assigned, errors.Join(err, a.leases.Release(a.own))
+			undoErr := a.leases.Release(a.own)
+			return nil, assigned, errors.Join(err, undoErr)
 		}
 		return new(recordOf(lease)), assigned, nil
 	}
@@ -35,8 +36,8 @@ func (a *adder) lease() (*Record, Assignment, error) {
 			assigned = Assignment{Addrs: addrs, Routes: c.Routes}
 			for i, addr := range addrs {
 				r, _ := c.Pools[i].Find(addr)
-				assigned.Subnets, assigned.Gateways = append(assigned.Subnets, r.Subnet),
-					append(assigned.Gateways, r.Gateway)
+				assigned.Subnets = append(assigned.Subnets, r.Subnet)
+				assigned.Gateways = append(assigned.Gateways, r.Gateway)
 			}
 			detail.Gateways = assigned.Gateways
 			return detail
@@ -57,10 +58,11 @@ func (s *session) withRoom(try func() error) error {
 	for deadline := time.Now().Add(dyingTime); lacking(err); time.Sleep(20 * time.Millisecond) {
 		// Asked first, since another ADD may be reclaiming at this moment.
 		dying := s.anyDying()
-		if _, err := s.mendStore(); err != nil {
+		if _, err := s.repairStore(); err != nil {
 			return err
 		}
-		if err = try(); !lacking(err) || !dying || time.Now().After(deadline) {
+		err = try()
+		if !lacking(err) || !dying || time.Now().After(deadline) {
 			break
 		}
 	}

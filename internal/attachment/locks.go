@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/plainfile"
 	"github.com/podway/podway/ipam"
 )
 
@@ -28,7 +27,7 @@ func (s *Store) openLocks() (locks, error) {
 	if err != nil {
 		return locks{}, fmt.Errorf("opening the plugin's locks: %w", err)
 	}
-	file, err := plainfile.Open(s.LockPath(), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(s.LockPath(), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return locks{}, fmt.Errorf("opening the plugin's locks: %w", err)
 	}
@@ -70,7 +69,8 @@ func (l locks) lockForAdd(key ipam.Key) error {
 }
 
 func (l locks) tryLock(key ipam.Key) bool {
-	return l.set(unix.F_OFD_SETLK, unix.F_WRLCK, offset(key), 1) == nil
+	err := l.set(unix.F_OFD_SETLK, unix.F_WRLCK, offset(key), 1)
+	return err == nil
 }
 
 func (l locks) unlock(key ipam.Key) { _ = l.set(unix.F_OFD_SETLK, unix.F_UNLCK, offset(key), 2) }
@@ -81,5 +81,9 @@ func (l locks) unlockTable() { _ = l.set(unix.F_OFD_SETLK, unix.F_UNLCK, 0, 1) }
 
 func (l locks) adding(key ipam.Key) bool {
 	probe := unix.Flock_t{Type: unix.F_RDLCK, Start: offset(key) + 1, Len: 1}
-	return l.file != nil && unix.FcntlFlock(l.file.Fd(), unix.F_OFD_GETLK, &probe) == nil && probe.Type != unix.F_UNLCK
+	if l.file == nil {
+		return false
+	}
+	err := unix.FcntlFlock(l.file.Fd(), unix.F_OFD_GETLK, &probe)
+	return err == nil && probe.Type != unix.F_UNLCK
 }

@@ -31,10 +31,13 @@ func openNamespace(path string) (*namespace, error) {
 	}
 	n := &namespace{fd: netns.NsHandle(raw)}
 	if kind, _ := unix.IoctlRetInt(raw, unix.NS_GET_NSTYPE); kind != unix.CLONE_NEWNET {
-		err = fmt.Errorf("CNI_NETNS %q is %w", path, ErrNamespace)
-	} else {
-		n.Conn, err = openIn(n.fd)
+		_ = n.fd.Close()
+		return nil, fmt.Errorf("CNI_NETNS %q is %w", path, ErrNamespace)
 	}
+	err = n.inside(func() (err error) {
+		n.Conn, err = rtnl.Open()
+		return err
+	})
 	if err != nil {
 		_ = n.fd.Close()
 		return nil, err
@@ -42,43 +45,28 @@ func openNamespace(path string) (*namespace, error) {
 	return n, nil
 }
 
-// openIn enters a namespace just to open a socket there.
-func openIn(ns netns.NsHandle) (conn rtnl.Conn, err error) {
+// inside runs do in the namespace, to open a socket or a sysctl there.
+func (n *namespace) inside(do func() error) error {
 	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	home, err := netns.GetFromPath("/proc/thread-self/ns/net")
-	if err == nil {
-		defer home.Close()
-		err = netns.Set(ns)
-	}
 	if err != nil {
-		runtime.UnlockOSThread()
-		return conn, fmt.Errorf("entering the pod's namespace: %w", err)
+		return fmt.Errorf("opening the node's namespace: %w", err)
 	}
-	conn, err = rtnl.Open()
+	defer home.Close()
+	if err := netns.Set(n.fd); err != nil {
+		return fmt.Errorf("entering the pod's namespace: %w", err)
+	}
+	err = do()
 	if err := netns.Set(home); err != nil {
 		panic(fmt.Errorf("leaving the pod's namespace: %w", err)) // all else would happen in the wrong one
 	}
-	runtime.UnlockOSThread()
-	return conn, err
+	return err
 }
 
 func (n *namespace) close() {
 	n.Close()
 	_ = n.fd.Close()
-}
-
-// enableIPv6 is for runtimes that create namespaces with IPv6 off.
-func (n *namespace) enableIPv6(link string) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // for good: the thread ends with the goroutine
-		err := netns.Set(n.fd)
-		if err == nil {
-			err = setSysctl("0", procSysNet, "ipv6/conf", link, "disable_ipv6")
-		}
-		done <- err
-	}()
-	return <-done
 }
 
 // awaitReady returns once a link carries packets, and takes those for its IPv6

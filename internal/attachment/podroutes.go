@@ -34,7 +34,9 @@ func podRoutesFor(
 		}) {
 			return
 		}
-		route.Gateway = cmp.Or(route.Gateway, r.Gateways[i])
+		if !route.OnLink() {
+			route.Gateway = cmp.Or(route.Gateway, r.Gateways[i])
+		}
 		routes = append(routes, route)
 	}
 	for _, route := range configured {
@@ -63,20 +65,20 @@ func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route
 		return err
 	}
 	add := func(route netconf.Route) error {
-		add := rtnl.Route{
-			Kind: rtnl.Unicast, Link: link.Index, Dst: route.Dst, Via: route.Gateway,
+		want := rtnl.Route{
+			Kind: rtnl.Unicast, Link: link.Index, Dst: route.Dst, Via: route.Gateway, Scope: route.Scope,
 			MTU: uint16(route.MTU), AdvMSS: uint16(route.AdvMSS), Metric: uint32(route.Priority),
 			Table: cmp.Or(uint32(route.Table), unix.RT_TABLE_MAIN),
 		}
 		if !route.Gateway.IsValid() {
-			add.Scope = unix.RT_SCOPE_LINK
+			want.Scope = max(want.Scope, unix.RT_SCOPE_LINK)
 		}
 		for _, other := range existing {
-			if route.Priority == 0 && other.Dst == add.Dst && other.Table == add.Table {
-				add.Metric = max(add.Metric, other.Metric+1)
+			if route.Priority == 0 && other.Dst == want.Dst && other.Table == want.Table {
+				want.Metric = max(want.Metric, other.Metric+1)
 			}
 		}
-		if err := n.Route(rtnl.Create, add); err != nil {
+		if err := n.Route(rtnl.Create, want); err != nil {
 			return fmt.Errorf("adding the pod's route to %s: %w", route.Dst, err)
 		}
 		return nil
@@ -87,11 +89,10 @@ func (n *namespace) addRoutes(link *rtnl.Link, r *Record, routes []netconf.Route
 	for _, route := range routes {
 		hops = append(hops, route.Gateway)
 	}
-	hops = without(hops, nil)
+	hops = without(hops, []netip.Addr{{}}) // a route on the link has none
 	for _, hop := range hops {
-		if err := n.Neighbour(rtnl.Replace, rtnl.Neighbour{
-			Link: link.Index, Addr: hop, MAC: rtnl.MAC(r.HostMAC()),
-		}); err != nil {
+		neighbour := rtnl.Neighbour{Link: link.Index, Addr: hop, MAC: rtnl.MAC(r.HostMAC())}
+		if err := n.Neighbour(rtnl.Replace, neighbour); err != nil {
 			return fmt.Errorf("adding the pod's neighbour %s: %w", hop, err)
 		}
 		if err := add(netconf.Route{Dst: ips.Single(hop)}); err != nil {
@@ -135,7 +136,8 @@ func (n *namespace) routeBySource() error {
 			if addr.Is4() != route.Dst.Addr().Is4() {
 				continue
 			}
-			if err := n.Rule(rtnl.Create, sourceRule(addr, route.Table)); err != nil && !errors.Is(err, unix.EEXIST) {
+			err := n.Rule(rtnl.Create, sourceRule(addr, route.Table))
+			if err != nil && !errors.Is(err, unix.EEXIST) {
 				return fmt.Errorf("adding the pod's rule for %s: %w", addr, err)
 			}
 		}

@@ -114,7 +114,8 @@ func parseAlias(alias string) (Record, bool) {
 		if addrErr != nil || gatewayErr != nil {
 			return Record{}, false
 		}
-		r.Addrs, r.Gateways = append(r.Addrs, addr), append(r.Gateways, gateway)
+		r.Addrs = append(r.Addrs, addr)
+		r.Gateways = append(r.Gateways, gateway)
 	}
 	if len(fields) > 3 {
 		pod := append(strings.Split(fields[3], "/"), "", "")

@@ -45,11 +45,13 @@ func (s *Store) GC(network string, keep []ipam.Owner) (removed []ipam.Owner, err
 	}
 	var errs []error
 	for key, owner := range unwanted {
-		if !session.locks.tryLock(key) {
+		locked := session.locks.tryLock(key)
+		if !locked {
 			continue
 		}
 		err := session.remove(network, key, nil)
-		if session.locks.unlock(key); err == nil && owner != (ipam.Owner{}) {
+		session.locks.unlock(key)
+		if err == nil && owner != (ipam.Owner{}) {
 			removed = append(removed, owner)
 		}
 		errs = append(errs, err)
@@ -100,9 +102,10 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 	hasPorts := len(r.HostPorts) > 0
 	if readErr != nil && (veth != nil || !errors.Is(readErr, fs.ErrNotExist)) {
 		ports, err := readPorts()
-		if hasPorts = len(ports) > 0; err != nil {
+		if err != nil {
 			return err
 		}
+		hasPorts = len(ports) > 0
 		if veth != nil {
 			r, _ = parseAlias(veth.Alias)
 		}
@@ -114,7 +117,10 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 		s.handOver(veth)
 	}
 	// After a handover this waits for the kernel's lock, and so until the peer and the routes are gone too.
-	if err := errors.Join(s.delete(veth), s.deleteLink(shaperLink(key))); err != nil {
+	if err := s.delete(veth); err != nil {
+		return err
+	}
+	if err := s.deleteLink(shaperLink(key)); err != nil {
 		return err
 	}
 	if hasPorts {
@@ -128,7 +134,10 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 
 func (s *session) deleteLink(name string) error {
 	link, err := s.host.FindLink(name)
-	return errors.Join(err, s.delete(link))
+	if err != nil {
+		return err
+	}
+	return s.delete(link)
 }
 
 // delete takes nil for a link that is gone.
@@ -136,7 +145,8 @@ func (s *session) delete(link *rtnl.Link) error {
 	if link == nil {
 		return nil
 	}
-	if err := s.host.DeleteLink(link); err != nil && !isGone(err) {
+	err := s.host.DeleteLink(link)
+	if err != nil && !isGone(err) {
 		return fmt.Errorf("deleting link %s: %w", link.Name, err)
 	}
 	return nil

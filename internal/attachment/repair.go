@@ -30,8 +30,8 @@ func (s *Store) Repair() (repaired []string, err error) {
 	return repaired, errors.Join(err, tableErr)
 }
 
-// mendStore rebuilds lost records and reclaims dead ones.
-func (s *session) mendStore() ([]string, error) { return s.repair(false) }
+// repairStore rebuilds lost records and reclaims dead ones.
+func (s *session) repairStore() ([]string, error) { return s.repair(false) }
 
 // A step is something that an attachment needs, and its line for the log.
 type step = fault
@@ -45,7 +45,11 @@ func (s *session) repair(links bool) (done []string, err error) {
 	}
 	var locked []ipam.Key
 	for key := range plans {
-		if key != s.own && s.locks.tryLock(key) {
+		if key == s.own {
+			continue
+		}
+		got := s.locks.tryLock(key)
+		if got {
 			locked = append(locked, key)
 			defer s.locks.unlock(key)
 		}
@@ -60,7 +64,8 @@ func (s *session) repair(links bool) (done []string, err error) {
 		locked = slices.DeleteFunc(locked, func(key ipam.Key) bool { return plans[key] == nil })
 		for _, key := range locked {
 			for _, step := range plans[key] {
-				if err := step.mend(); err == nil {
+				err := step.fix()
+				if err == nil {
 					done = append(done, step.what)
 				} else if !isGone(err) {
 					errs = append(errs, fmt.Errorf("%s: %w", step.what, err))
@@ -68,8 +73,8 @@ func (s *session) repair(links bool) (done []string, err error) {
 			}
 		}
 	}
-	mended, err := s.mendLeases(entries)
-	return append(done, mended...), errors.Join(append(errs, err)...)
+	restored, err := s.repairLeases(entries)
+	return append(done, restored...), errors.Join(append(errs, err)...)
 }
 
 // plan returns the steps of each attachment that needs any.
@@ -124,7 +129,7 @@ func (s *session) steps(e entry, k *kernel, links bool) ([]step, error) {
 			return nil, nil // nothing says whose it is
 		}
 		return []step{
-			{"rebuilt the record of " + name + " from the kernel", func() error { return s.adopt(name, k) }},
+			{"rebuilt the record of " + name + " from the kernel", func() error { return s.rebuildRecord(name, k) }},
 		}, nil
 	case !links:
 		return nil, nil
@@ -145,7 +150,7 @@ func (s *session) reclaim(e entry) error {
 	return s.remove(e.network, e.key, nil)
 }
 
-func (s *session) adopt(name string, k *kernel) error {
+func (s *session) rebuildRecord(name string, k *kernel) error {
 	ports, err := readPorts()
 	if err != nil {
 		return err
@@ -162,8 +167,8 @@ func (s *session) adopt(name string, k *kernel) error {
 	return leases.Put(r.lease())
 }
 
-// mendLeases restores the store's index of addresses.
-func (s *session) mendLeases(entries []entry) (done []string, err error) {
+// repairLeases restores the store's index of addresses.
+func (s *session) repairLeases(entries []entry) (done []string, err error) {
 	networks, err := ipam.Networks(s.dir())
 	errs := []error{err}
 	for _, network := range networks {
@@ -178,7 +183,8 @@ func (s *session) mendLeases(entries []entry) (done []string, err error) {
 			}
 		}
 		changed, err := store.Mend(recent)
-		if errs = append(errs, err); changed {
+		errs = append(errs, err)
+		if changed {
 			done = append(done, "restored the index of addresses of network "+network)
 		}
 	}

@@ -49,7 +49,8 @@ func (s *session) shape(r *Record, veth *rtnl.Link) error {
 func (s *session) shapeEgress(r *Record, veth *rtnl.Link) error {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.MTU, attrs.HardwareAddr = shaperLink(r.Key()), veth.MTU, mac(0x0a, r.Key())
-	if err := netlink.LinkAdd(&netlink.Ifb{LinkAttrs: attrs}); err != nil && !errors.Is(err, unix.EEXIST) {
+	err := netlink.LinkAdd(&netlink.Ifb{LinkAttrs: attrs})
+	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	ifb, err := s.host.Link(attrs.Name)
@@ -57,15 +58,18 @@ func (s *session) shapeEgress(r *Record, veth *rtnl.Link) error {
 		return err
 	}
 	_ = s.host.SkipLinkLocal(ifb)
-	if err := errors.Join(netlink.QdiscReplace(bucket(ifb, r.Bandwidth.Egress, attrs.MTU)),
-		s.host.SetUp(ifb)); err != nil {
+	if err := netlink.QdiscReplace(bucket(ifb, r.Bandwidth.Egress, attrs.MTU)); err != nil {
+		return err
+	}
+	if err := s.host.SetUp(ifb); err != nil {
 		return err
 	}
 	index := int(veth.Index)
 	ingress := &netlink.Ingress{
 		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_INGRESS, Handle: ingressHandle},
 	}
-	if err := netlink.QdiscAdd(ingress); err != nil && !errors.Is(err, unix.EEXIST) {
+	err = netlink.QdiscAdd(ingress)
+	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	everything := netlink.FilterAttrs{

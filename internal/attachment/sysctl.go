@@ -10,18 +10,20 @@ import (
 	"strings"
 
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/plainfile"
 )
 
 const procSysNet = "/proc/sys/net"
 
-func sysctlIs(value string, path ...string) bool {
-	data, _ := plainfile.Read(filepath.Join(path...))
-	return string(bytes.TrimSpace(data)) == value
+// readSysctl returns nothing for a sysctl that cannot be read.
+func readSysctl(path ...string) string {
+	data, _ := os.ReadFile(filepath.Join(path...))
+	return string(bytes.TrimSpace(data))
 }
 
+func sysctlIs(value string, path ...string) bool { return readSysctl(path...) == value }
+
 func setSysctl(value string, path ...string) error {
-	if err := plainfile.Write(filepath.Join(path...), []byte(value), 0); err != nil {
+	if err := os.WriteFile(filepath.Join(path...), []byte(value), 0); err != nil {
 		return fmt.Errorf("setting a sysctl: %w", err)
 	}
 	return nil

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/internal/plainfile"
 )
 
 const (
@@ -55,7 +54,7 @@ func Append(dataDir string, call Call) error {
 	if err := os.MkdirAll(filepath.Dir(newer), 0o755); err != nil {
 		return err
 	}
-	f, err := plainfile.Open(newer, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(newer, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -118,7 +117,8 @@ func (t *Tail) Next() ([]Call, error) {
 		}
 	}
 	// A file that was being moved just now is seen again by the next call.
-	if t.read = append(t.read, read...); len(t.read) > 4 {
+	t.read = append(t.read, read...)
+	if len(t.read) > 4 {
 		t.read = t.read[len(t.read)-4:]
 	}
 	return calls, nil

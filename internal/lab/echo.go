@@ -28,9 +28,11 @@ func (h *Host) Serve(port uint16) (stop func()) {
 	var tcp *net.TCPListener
 	var udp *net.UDPConn
 	Must(h.t, "listening on "+h.Name, h.Do(func() (err error) {
-		if tcp, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv6unspecified, Port: int(port)}); err == nil {
-			udp, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv6unspecified, Port: int(port)})
+		tcp, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv6unspecified, Port: int(port)})
+		if err != nil {
+			return err
 		}
+		udp, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv6unspecified, Port: int(port)})
 		return err
 	}))
 	Must(h.t, "asking for destination addresses", ipv6.NewPacketConn(udp).SetControlMessage(ipv6.FlagDst, true))
@@ -50,7 +52,8 @@ func echoTCP(listener *net.TCPListener) {
 		go func() {
 			defer conn.Close()
 			client, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
-			if _, err := fmt.Fprintln(conn, client.Addr().Unmap()); err == nil {
+			_, err := fmt.Fprintln(conn, client.Addr().Unmap())
+			if err == nil {
 				_, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn})
 			}
 		}()
@@ -107,7 +110,8 @@ func (h *Host) Dial(transport Transport, to netip.AddrPort, timeout time.Duratio
 	if err == nil {
 		own, _ := netip.ParseAddrPort(s.LocalAddr().String())
 		s.Own, s.reader = own.Addr().Unmap(), bufio.NewReader(s.Conn)
-		if err = s.Exchange(timeout); err == nil {
+		err = s.Exchange(timeout)
+		if err == nil {
 			return s, nil
 		}
 		_ = s.Close()
@@ -160,7 +164,8 @@ func (h *Host) ReachUntranslated(to netip.Addr, timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	if _ = s.Close(); s.Seen != s.Own {
+	_ = s.Close()
+	if s.Seen != s.Own {
 		return fmt.Errorf("%s sent from %s, but %s saw %s", h.Name, s.Own, to, s.Seen)
 	}
 	return nil

@@ -33,7 +33,7 @@ func Enter() error {
 		if os.Getpid() != 1 {
 			return fmt.Errorf("%s is set outside a lab; unset it", stageVariable)
 		}
-		return furnish()
+		return setUpInside()
 	}
 	status, err := runInside()
 	if err != nil {
@@ -80,7 +80,7 @@ func runInside() (status int, err error) {
 	return 0, nil
 }
 
-func furnish() error {
+func setUpInside() error {
 	for _, m := range []struct {
 		kind, target string
 		flags        uintptr
@@ -98,11 +98,16 @@ func furnish() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		netlink.LinkSetUp(lo),
-		os.MkdirAll(netnsDir, 0o755),
-		os.MkdirAll(TempRoot, 0o755),
-		os.Setenv("TMPDIR", TempRoot),
-		os.Setenv(stageVariable, stageReady),
-	)
+	if err := netlink.LinkSetUp(lo); err != nil {
+		return err
+	}
+	for _, dir := range []string{netnsDir, TempRoot} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.Setenv("TMPDIR", TempRoot); err != nil {
+		return err
+	}
+	return os.Setenv(stageVariable, stageReady)
 }

@@ -112,7 +112,8 @@ func onOwnThread(f func() error) error {
 		return err
 	}
 	defer func() {
-		if netns.Set(origin) == nil {
+		err := netns.Set(origin)
+		if err == nil {
 			runtime.UnlockOSThread()
 		}
 		_ = origin.Close()

@@ -71,7 +71,8 @@ func (n *Node) WaitReady() {
 		if err != nil {
 			return err
 		}
-		if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
+		if response.StatusCode != http.StatusOK {
 			return fmt.Errorf("/readyz says %s", response.Status)
 		}
 		return nil

@@ -69,7 +69,8 @@ func (p *Pod) Add() error {
 	return p.Node.CNI(func(ctx context.Context, cni *libcni.CNIConfig, list *libcni.NetworkConfigList) error {
 		start := time.Now()
 		answer, err := cni.AddNetworkList(ctx, list, p.Runtime)
-		if p.Took = time.Since(start); err != nil {
+		p.Took = time.Since(start)
+		if err != nil {
 			return err
 		}
 		result, err := types100.GetResult(answer)

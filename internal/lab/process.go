@@ -33,7 +33,8 @@ func (h *Host) Start(cmd *exec.Cmd) *Process {
 	}()
 	h.t.Cleanup(func() {
 		_ = p.Stop(syscall.SIGKILL)
-		if out := p.Output(); h.t.Failed() {
+		if h.t.Failed() {
+			out := p.Output()
 			h.t.Logf("%s on %s:\n%s", filepath.Base(cmd.Path), h.Name, out[max(0, len(out)-4000):])
 		}
 	})

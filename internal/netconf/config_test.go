@@ -14,7 +14,7 @@ import (
 )
 
 func parse(text string) (*Config, error) {
-	doc, err := Read(strings.NewReader(text))
+	doc, err := Read(strings.NewReader(text), Versions())
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,8 @@ func TestDataDir(t *testing.T) {
 		`"ipam": {"dataDir": "/a"}, "dataDir": "/b"`:    "/b",
 		`"ipam": {"dataDir": "/a", "type": "other"}   `: "/var/lib/podway",
 	} {
-		if doc, err := Read(strings.NewReader(`{"cniVersion": "1.0.0", "name": "n", ` + keys + `}`)); err != nil ||
+		doc, err := Read(strings.NewReader(`{"cniVersion": "1.0.0", "name": "n", `+keys+`}`), Versions())
+		if err != nil ||
 			doc.DataDir != want {
 			t.Errorf("%s gives %+v, %v; want %s", keys, doc, err, want)
 		}
@@ -155,7 +156,7 @@ func FuzzConfig(f *testing.F) {
 			}
 			return err == nil
 		}
-		doc, err := Read(bytes.NewReader(data))
+		doc, err := Read(bytes.NewReader(data), Versions())
 		if !accepted(err) {
 			return
 		}

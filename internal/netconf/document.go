@@ -4,6 +4,7 @@ package netconf
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,6 +27,10 @@ const OwnIPAM = "podway-ipam"
 // Versions lists the CNI versions that the plugins speak, oldest first.
 func Versions() []string { return []string{"0.3.1", "0.4.0", "1.0.0", "1.1.0"} }
 
+// AllVersions lists every CNI version, oldest first. The loopback plugin speaks
+// them all, since each runtime calls it with a config of its own.
+func AllVersions() []string { return append([]string{"0.1.0", "0.2.0", "0.3.0"}, Versions()...) }
+
 // Document is a config of which only the keys that find the store are checked.
 // DEL and GC need no more, so a mistake elsewhere never strands a pod.
 type Document struct {
@@ -39,8 +44,8 @@ type Document struct {
 	root any
 }
 
-// Read decodes a config.
-func Read(r io.Reader) (*Document, error) {
+// Read decodes a config of one of the given versions.
+func Read(r io.Reader, versions []string) (*Document, error) {
 	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
 	if err != nil {
 		return nil, types.NewError(types.ErrIOFailure, "reading the config: "+err.Error(), "")
@@ -49,22 +54,29 @@ func Read(r io.Reader) (*Document, error) {
 		return nil, types.NewError(types.ErrInvalidNetworkConfig, "the config is larger than the limit of 1 MiB", "")
 	}
 	d := &Document{JSON: bytes.TrimPrefix(data, []byte("\ufeff"))}
-	if d.root, err = decode(d.JSON); err != nil {
+	d.root, err = decode(d.JSON)
+	if err != nil {
 		return nil, types.NewError(types.ErrDecodingFailure, "the config "+err.Error(), "")
 	}
 
 	root := value{raw: d.root, err: &err}
-	if d.CNIVersion = root.key("cniVersion").text(); err == nil && !slices.Contains(Versions(), d.CNIVersion) {
-		root.key("cniVersion").failf("it must be one of %s", strings.Join(Versions(), ", "))
+	if root.key("plugins").isSet() && !root.key("type").isSet() {
+		return nil, types.NewError(types.ErrInvalidNetworkConfig, `the config is a whole conflist: a plugin takes `+
+			`one entry of "plugins", with "cniVersion" and "name" added; cnitool takes the conflist`, "")
+	}
+	// The first version did not have the key.
+	d.CNIVersion = cmp.Or(root.key("cniVersion").text(), "0.1.0")
+	if err == nil && !slices.Contains(versions, d.CNIVersion) {
+		root.key("cniVersion").failf("it must be one of %s", strings.Join(versions, ", "))
 		return nil, types.NewError(types.ErrIncompatibleCNIVersion, err.Error(), "")
 	}
-	if d.Name = root.key("name").text(); !IsName(d.Name) {
+	d.Name = root.key("name").text()
+	if !IsName(d.Name) {
 		root.key("name").failf("it must be %s", NameRule)
 	}
 	kind := root.key("ipam").key("type")
-	if d.IPAMType = kind.text(); d.IPAMType == "" {
-		d.IPAMType = OwnIPAM
-	} else if !IsName(d.IPAMType) {
+	d.IPAMType = cmp.Or(kind.text(), OwnIPAM)
+	if !IsName(d.IPAMType) {
 		kind.failf("it must be the name of a plugin, such as %s", OwnIPAM)
 	}
 	d.DataDir = owned.DataDir
@@ -100,7 +112,8 @@ func decode(data []byte) (any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("is not JSON: %w", err)
 	}
-	if _, ok := root.(map[string]any); !ok || len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
+	_, isObject := root.(map[string]any)
+	if !isObject || len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
 		return nil, errors.New("must be one JSON object, with nothing after it")
 	}
 	return root, nil
@@ -111,7 +124,7 @@ func (d *Document) Delegates() bool { return d.IPAMType != OwnIPAM }
 
 // AtLeast reports whether the config's version is the given one or later.
 func (d *Document) AtLeast(version string) bool {
-	return slices.Index(Versions(), d.CNIVersion) >= slices.Index(Versions(), version)
+	return slices.Index(AllVersions(), d.CNIVersion) >= slices.Index(AllVersions(), version)
 }
 
 // ValidAttachments returns what GC must keep.

@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
@@ -55,7 +56,8 @@ func parsePools(v value) []ipam.Pool {
 			for _, other := range earlier {
 				checkApart(item, r, other)
 			}
-			pools[i], earlier = append(pools[i], r), append(earlier, r)
+			pools[i] = append(pools[i], r)
+			earlier = append(earlier, r)
 		}
 	}
 	return pools
@@ -122,7 +124,14 @@ type Route struct {
 	Gateway netip.Addr
 
 	MTU, AdvMSS, Priority, Table int
+	// Scope counts only with HasScope, since 0 is the global scope.
+	Scope    uint8
+	HasScope bool
 }
+
+// OnLink reports whether the scope puts the destination on the link itself, or
+// nearer. Linux gives a scope to IPv4 routes only.
+func (r Route) OnLink() bool { return r.Dst.Addr().Is4() && r.Scope >= syscall.RT_SCOPE_LINK }
 
 func parseRoutes(v value) []Route {
 	var routes []Route
@@ -134,9 +143,14 @@ func parseRoutes(v value) []Route {
 			AdvMSS:   int(item.key("advmss").number(0, 65535)),
 			Priority: int(item.key("priority").number(0, math.MaxInt32)),
 			Table:    int(item.key("table").number(0, math.MaxInt32)),
+			Scope:    uint8(item.key("scope").number(0, syscall.RT_SCOPE_HOST)),
+			HasScope: item.key("scope").isSet(),
 		}
 		if r.Gateway.IsValid() && r.Gateway.Is4() != r.Dst.Addr().Is4() {
 			item.key("gw").failf("it must be of the same family as %s", r.Dst)
+		}
+		if r.Gateway.IsValid() && r.OnLink() {
+			item.key("gw").failf("a route of scope %d has no gateway", r.Scope)
 		}
 		if !slices.Contains(routes, r) {
 			routes = append(routes, r)

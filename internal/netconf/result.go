@@ -60,6 +60,9 @@ func (r Route) CNI() *types.Route {
 	if r.Table != 0 {
 		route.Table = &r.Table
 	}
+	if r.HasScope {
+		route.Scope = new(int(r.Scope))
+	}
 	return route
 }
 
@@ -71,6 +74,9 @@ func RouteOf(route *types.Route) Route {
 	}
 	if route.Table != nil {
 		r.Table = *route.Table
+	}
+	if route.Scope != nil {
+		r.Scope, r.HasScope = uint8(*route.Scope), true
 	}
 	return r
 }

@@ -113,7 +113,8 @@ func (v value) number(low, high uint64) uint64 {
 	}
 	text, _ := v.raw.(json.Number)
 	n, err := strconv.ParseUint(string(text), 10, 64)
-	if f, _ := text.Float64(); err != nil && f >= 1 && f < 1<<53 && f == float64(uint64(f)) {
+	f, _ := text.Float64()
+	if err != nil && f >= 1 && f < 1<<53 && f == float64(uint64(f)) {
 		n, err = uint64(f), nil // as 1450.0 or 1e9
 	}
 	if err != nil || n < low || n > high {

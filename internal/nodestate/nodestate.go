@@ -9,10 +9,10 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"path/filepath"
 
 	"github.com/podway/podway/internal/atomicfile"
-	"github.com/podway/podway/internal/plainfile"
 )
 
 const formatVersion = 1
@@ -47,7 +47,7 @@ func Path(dataDir string) string { return filepath.Join(dataDir, "node.json") }
 // Read returns the state, and whether a daemon manages the node at all.
 func Read(dataDir string) (state State, managed bool, err error) {
 	path := Path(dataDir)
-	data, err := plainfile.Read(path)
+	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return State{}, false, nil
 	}

@@ -21,7 +21,10 @@ import (
 )
 
 func main() {
-	cni.Plugin{Name: netconf.OwnIPAM, Add: add, Del: del, Check: check, GC: gc, Status: status}.Main()
+	cni.Plugin{
+		Name: netconf.OwnIPAM, Versions: netconf.Versions(),
+		Add: add, Del: del, Check: check, GC: gc, Status: status,
+	}.Main()
 }
 
 func open(c *cni.Call) (*ipam.Store[holder], error) {

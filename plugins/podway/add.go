@@ -25,7 +25,7 @@ func add(c *cni.Call) (*types100.Result, error) {
 	}
 	req := attachment.Request{
 		Owner: c.Owner, Netns: c.Netns, Pod: c.Args.Pod, Config: config,
-		Gate: func(r *attachment.Record) error { return admit(c, r) },
+		Gate: func(r *attachment.Record) error { return awaitPolicy(c, r) },
 	}
 	delegated := false
 	if c.Delegates() {
@@ -64,9 +64,9 @@ func add(c *cni.Call) (*types100.Result, error) {
 	return result, nil
 }
 
-// admit reads the node's state anew, now that the record exists. The
+// awaitPolicy reads the node's state anew, now that the record exists. The
 // daemon sets the flag and then lists the records, so one sees the other.
-func admit(c *cni.Call, r *attachment.Record) error {
+func awaitPolicy(c *cni.Call, r *attachment.Record) error {
 	node, err := c.Node()
 	if node == nil {
 		return err

@@ -47,7 +47,8 @@ func findPlugin(name string) (string, error) {
 		if dir == "" || err != nil || !info.Mode().IsRegular() {
 			continue
 		}
-		if self, err := os.Stat("/proc/self/exe"); name == "podway" || err == nil && os.SameFile(self, info) {
+		self, err := os.Stat("/proc/self/exe")
+		if name == "podway" || err == nil && os.SameFile(self, info) {
 			return "", cni.Errorf(types.ErrInvalidNetworkConfig, "ipam.type is %q: that is this plugin; write %q",
 				name, netconf.OwnIPAM)
 		}
@@ -79,12 +80,11 @@ func assign(c *cni.Call, config *netconf.Config) (attachment.Assignment, error) 
 				netconf.MinMTUv6)
 		}
 		if gateway.BitLen() != addr.BitLen() || gateway == addr || gateway.IsUnspecified() {
-			if gateway = netip.MustParseAddr("fe80::1"); addr.Is4() {
-				gateway = netip.MustParseAddr("169.254.1.1")
-			}
+			gateway = linkLocalGateway(addr)
 		}
-		a.Addrs, a.Subnets, a.Gateways = append(a.Addrs, addr), append(a.Subnets, prefix.Masked()),
-			append(a.Gateways, gateway)
+		a.Addrs = append(a.Addrs, addr)
+		a.Subnets = append(a.Subnets, prefix.Masked())
+		a.Gateways = append(a.Gateways, gateway)
 	}
 	for _, route := range result.Routes {
 		a.Routes = append(a.Routes, netconf.RouteOf(route))
@@ -93,4 +93,12 @@ func assign(c *cni.Call, config *netconf.Config) (attachment.Assignment, error) 
 		config.DNS = result.DNS
 	}
 	return a, config.CheckOverlap(a.Subnets...)
+}
+
+// linkLocalGateway serves where the IPAM plugin names no usable one.
+func linkLocalGateway(pod netip.Addr) netip.Addr {
+	if pod.Is4() {
+		return netip.MustParseAddr("169.254.1.1")
+	}
+	return netip.MustParseAddr("fe80::1")
 }

@@ -10,15 +10,21 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/plugins/internal/cni"
 )
 
 func main() {
 	if filepath.Base(os.Args[0]) == "loopback" {
-		cni.Plugin{Name: "Podway's loopback", Add: addLoopback, Check: checkLoopback}.Main()
+		cni.Plugin{
+			Name: "Podway's loopback", Versions: netconf.AllVersions(), Add: addLoopback, Check: checkLoopback,
+		}.Main()
 		return
 	}
-	cni.Plugin{Name: "podway", Add: add, Del: del, Check: check, GC: gc, Status: status, Logged: true}.Main()
+	cni.Plugin{
+		Name: "podway", Versions: netconf.Versions(), Logged: true,
+		Add: add, Del: del, Check: check, GC: gc, Status: status,
+	}.Main()
 }
 
 // coded gives the errors of package attachment their CNI codes.

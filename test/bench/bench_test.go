@@ -69,8 +69,8 @@ func TestBenchmark(t *testing.T) {
 	}
 
 	fmt.Printf("\n%s\n", hardware())
-	if missed := r.checkFloors(os.Stdout); missed > 0 {
-		t.Errorf("%d floors are missed", missed)
+	if missed := r.checkTargets(os.Stdout); missed > 0 {
+		t.Errorf("%d targets are missed", missed)
 	}
 	if *measuresFlag == "" && *subjectsFlag == "" && len(r.tables) > 0 {
 		lab.Must(t, "drawing the chart", r.draw(*chartFlag))

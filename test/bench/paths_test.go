@@ -94,7 +94,8 @@ func (r *run) paths() (paths []*path) {
 			{subject: network.across, server: far.Host, serverAddrs: far.Addrs, port: serverPort + 1},
 			{subject: network.service, server: far.Host, serverAddrs: far.Addrs, port: serverPort, viaService: true},
 		} {
-			if p.client, p.nodes = client.Host, site.Nodes; chosen(p.subject) {
+			p.client, p.nodes = client.Host, site.Nodes
+			if chosen(p.subject) {
 				paths = append(paths, p)
 			}
 			if p.subject == podwayCrypt {

@@ -169,9 +169,11 @@ func (r *run) firstPacket(m measure, s subject, node *lab.Node) func() {
 			for start := time.Now(); ; time.Sleep(time.Millisecond) {
 				attempt, cancel := context.WithTimeout(r.Context(), 10*time.Millisecond)
 				conn, err := pod.DialContext(attempt, "tcp", to.String())
-				if cancel(); err == nil {
+				cancel()
+				if err == nil {
 					return conn.Close()
-				} else if time.Since(start) > lab.Patience {
+				}
+				if time.Since(start) > lab.Patience {
 					return err
 				}
 			}

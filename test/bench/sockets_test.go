@@ -92,13 +92,15 @@ func connect(listener socket, to netip.AddrPort) (client, server socket, err err
 	if client, err = newSocket(to.Addr(), unix.SOCK_STREAM); err != nil {
 		return 0, 0, err
 	}
-	if err = unix.Connect(int(client), sockaddr(to)); err == nil {
+	err = unix.Connect(int(client), sockaddr(to))
+	if err == nil {
 		for {
 			fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_CLOEXEC, 0, 0)
 			if errno == 0 {
 				return client, socket(fd), nil
 			}
-			if err = errno; errno != unix.EINTR {
+			err = errno
+			if errno != unix.EINTR {
 				break
 			}
 		}

@@ -87,7 +87,8 @@ func (p *path) sample(next step) (rate float64, err error) {
 			}
 		}
 		after, err := cpu.read(p.helpers)
-		if rate = total / (after - before).Seconds(); p.byWallClock {
+		rate = total / (after - before).Seconds()
+		if p.byWallClock {
 			rate = total / time.Since(start).Seconds()
 		}
 		return errors.Join(startErr, err)

@@ -107,7 +107,8 @@ func checkFlat(t *testing.T, samples []sample) {
 			return values[len(values)/2]
 		}
 		early, late := median(samples[fifth:2*fifth]), median(samples[len(samples)-fifth:])
-		if t.Logf("%s: %.1f early, %.1f late", name, early, late); late > early*1.1 {
+		t.Logf("%s: %.1f early, %.1f late", name, early, late)
+		if late > early*1.1 {
 			t.Errorf("%s grew by more than a tenth", name)
 		}
 	}

@@ -77,7 +77,8 @@ func add(w *world, n *node) func() {
 	return func() {
 		n.call(func() {
 			err := p.Add()
-			if p.running.Store(err == nil); err != nil && !n.full.Load() {
+			p.running.Store(err == nil)
+			if err != nil && !n.full.Load() {
 				w.t.Errorf("ADD of %s: %v", p.Name, err)
 			}
 		})
@@ -215,7 +216,8 @@ func churn(w *world, _ *node) func() {
 	if g.busy {
 		return nil
 	}
-	if g.busy, g.registered = true, !g.registered; !g.registered {
+	g.busy, g.registered = true, !g.registered
+	if !g.registered {
 		return func() { w.API.Delete("/api/v1/nodes/" + name) }
 	}
 	addr := netip.AddrFrom4([4]byte{192, 168, byte(1 + w.random.IntN(2)), byte(100 + w.random.IntN(6))})

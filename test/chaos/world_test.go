@@ -92,7 +92,8 @@ func (n *node) ballast() string { return filepath.Join(n.DataDir, "ballast") }
 
 // heal ends the faults, and makes the calls that a runtime would repeat.
 func (w *world) heal() {
-	if w.API.Process.Signal(syscall.SIGCONT); w.API.Process.Exited() {
+	w.API.Process.Signal(syscall.SIGCONT)
+	if w.API.Process.Exited() {
 		w.API.Start()
 	}
 	for i := range w.ghosts {
@@ -100,7 +101,8 @@ func (w *world) heal() {
 	}
 	for _, n := range w.nodes {
 		for _, p := range n.pods {
-			if p.busy = false; p.owed.Load() { // before the disk has room again
+			p.busy = false
+			if p.owed.Load() { // before the disk has room again
 				lab.Must(w.t, "repeating DEL", p.Del())
 			}
 		}
@@ -156,7 +158,8 @@ func (n *node) checkCounts() error {
 	}
 	body, err := testkit.AskDaemon(n.Node, http.MethodGet, "/v1/status")
 	var status struct{ Ranges []struct{ Used int } }
-	if err = errors.Join(err, json.Unmarshal(body, &status)); err == nil &&
+	err = errors.Join(err, json.Unmarshal(body, &status))
+	if err == nil &&
 		(len(status.Ranges) != 2 || status.Ranges[0].Used != len(n.pods) || status.Ranges[1].Used != len(n.pods)) {
 		err = fmt.Errorf("%d pods run, and the leases are %+v", len(n.pods), status.Ranges)
 	}

@@ -55,6 +55,8 @@ func TestBadCallGetsItsCodeAndChangesNothing(t *testing.T) {
 		{extra: object{"prevResult": object{"ips": []object{nil}}}, code: types.ErrDecodingFailure,
 			words: "prevResult"},
 		{stdin: strings.NewReader("{\n,"), code: types.ErrDecodingFailure, words: "line 2"},
+		{stdin: strings.NewReader(`{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": "podway"}]}`),
+			code: types.ErrInvalidNetworkConfig, words: `one entry of "plugins"`},
 		{stdin: endless{}, code: types.ErrInvalidNetworkConfig, words: "1 MiB"},
 	} {
 		p.env, p.extra = strings.Fields(test.env), test.extra

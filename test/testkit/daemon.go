@@ -60,7 +60,8 @@ func WaitStatus(t lab.T, n *lab.Node, what string, ok func(DaemonStatus) bool) (
 	t.Helper()
 	lab.Eventually(t, n.Name+" "+what, func() error {
 		body, err := AskDaemon(n, http.MethodGet, "/v1/status")
-		if s = (DaemonStatus{}); err == nil {
+		s = DaemonStatus{}
+		if err == nil {
 			err = json.Unmarshal(body, &s)
 		}
 		if err == nil && !ok(s) {

@@ -37,7 +37,8 @@ func UsageOf(t lab.T, p *lab.Process) (u Usage) {
 		u.CPU += ran
 	}
 	descriptors, _ := os.ReadDir(dir + "/fd")
-	if u.Descriptors = len(descriptors); u.Resident == 0 || u.CPU == 0 {
+	u.Descriptors = len(descriptors)
+	if u.Resident == 0 || u.CPU == 0 {
 		t.Fatalf("%s gives no usage: %+v", dir, u)
 	}
 	return u

@@ -40,6 +40,8 @@ type Plugin struct {
 	Name                   string
 	Add                    func(*Call) (*types100.Result, error)
 	Del, Check, GC, Status func(*Call) error
+	// Versions are the CNI versions that it serves.
+	Versions []string
 	// Logged says whether calls go into the call log.
 	Logged bool
 }
@@ -47,7 +49,6 @@ type Plugin struct {
 // Main serves the call in the environment, and exits with 1 if it fails.
 func (p Plugin) Main() {
 	start := time.Now()
-	growStack(0)
 	verb := os.Getenv("CNI_COMMAND")
 	call, err := p.serve(verb)
 	entry := calllog.Call{Time: start.UTC(), Verb: verb}
@@ -67,25 +68,16 @@ func (p Plugin) Main() {
 	}
 }
 
-// growStack makes the stack as large as ADD needs while there is next to nothing
-// on it. Growing it later, twice and deep in a call, is 2% of ADD.
-//
-//go:noinline
-func growStack(i int) byte {
-	var room [12 << 10]byte
-	return room[i]
-}
-
 func (p Plugin) serve(verb string) (*Call, error) {
 	var handle func(*Call) error
-	since := "0.3.1"
+	since := "0.1.0"
 	switch verb {
 	case "":
 		fmt.Fprintf(os.Stderr, "%s %s is a CNI plugin, for a container runtime or cnitool to run.\nCNI versions: %s\n",
-			p.Name, version.String(), strings.Join(netconf.Versions(), ", "))
+			p.Name, version.String(), strings.Join(p.Versions, ", "))
 		return nil, nil
 	case "VERSION":
-		return nil, cniversion.PluginSupports(netconf.Versions()...).Encode(os.Stdout)
+		return nil, cniversion.PluginSupports(p.Versions...).Encode(os.Stdout)
 	case "ADD":
 		handle = p.add
 	case "DEL":
@@ -99,7 +91,7 @@ func (p Plugin) serve(verb string) (*Call, error) {
 	default:
 		return nil, badVariable("CNI_COMMAND", "ADD, DEL, CHECK, GC, STATUS or VERSION")
 	}
-	doc, err := netconf.Read(os.Stdin)
+	doc, err := netconf.Read(os.Stdin, p.Versions)
 	if err != nil {
 		return nil, err
 	}
@@ -118,16 +110,17 @@ func (p Plugin) serve(verb string) (*Call, error) {
 }
 
 func (c *Call) readAttachment(verb string) error {
-	c.Owner.ContainerID, c.Owner.IfName, c.Netns = os.Getenv("CNI_CONTAINERID"), os.Getenv("CNI_IFNAME"),
-		os.Getenv("CNI_NETNS")
+	c.Owner.ContainerID = os.Getenv("CNI_CONTAINERID")
+	c.Owner.IfName = os.Getenv("CNI_IFNAME")
+	c.Netns = os.Getenv("CNI_NETNS")
 	// The kernel would read '%' as a pattern.
-	odd := func(r rune) bool {
+	forbidden := func(r rune) bool {
 		return unicode.IsSpace(r) || !unicode.IsPrint(r) || strings.ContainsRune("/:%\ufffd", r)
 	}
 	switch name := c.Owner.IfName; {
 	case !netconf.IsName(c.Owner.ContainerID):
 		return badVariable("CNI_CONTAINERID", netconf.NameRule)
-	case name == "" || len(name) > 15 || name == "." || name == ".." || strings.ContainsFunc(name, odd):
+	case name == "" || len(name) > 15 || name == "." || name == ".." || strings.ContainsFunc(name, forbidden):
 		return badVariable("CNI_IFNAME", "a link name of at most 15 bytes, without spaces, '/', ':' or '%'")
 	case verb != "DEL" && c.Netns == "":
 		return badVariable("CNI_NETNS", "the path of the pod's network namespace")
@@ -159,23 +152,8 @@ func (p Plugin) add(c *Call) error {
 			link.Mtu = 0
 		}
 	}
-	if !c.AtLeast("1.0.0") {
-		result.CNIVersion = types100.ImplementedSpecVersion
-		return types.PrintResult(result, c.CNIVersion)
-	}
-	// The library's own method encodes, decodes and encodes again to drop an empty "dns".
-	type plain types100.Result
-	result.CNIVersion = c.CNIVersion
-	answer := struct {
-		*plain
-		DNS types.DNS `json:"dns,omitzero"`
-	}{plain: (*plain)(result)}
-	if !result.DNS.IsEmpty() {
-		answer.DNS = result.DNS
-	}
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "    ")
-	return encoder.Encode(answer)
+	result.CNIVersion = types100.ImplementedSpecVersion
+	return types.PrintResult(result, c.CNIVersion)
 }
 
 // Errorf returns an error with a CNI code.

@@ -44,14 +44,7 @@ func (c *Call) AddConfig() (*netconf.Config, error) {
 // that the daemon manages stays available when its range is full or refused,
 // because a node that is not ready has its running pods evicted.
 func (c *Call) Available(ready func([]ipam.Pool) error) error {
-	var pools []ipam.Pool
-	node, err := c.Node()
-	if err == nil && node == nil {
-		var config *netconf.Config
-		if config, err = c.AddConfig(); err == nil {
-			pools = config.Pools
-		}
-	}
+	pools, err := c.neededPools()
 	if err == nil {
 		err = ready(pools)
 	}
@@ -59,6 +52,19 @@ func (c *Call) Available(ready func([]ipam.Pool) error) error {
 		return Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
 	return nil
+}
+
+// neededPools returns the pools that must have room for STATUS to succeed.
+func (c *Call) neededPools() ([]ipam.Pool, error) {
+	node, err := c.Node()
+	if err != nil || node != nil {
+		return nil, err
+	}
+	config, err := c.AddConfig()
+	if err != nil {
+		return nil, err
+	}
+	return config.Pools, nil
 }
 
 // Valid returns the attachments that GC must keep.

@@ -55,7 +55,8 @@ func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logge
 		case <-changed:
 		case <-retry:
 		}
-		if view, _ = feed.Drain(view); view == nil {
+		view, _ = feed.Drain(view)
+		if view == nil {
 			continue
 		}
 		grants, starved := book.plan(view)
@@ -67,7 +68,8 @@ func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logge
 		}
 		retry = nil
 		for _, g := range grants {
-			switch err := write(ctx, client, g); {
+			err := write(ctx, client, g)
+			switch {
 			case err == nil:
 				log.Info("assigned pod ranges", "node", g.node, "ranges", g.ranges)
 			case !apierrors.IsNotFound(err) && !errors.Is(err, context.Canceled):
@@ -97,7 +99,8 @@ type recorders map[problem.Problem]context.CancelFunc
 func (r recorders) keep(ctx context.Context, client *kube.Client, problems []problem.Problem) {
 	current := map[problem.Problem]bool{}
 	for _, p := range problems {
-		if current[p] = true; r[p] == nil {
+		current[p] = true
+		if r[p] == nil {
 			own, cancel := context.WithCancel(ctx)
 			r[p] = cancel
 			go client.RecordEvents(own, p.Peer, nil, func() []problem.Problem { return []problem.Problem{p} })

@@ -52,7 +52,8 @@ func (l *ledger) plan(view *cluster.View) (grants []grant, starved []problem.Pro
 	}
 	for _, n := range waiting {
 		if l.promised[n.Name] == nil {
-			if full := l.promise(n.Name, unused); full != nil {
+			full := l.promise(n.Name, unused)
+			if full != nil {
 				p := problem.New(NoFreePodRange, "node %s has no pod range: no /%d of %s is free of other nodes' "+
 					"ranges, service ranges and node addresses; widen the allocator's --cluster-cidr, or delete "+
 					"Nodes that are gone", n.Name, full.bits, full.cidr)

@@ -28,11 +28,11 @@ func (s *Store[T]) Mend(recent []Lease[T]) (changed bool, err error) {
 		return false, err
 	}
 	defer unlock()
-	changed, err = s.mend()
+	changed, err = s.repairLinks()
 	return changed || unmarked, err
 }
 
-func (s *Store[T]) mend() (changed bool, err error) {
+func (s *Store[T]) repairLinks() (changed bool, err error) {
 	leases, damaged, err := s.List(nil)
 	if err != nil {
 		return false, err
