@@ -5,16 +5,25 @@ TEST_TOOLS += etcd kube-apiserver kube-proxy kubectl helm nft iptables conntrack
 # Build tags keep the slow suites out of "go test ./...". Static checks cover them all.
 ALL_TAGS := e2e,bench,vm
 
-.PHONY: test test-tools lint lint-go lint-scripts
+.PHONY: test test-race test-tools lint lint-go lint-scripts
 
 test-tools:
 	@scripts/tool $(TEST_TOOLS) >/dev/null
 	go mod download
 	go -C tools/image mod download
 
+# The namespace tests build binaries that Go's test cache cannot see.
 test: test-tools ## Run the unit, property and namespace tests
-	go test -timeout 20m $(TESTFLAGS) ./...
-	go -C tools/image test $(TESTFLAGS) ./...
+	go test -count=1 -timeout 20m $(TESTFLAGS) ./...
+	go -C tools/image test -count=1 $(TESTFLAGS) ./...
+
+# Between them these run every part of the daemon, from both sources of the cluster.
+RACE_TESTS := TestUpgrade|TestMembership|TestDamageIsUndone|TestEncryptionOverAnIPv6|TestFabricThatDrops|TestBrokenEdit
+
+test-race: test-tools ## Run the daemon's unit tests, and podwayd in some namespace tests, with the race detector
+	@scripts/tool gcc >/dev/null
+	CGO_ENABLED=1 go test -race -count=1 $(TESTFLAGS) ./daemon/...
+	PODWAY_LAB_RACE=1 go test -count=1 -run '$(RACE_TESTS)' $(TESTFLAGS) ./test/upgrade ./test/network
 
 lint: lint-go lint-scripts ## Run every static check
 

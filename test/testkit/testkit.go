@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,21 +22,35 @@ type Need struct {
 	meet func(root string) (path string, err error)
 }
 
+const daemonPackage = "./daemon/podwayd"
+
 // Podway is the product's four binaries. See Bin.
-var Podway = Build("./plugins/...", "./daemon/podwayd", "./daemon/podwayctl")
+var Podway = Build("./plugins/...", daemonPackage, "./daemon/podwayctl")
 
 // Build is main packages, of this module or from its go.mod. See Bin.
 func Build(packages ...string) Need {
 	return Need{"bin", func(root string) (string, error) {
-		dir := filepath.Join(root, "bin", "test")
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return "", err
+		if racing {
+			dir := filepath.Join(root, "bin", "race")
+			others := slices.DeleteFunc(slices.Clone(packages), func(p string) bool { return p == daemonPackage })
+			if err := build(root, dir, "CGO_ENABLED=0", others...); err != nil {
+				return "", err
+			}
+			return dir, build(root, dir, "CGO_ENABLED=1", "-race", daemonPackage)
 		}
-		// Packages are tested side by side; a binary that is up to date is left alone.
-		_, err := output(root, "flock",
-			append([]string{dir, "go", "build", "-ldflags=-s -w", "-o", dir + "/"}, packages...)...)
-		return dir, err
+		dir := filepath.Join(root, "bin", "test")
+		return dir, build(root, dir, "CGO_ENABLED=0", packages...)
 	}}
+}
+
+func build(root, dir, setting string, args ...string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// Packages are tested side by side; a binary that is up to date is left alone.
+	command := []string{dir, "env", setting, "go", "build", "-ldflags=-s -w", "-o", dir + "/"}
+	_, err := output(root, "flock", append(command, args...)...)
+	return err
 }
 
 // Tool is a program that scripts/tool knows. See Path.
@@ -56,11 +71,19 @@ func Main(m *testing.M, needs ...Need) {
 	if err == nil {
 		err = lab.Enter()
 	}
+	if err == nil {
+		err = os.Setenv("GORACE", "log_path="+raceLog)
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	os.Exit(m.Run())
+	status := m.Run()
+	if err := raceReports(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		status = 1
+	}
+	os.Exit(status)
 }
 
 func variable(key string) string { return "PWTEST_" + strings.ReplaceAll(key, "-", "_") }
