@@ -7,7 +7,7 @@ compile_bpf = clang=$$(scripts/tool clang-14) && strip=$$(scripts/tool llvm-stri
 	(cd $(BPF_DIR) && $$clang -target bpfel -mcpu=v3 -O2 -g -nostdinc -Wall -Werror -fdebug-compilation-dir=. \
 	-c bpf/fastpath.c -o $(1)) && $$strip -g $(1)
 
-.PHONY: bpf lint-bpf bench
+.PHONY: bpf lint-bpf bench bench-cluster-file
 
 bpf: ## Compile the fast path's C source into its committed object
 	@$(call compile_bpf,$(CURDIR)/$(BPF_DIR)/fastpath.o)
@@ -19,4 +19,7 @@ lint-bpf:
 	{ cmp $$fresh $(BPF_DIR)/fastpath.o || { echo "$(BPF_DIR)/fastpath.o does not match its source: run make bpf"; exit 1; }; }
 
 bench: ## Compare pod start and the packet path with other set-ups; BENCH=regexp picks measures
-	go test -tags bench -count 1 -timeout 20m -v ./test/bench -args -measures '$(value BENCH)' $(BENCHFLAGS)
+	go test -tags bench -count 1 -timeout 20m -v -run TestBenchmark ./test/bench -args -measures '$(value BENCH)' $(BENCHFLAGS)
+
+bench-cluster-file: ## Measure what a large cluster file, and a wrong one, cost the daemon
+	go test -tags bench -count 1 -v -run TestClusterFile ./test/bench
