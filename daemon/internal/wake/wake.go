@@ -1,4 +1,4 @@
-// Package wake lets event handlers rouse a loop without waiting for it.
+// Package wake lets one goroutine rouse another, or hand it a value, without waiting for it.
 package wake
 
 // Signal is received from by one loop. Many raises before it looks count as one.
