@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/agent"
-	"github.com/podway/podway/daemon/internal/feature/install"
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/flagvalue"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/internal/owned"
 )
@@ -28,6 +29,7 @@ const (
 
 type options struct {
 	agent.Config
+	features   []feature.Feature
 	encryption encryption
 	logLevel   slog.Level
 }
@@ -40,27 +42,23 @@ func (o *options) define(f *pflag.FlagSet) {
 		"read Nodes and ServiceCIDRs from this watched YAML or JSON `file`, and use no API server")
 	f.StringVar(&o.NodeName, "node-name", "",
 		"this Node's `name` (default: NODE_NAME, else the host name in lower case)")
-	f.StringVar(&o.CNIConfDir, "cni-conf-dir", owned.CNIConfDir, "`folder` for "+owned.Conflist)
-	f.StringVar(&o.CNIBinDir, "cni-bin-dir", owned.CNIBinDir, "`folder` for the plugins")
-	f.StringVar(&o.DataDir, "data-dir", owned.DataDir, "`folder` for leases and the node's state")
-	f.StringVar(&o.SysctlDir, "sysctl-dir", "/proc/sys/net", "`folder` where the host's /proc/sys/net can be written")
-	f.Var(oneOf(&o.CNIVersion, install.DefaultCNIVersion, "1.1.0", "0.4.0", "0.3.1"), "cni-version",
-		"cniVersion of the conflist")
-	f.Var(oneOf(&o.Mode, plan.ModeAuto, plan.ModeDirect, plan.ModeVXLAN), "mode", "how peers are reached")
-	f.Var(cidrs{&o.ServiceCIDRs}, "service-cidr", "a service range, beside those discovered (repeatable)")
-	f.Var(cidrs{&o.ClusterCIDRs}, "cluster-cidr",
+	f.StringVar(&o.Folders.CNIConf, "cni-conf-dir", owned.CNIConfDir, "`folder` for "+owned.Conflist)
+	f.StringVar(&o.Folders.CNIBin, "cni-bin-dir", owned.CNIBinDir, "`folder` for the plugins")
+	f.StringVar(&o.Folders.Data, "data-dir", owned.DataDir, "`folder` for leases and the node's state")
+	f.StringVar((*string)(&o.Folders.Sysctls), "sysctl-dir", "/proc/sys/net",
+		"`folder` where the host's /proc/sys/net can be written")
+	f.Var(flagvalue.OneOf(&o.Mode, plan.ModeAuto, plan.ModeDirect, plan.ModeVXLAN), "mode", "how peers are reached")
+	f.Var(flagvalue.CIDRs(&o.ServiceCIDRs), "service-cidr", "a service range, beside those discovered (repeatable)")
+	f.Var(flagvalue.CIDRs(&o.ClusterCIDRs), "cluster-cidr",
 		"a range that pod ranges are cut from; not needed for routing (repeatable)")
-	f.StringVar(&o.Iface, "iface", "", "the `link` that joins the nodes (default: the one with the InternalIP)")
 	f.IntVar(&o.MTU, "mtu", 0, "MTU of pods (default: the link's, less room for the tunnel)")
 	f.Uint16Var(&o.VXLANPort, "vxlan-port", 4789, "UDP `port` of the tunnel, the same on all nodes")
-	f.Var(oneOf(&o.encryption, encryptionOff, encryptionWireGuard), "encryption", "encrypt pod traffic between nodes")
+	f.Var(flagvalue.OneOf(&o.encryption, encryptionOff, encryptionWireGuard), "encryption",
+		"encrypt pod traffic between nodes")
 	f.Uint16Var(&o.WireGuardPort, "wireguard-port", 51871, "UDP `port` of WireGuard, the same on all nodes")
-	f.BoolVar(&o.Masquerade.Enabled, "masquerade", true, "give pod traffic that leaves the cluster the node's address")
-	f.Var(cidrs{&o.Masquerade.Except}, "no-masquerade-cidr",
-		"a range outside the cluster that sees pod addresses (repeatable)")
-	f.BoolVar(&o.Masquerade.RandomPorts, "masquerade-random-ports", true, "choose masqueraded source ports at random")
-	f.BoolVar(&o.NetworkPolicy, "network-policy", true, "enforce NetworkPolicy")
-	f.BoolVar(&o.FastPath, "fast-path", true, "shorten established flows with eBPF, where the kernel can")
+	for _, one := range o.features {
+		one.Flags(f)
+	}
 	f.StringVar(&o.HealthAddress, "health-address", "127.0.0.1:9762", "`address` for /healthz, /readyz and /metrics")
 	f.StringVar(&o.MetricsAddress, "metrics-address", "", "a second `address` for /metrics")
 	f.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
@@ -94,19 +92,30 @@ func (o *options) config(flags *pflag.FlagSet) (agent.Config, error) {
 	if err != nil {
 		return cfg, fmt.Errorf("finding the folder of podwayd, where the plugins lie: %w", err)
 	}
-	cfg.PluginDir = filepath.Dir(self)
+	cfg.Folders.Plugins = filepath.Dir(self)
 	for name, dir := range map[string]*string{
-		"cni-conf-dir": &cfg.CNIConfDir, "cni-bin-dir": &cfg.CNIBinDir, "data-dir": &cfg.DataDir,
+		"cni-conf-dir": &cfg.Folders.CNIConf, "cni-bin-dir": &cfg.Folders.CNIBin, "data-dir": &cfg.Folders.Data,
 	} {
 		if *dir == "" {
 			return cfg, fmt.Errorf("--%s is empty", name)
 		}
 		// The plugin reads the data folder from the conflist, in another working directory.
-		if *dir, err = filepath.Abs(*dir); err != nil {
+		*dir, err = filepath.Abs(*dir)
+		if err != nil {
 			return cfg, fmt.Errorf("--%s: %w", name, err)
 		}
 	}
-	return cfg, check(cfg)
+	if err := check(cfg); err != nil {
+		return cfg, err
+	}
+	for _, one := range o.features {
+		if checker, ok := one.(feature.Checker); ok {
+			if err := checker.Check(cfg.Config); err != nil {
+				return cfg, err
+			}
+		}
+	}
+	return cfg, nil
 }
 
 func check(cfg agent.Config) error {

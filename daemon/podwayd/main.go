@@ -24,14 +24,15 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := command().ExecuteContext(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "podwayd:", err)
 		os.Exit(1)
 	}
 }
 
 func command() *cobra.Command {
-	var o options
+	o := options{features: agent.Features()}
 	root := &cobra.Command{
 		Use:   "podwayd",
 		Short: "Podway's node daemon",
@@ -47,7 +48,7 @@ func command() *cobra.Command {
 			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
 			klog.SetLogger(logr.Discard()) // what client-go logs reaches the problem list anyway
 			stayLean(cfg.Encrypt)
-			return agent.Run(cmd.Context(), cfg)
+			return agent.Run(cmd.Context(), cfg, o.features)
 		},
 	}
 	o.define(root.Flags())

@@ -1,145 +1,71 @@
-// Package agent is the daemon's loop. Data flows one way: the cluster and the
-// machine are read, a plan is made, and its difference from the kernel is
-// written. Events only say which of that is due.
+// Package agent wires the daemon together: it opens the sources, starts the
+// features, and serves what they report. It decides nothing about the network.
 package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"net/netip"
+	"net/http"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
+	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/podway/podway/daemon/internal/feature/enforce"
-	"github.com/podway/podway/daemon/internal/feature/install"
-	"github.com/podway/podway/daemon/internal/feature/routing/firewall"
-	"github.com/podway/podway/daemon/internal/feature/routing/route"
-	"github.com/podway/podway/daemon/internal/feature/wireguard"
+	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/report/status"
-	"github.com/podway/podway/daemon/internal/source/host"
+	"github.com/podway/podway/daemon/internal/source/clusterfile"
 	"github.com/podway/podway/daemon/internal/source/kube"
-	"github.com/podway/podway/daemon/internal/source/probe"
 	"github.com/podway/podway/daemon/internal/wake"
-	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/version"
 )
 
 // Config is the daemon's settings, already checked.
 type Config struct {
-	plan.Settings
-	NodeName string
-	// ClusterFile, if set, takes the place of the API server.
-	ClusterFile, Kubeconfig, APIServer string
-	// PluginDir holds the binaries to install.
-	PluginDir, CNIConfDir, CNIBinDir, DataDir, SysctlDir string
-	CNIVersion                                           string
-	Iface                                                string
-	Masquerade                                           firewall.Masquerade
-	WireGuardPort                                        uint16
-	NetworkPolicy, FastPath                              bool
-	HealthAddress, MetricsAddress                        string
+	feature.Config
+	HealthAddress, MetricsAddress string
 }
 
 type agent struct {
-	cfg      Config
-	queue    *queue
-	feed     *cluster.Feed
+	node     *feature.Node
 	problems *problem.List
-	// problemsChanged wakes the writer of Events.
-	problemsChanged wake.Signal
-	// client and publisher are nil with a cluster file.
-	client    *kube.Client
-	publisher *kube.Publisher
-	enforcer  *enforce.Enforcer
-	prober    *probe.Prober
-	verdicts  verdicts
-	state     *stateFile
-	store     *attachment.Store
-	fight     fight
-
-	// started drops what only the start needed.
-	started sync.Once
-	ready   atomic.Bool
-	// elder says that this node reports its peers' problems as Events.
-	elder atomic.Bool
-	// passBegan is in Unix seconds, and 0 between passes.
-	passBegan atomic.Int64
-
-	// mu is held during a pass, and guards all that follows.
-	mu        sync.Mutex
-	kernel    *route.Kernel
-	devices   route.Devices
-	firewall  firewall.Firewall
-	wireguard *wireguard.Device // nil without encryption
-	fastPath  fastPath
-	plugins   install.Plugins
-
-	in     plan.Input
-	local  *plan.Local // nil until the first plan
-	peers  map[string]*plan.Peer
-	covers plan.Covers
-	links  route.Links
-	// onLink counts the peers that are neighbours on the underlay.
-	onLink      int
-	reversePath host.ReversePath
-	// inherited has the ranges that an earlier daemon routed, true if directly. It is nil after the first plan.
-	inherited map[netip.Prefix]bool
-	// synced is when the kernel first matched a plan.
-	synced time.Time
-	// retry and routeRetry are the pauses after a failure; 0 while all is well.
-	retry, routeRetry time.Duration
-	policyActive      bool
-	policyNodes       policyNodes
-	hostFirewall      hostFirewall
-	counters          status.Counters
+	metrics  *prometheus.Registry
+	// events is nil with a cluster file.
+	events atomic.Pointer[reconcile.Runner]
 }
 
 // Run does the daemon's job until ctx ends, and leaves the network running.
-func Run(parent context.Context, cfg Config) error {
+func Run(parent context.Context, cfg Config, features []feature.Feature) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
-	a := &agent{
-		cfg: cfg, queue: newQueue(), problemsChanged: wake.New(), firewall: firewall.New(),
-		store: attachment.Open(cfg.DataDir), plugins: install.Plugins{From: cfg.PluginDir, To: cfg.CNIBinDir},
+	a := newAgent(cfg.Config)
+	var tasks sync.WaitGroup
+	a.node.Go = func(task func(context.Context) error) {
+		tasks.Go(func() {
+			if err := task(ctx); err != nil {
+				stop(err)
+			}
+		})
 	}
-	a.store.SysctlDir = cfg.SysctlDir
-	a.problems = problem.NewList(a.logProblems)
-	a.feed = cluster.NewFeed(func() { a.queue.add(clusterChanged, 0) })
-	a.prober = probe.New(func(r netip.Prefix) {
-		a.verdicts.add(r)
-		a.queue.add(clusterChanged, 0)
-	})
-	a.in = plan.Input{Settings: cfg.Settings, InUse: a.inUse, Routed: a.routed, Proven: a.proven}
 	// The source comes first, so that bad input changes nothing.
 	if err := a.openSource(ctx); err != nil {
 		return err
 	}
-	unlock, err := lockNode(cfg.DataDir)
+	unlock, err := lockNode(cfg.Folders.Data)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := a.open(); err != nil {
+	if err := a.start(ctx, features); err != nil {
 		return err
 	}
-	defer a.close()
-	a.startPolicy(ctx, stop)
-	a.startHostFirewall(ctx)
-	if err := errors.Join(a.startFastPath(ctx), a.watch(ctx), a.serve(ctx)); err != nil {
+	if err := a.serve(ctx, cfg); err != nil {
 		return err
 	}
-	go a.prober.Run(ctx)
 	slog.Info("started", "version", version.String(), "node", cfg.NodeName, "mode", cfg.Mode, "encryption", cfg.Encrypt)
-	a.loop(ctx)
+	a.node.Parts.Run(ctx)
+	tasks.Wait()
 	if parent.Err() == nil {
 		return context.Cause(ctx)
 	}
@@ -147,30 +73,49 @@ func Run(parent context.Context, cfg Config) error {
 	return nil
 }
 
-func (a *agent) open() (err error) {
-	if a.state, err = openStateFile(a.cfg.DataDir); err != nil {
-		return err
+func newAgent(cfg feature.Config) *agent {
+	a := &agent{metrics: prometheus.NewRegistry()}
+	a.problems = problem.NewList(a.problemsChanged)
+	a.node = &feature.Node{
+		Config: cfg, Parts: reconcile.NewGroup(a.problems), Feed: cluster.NewFeed(),
+		Routed: wake.NewLatch(), Ready: wake.NewLatch(), Control: http.NewServeMux(), Metrics: a.metrics,
 	}
-	a.devices.Sysctls = host.OpenSysctls(a.cfg.SysctlDir, a.cfg.DataDir)
-	if a.devices.Netlink, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
-		return fmt.Errorf("opening netlink: %w", err)
-	}
-	if err := a.devices.Netlink.SetSocketTimeout(30 * time.Second); err != nil {
-		return err
-	}
-	if a.kernel, err = route.Open(); err != nil {
-		return err
-	}
-	if a.cfg.Encrypt {
-		a.wireguard, err = wireguard.Open(a.devices, a.cfg.DataDir, a.cfg.WireGuardPort)
-	}
-	return err
+	return a
 }
 
-func (a *agent) close() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.kernel.Close()
-	a.firewall.Close()
-	a.devices.Netlink.Close()
+func (a *agent) openSource(ctx context.Context) error {
+	node := a.node
+	if node.ClusterFile != "" {
+		return clusterfile.Follow(ctx, node.ClusterFile, node.Feed, a.problems)
+	}
+	config, err := kube.LoadConfig(node.Kubeconfig, node.APIServer)
+	if err != nil {
+		return err
+	}
+	node.API, err = kube.NewClient(config)
+	if err != nil {
+		return err
+	}
+	node.Publisher = kube.NewPublisher(node.API, node.NodeName, node.Parts)
+	events := &kube.Events{Client: node.API, Host: node.NodeName, Current: a.warnings}
+	a.events.Store(node.Parts.Add(reconcile.Spec{Name: "events"}, events))
+	go kube.Source{Client: node.API, Feed: node.Feed, Problems: a.problems, Publisher: node.Publisher}.Run(ctx)
+	return nil
+}
+
+// start subscribes to events before any part runs, so that none is missed.
+func (a *agent) start(ctx context.Context, features []feature.Feature) (err error) {
+	a.node.State, err = feature.OpenStateFile(a.node.Folders.Data)
+	if err != nil {
+		return err
+	}
+	for _, f := range features {
+		if err := f.Start(ctx, a.node); err != nil {
+			return err
+		}
+	}
+	if err := a.node.Kernel.Start(ctx); err != nil {
+		return err
+	}
+	return a.node.Files.Start(ctx)
 }

@@ -6,36 +6,52 @@ import (
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
-// elders is how many nodes, the oldest, turn a peer's problem into an Event.
+// peerReporters is how many nodes, the oldest, turn a peer's problem into an Event.
 // All nodes see the same bad Node, and thousands of Events would bury it.
-const elders = 10
+const peerReporters = 10
 
-func (a *agent) logProblems(raised, cleared []problem.Problem) {
+func (a *agent) problemsChanged(raised, cleared []problem.Problem) {
+	reworded := map[problem.Kind]bool{}
+	for _, p := range raised {
+		slog.Warn(p.Message, "problem", p.Kind)
+		reworded[p.Kind] = true
+	}
 	for _, p := range cleared {
-		if !slices.ContainsFunc(raised, func(r problem.Problem) bool { return r.Kind == p.Kind }) {
+		if !reworded[p.Kind] {
 			slog.Info("problem cleared", "problem", p.Kind)
 		}
 	}
-	for _, p := range raised {
-		slog.Warn(p.Message, "problem", p.Kind)
+	if events := a.events.Load(); events != nil {
+		events.Wake()
 	}
-	a.problemsChanged.Raise()
 }
 
-func (a *agent) eventProblems() []problem.Problem {
-	return slices.DeleteFunc(a.problems.All(), func(p problem.Problem) bool { return p.Peer != "" && !a.elder.Load() })
+// warnings returns the problems that this node turns into Events.
+func (a *agent) warnings() (warnings []kube.Warning) {
+	problems := a.problems.All()
+	aboutPeer := func(p problem.Problem) bool { return p.Peer != "" }
+	if slices.ContainsFunc(problems, aboutPeer) && !a.reportsPeers() {
+		problems = slices.DeleteFunc(problems, aboutPeer)
+	}
+	for _, p := range problems {
+		warnings = append(warnings, kube.Warning{Subject: kube.NodeSubject(a.node.NodeName), Problem: p})
+	}
+	return warnings
 }
 
-func (a *agent) rankSelf() {
+func (a *agent) reportsPeers() bool {
+	network := a.node.Network.Get()
+	if network == nil {
+		return false
+	}
 	older := 0
-	for n := range a.in.View.Nodes() {
-		if n.Announced && cluster.CompareAge(n, a.in.Self) < 0 {
+	for _, peer := range network.Peers {
+		if peer.Node.Announced && cluster.CompareAge(peer.Node, network.Self) < 0 {
 			older++
 		}
 	}
-	if a.elder.Swap(older < elders) != (older < elders) {
-		a.problemsChanged.Raise()
-	}
+	return older < peerReporters
 }

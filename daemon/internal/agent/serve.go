@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,38 +11,36 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/report/metrics"
 	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/owned"
 )
 
-// stuckAfter is how long a pass may take before the daemon counts as dead.
-const stuckAfter = 2 * time.Minute
-
 // serve answers health checks and scrapes on TCP, and podwayctl on a socket that only root can open.
-func (a *agent) serve(ctx context.Context) error {
+func (a *agent) serve(ctx context.Context, cfg Config) error {
+	scrapes := http.NewServeMux()
+	scrapes.Handle("GET /metrics", metrics.Handler(a.metrics, cfg.Folders.Data, a.status))
+	if cfg.MetricsAddress != "" && cfg.MetricsAddress != cfg.HealthAddress {
+		if err := listen(ctx, "tcp", cfg.MetricsAddress, scrapes); err != nil {
+			return fmt.Errorf("--metrics-address: %w", err)
+		}
+	}
 	health := http.NewServeMux()
 	health.HandleFunc("GET /healthz", a.healthz)
 	health.HandleFunc("GET /readyz", a.readyz)
-	if err := a.serveMetrics(ctx, health); err != nil {
-		return err
-	}
-	if err := listen(ctx, "tcp", a.cfg.HealthAddress, health); err != nil {
+	health.Handle("GET /metrics", scrapes)
+	if err := listen(ctx, "tcp", cfg.HealthAddress, health); err != nil {
 		return fmt.Errorf("--health-address: %w", err)
 	}
-	control := http.NewServeMux()
-	control.HandleFunc("GET "+status.NodePath, func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, a.status(), nil)
+
+	feature.Answer(a.node, "GET "+status.NodePath, func(*http.Request) (status.Node, error) { return a.status(), nil })
+	feature.Answer(a.node, "GET "+status.PeersPath, func(r *http.Request) ([]status.Peer, error) {
+		return a.peers(r.URL.Query()["name"]), nil
 	})
-	control.HandleFunc("GET "+status.PeersPath, func(w http.ResponseWriter, r *http.Request) {
-		answer(w, a.peerStatus(r.URL.Query()["name"]), nil)
-	})
-	control.HandleFunc("POST "+status.RotateKeyPath, func(w http.ResponseWriter, r *http.Request) {
-		key, err := a.rotateKey(r.Context())
-		answer(w, key, err)
-	})
-	socket := owned.StatusSocket(a.cfg.DataDir)
+	socket := owned.StatusSocket(cfg.Folders.Data)
 	_ = os.Remove(socket) // the node's lock is held, so it is a dead daemon's
-	if err := listen(ctx, "unix", socket, control); err != nil {
+	if err := listen(ctx, "unix", socket, a.node.Control); err != nil {
 		return err
 	}
 	return os.Chmod(socket, 0o600)
@@ -65,34 +62,4 @@ func listen(ctx context.Context, network, address string, handler http.Handler) 
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	go func() { _ = server.Serve(listener) }()
 	return nil
-}
-
-func answer[T any](w http.ResponseWriter, value T, err error) {
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusConflict)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(value)
-}
-
-// healthz does not depend on the API server: a restart would not bring that back.
-func (a *agent) healthz(w http.ResponseWriter, _ *http.Request) {
-	if began := a.passBegan.Load(); began != 0 && time.Since(time.Unix(began, 0)) > stuckAfter {
-		http.Error(w, "the loop is stuck", http.StatusServiceUnavailable)
-		return
-	}
-	_, _ = fmt.Fprintln(w, "ok")
-}
-
-func (a *agent) readyz(w http.ResponseWriter, _ *http.Request) {
-	if a.ready.Load() {
-		_, _ = fmt.Fprintln(w, "ok")
-		return
-	}
-	text := "not ready"
-	for _, p := range a.problems.All() {
-		text += "\n" + p.Message
-	}
-	http.Error(w, text, http.StatusServiceUnavailable)
 }

@@ -1,85 +1,58 @@
 package agent
 
 import (
-	"maps"
-	"net/netip"
+	"fmt"
+	"net/http"
 	"slices"
-	"time"
 
-	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/report/status"
-	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/internal/version"
 )
 
 func (a *agent) status() status.Node {
-	policy, _ := a.enforcer.Status() // without drop counters after an error
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	fast := a.fastPath.status
-	s := status.Node{
-		Name: a.cfg.NodeName, Version: version.String(), Ready: a.ready.Load(), Mode: a.cfg.Mode,
-		VXLANPort:  a.cfg.VXLANPort,
-		Masquerade: a.cfg.Masquerade.Enabled, NoMasquerade: a.cfg.Masquerade.Except, Encryption: a.encryption(),
-		FastPath:       status.FastPath{State: fast.State, Reason: fast.Reason, Pods: fast.Pods},
-		PolicyEnforced: a.cfg.NetworkPolicy, Policy: policy,
-		Ranges: []status.Range{}, Services: []cluster.ServiceRange{}, Peers: map[plan.Path]int{},
-		Counters: a.counters, Problems: a.problems.All(),
-	}
-	if a.local == nil {
-		return s
-	}
-	h := a.in.Host
-	s.Underlay = status.Underlay{
-		Link: h.Underlay.Name, MTU: h.MTU,
-		Addresses: slices.DeleteFunc([]netip.Addr{h.V4, h.V6}, func(addr netip.Addr) bool { return !addr.IsValid() }),
-	}
-	s.MTU, s.Refusal, s.Services = a.local.PodMTU, a.local.Refusal, append(s.Services, a.in.ServiceRanges()...)
-	s.NoMasquerade = slices.Concat(s.NoMasquerade, a.in.PodsOnly(a.local))
-	for _, r := range a.in.Self.Ranges {
-		usage, _ := a.store.Usage(owned.Network, r) // a store that cannot be read is a problem already
-		s.Ranges = append(s.Ranges, status.Range{
-			Range: r, Served: slices.Contains(a.local.Serves, r), Used: usage.Used, Free: usage.Free,
-		})
-	}
-	for _, peer := range a.peers {
-		if len(peer.Ranges) > 0 {
-			s.Peers[peerRange(peer.Ranges[0]).Path]++
-		}
+	ready := a.node.Ready.IsOpen() // first, so that what follows is at least as new
+	s := a.node.Status.Node()
+	s.Name, s.Version, s.Ready = a.node.NodeName, version.String(), ready
+	s.Parts, s.Problems = a.node.Parts.Status(), a.problems.All()
+	for _, part := range s.Parts {
+		s.Counters.Repairs += part.Repairs
+		s.Counters.Writes += part.Writes
 	}
 	return s
 }
 
-func peerRange(r plan.Range) status.PeerRange {
-	if !r.Routed {
-		r.Reason = plan.RangeTaken
+// peers describes the named peers, or all if none is named.
+func (a *agent) peers(only []string) []status.Peer {
+	var names []string
+	if network := a.node.Network.Get(); network != nil {
+		for _, peer := range network.Peers {
+			if len(only) == 0 || slices.Contains(only, peer.Node.Name) {
+				names = append(names, peer.Node.Name)
+			}
+		}
 	}
-	return status.PeerRange{Range: r.Prefix, Routed: r.Routed, Path: r.Reason.Path(), Reason: r.Reason.String()}
+	return a.node.Status.Peers(names)
 }
 
-func (a *agent) peerStatus(only []string) []status.Peer {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	var handshakes map[string]time.Time
-	if a.wireguard != nil {
-		handshakes = a.wireguard.Handshakes()
+// healthz does not depend on the API server: a restart would not bring that back.
+func (a *agent) healthz(w http.ResponseWriter, _ *http.Request) {
+	for _, part := range a.node.Parts.Status() {
+		if part.State == status.PartStuck {
+			http.Error(w, fmt.Sprintf("the part %q is stuck", part.Name), http.StatusServiceUnavailable)
+			return
+		}
 	}
-	peers := make([]status.Peer, 0, len(a.peers))
-	for _, name := range slices.Sorted(maps.Keys(a.peers)) {
-		if len(only) > 0 && !slices.Contains(only, name) {
-			continue
-		}
-		peer := a.peers[name]
-		s := status.Peer{
-			Name: name, Announced: peer.Node.Announced, Endpoint: peer.Endpoint,
-			LastHandshake: handshakes[peer.PublicKey()],
-			Ranges:        []status.PeerRange{}, Addresses: append([]netip.Addr{}, peer.Addresses...),
-		}
-		for _, r := range peer.Ranges {
-			s.Ranges = append(s.Ranges, peerRange(r))
-		}
-		peers = append(peers, s)
+	_, _ = fmt.Fprintln(w, "ok")
+}
+
+func (a *agent) readyz(w http.ResponseWriter, _ *http.Request) {
+	if a.node.Ready.IsOpen() {
+		_, _ = fmt.Fprintln(w, "ok")
+		return
 	}
-	return peers
+	text := "not ready"
+	for _, p := range a.problems.All() {
+		text += "\n" + p.Message
+	}
+	http.Error(w, text, http.StatusServiceUnavailable)
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/podway/podway/daemon/internal/ctl/explain"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 func explainCommand() *cobra.Command {
@@ -69,12 +69,12 @@ func showFlow(p *page, f explain.Flow) {
 	}
 	p.row("To", fmt.Sprintf("%s, %s port %d", describeEnd(f.To), f.Protocol, f.Port))
 	path := fmt.Sprintf("%s: %s", f.Path, f.Reason)
-	if f.Path == plan.Encrypted {
+	if f.Path == status.Encrypted {
 		path += "; last handshake " + ago(f.LastHandshake)
 	}
 	p.row("Path", path)
 	switch {
-	case f.Path == plan.NoPath || f.Path == explain.Unknown:
+	case f.Path == status.NoPath || f.Path == explain.Unknown:
 	case !f.Seen.IsValid():
 		p.row("Source", "masqueraded by kube-proxy, as the pod reaches itself")
 	case f.Seen != f.From.Address:

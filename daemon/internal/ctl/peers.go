@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/podway/podway/daemon/internal/ctl/session"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
@@ -35,19 +34,19 @@ func peersCommand() *cobra.Command {
 		if err := show(cmd, output, peers, showPeers); err != nil {
 			return err
 		}
-		return failIf(takesPath(peers, plan.NoPath))
+		return failIf(takesPath(peers, status.NoPath))
 	}
 	return cmd
 }
 
-func takesPath(peers []status.Peer, path plan.Path) bool {
+func takesPath(peers []status.Peer, path status.Path) bool {
 	return slices.ContainsFunc(peers, func(p status.Peer) bool {
 		return slices.ContainsFunc(p.Ranges, func(r status.PeerRange) bool { return r.Path == path })
 	})
 }
 
 func showPeers(p *page, peers []status.Peer) {
-	encrypted := takesPath(peers, plan.Encrypted)
+	encrypted := takesPath(peers, status.Encrypted)
 	row := func(name, podRange string, path cell, endpoint, handshake, why string) {
 		cells := append(plainCells(name, podRange), path, cell{plain, endpoint})
 		if encrypted {
@@ -68,8 +67,8 @@ func showPeers(p *page, peers []status.Peer) {
 	}
 }
 
-func pathTone(path plan.Path) tone {
-	if path == plan.NoPath {
+func pathTone(path status.Path) tone {
+	if path == status.NoPath {
 		return bad
 	}
 	return good

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/podway/podway/daemon/internal/ctl/session"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
@@ -88,7 +87,7 @@ func showStatus(p *page, n status.Node) {
 
 func showFeatures(p *page, n status.Node) {
 	paths := []string{"mode " + string(n.Mode)}
-	for _, path := range plan.Paths {
+	for _, path := range status.Paths {
 		if n.Peers[path] > 0 {
 			paths = append(paths, fmt.Sprint(n.Peers[path], " ", path))
 		}

@@ -6,7 +6,6 @@ package allocator
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -15,15 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/kube"
-	"github.com/podway/podway/daemon/internal/wake"
 )
 
-const (
-	retryPause   = 2 * time.Second
-	writeTimeout = 15 * time.Second
-)
+const writeTimeout = 15 * time.Second
 
 // Problems of the allocator itself, which go to its log.
 const (
@@ -33,53 +29,63 @@ const (
 
 // run assigns ranges until ctx ends.
 func run(ctx context.Context, client *kube.Client, book *ledger, log *slog.Logger) {
-	changed := wake.New()
-	feed := cluster.NewFeed(changed.Raise)
+	var events *reconcile.Runner
 	problems := problem.NewList(func(raised, _ []problem.Problem) {
 		for _, p := range raised {
 			log.Warn(p.Message, "kind", p.Kind)
 		}
+		events.Wake()
 	})
-	// The allocator has no Node of its own, so its publisher never writes.
-	go kube.Source{
-		Client: client, Feed: feed, Problems: problems, Publisher: kube.NewPublisher(client, "", problems),
-	}.Run(ctx)
+	parts := reconcile.NewGroup(problems)
+	events = parts.Add(reconcile.Spec{Name: "events"}, &kube.Events{
+		Client: client, Current: func() []kube.Warning { return nodeWarnings(problems.All()) },
+	})
+	a := &assigner{client: client, book: book, log: log, feed: cluster.NewFeed()}
+	runner := parts.Add(reconcile.Spec{Name: "ranges", Failure: assignmentFailed}, a)
+	a.feed.OnChange(runner.Wake)
+	go kube.Source{Client: client, Feed: a.feed, Problems: problems}.Run(ctx)
+	parts.Run(ctx)
+}
 
-	var view *cluster.View
-	var retry <-chan time.Time
-	events := recorders{}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-changed:
-		case <-retry:
+func nodeWarnings(problems []problem.Problem) (warnings []kube.Warning) {
+	for _, p := range problems {
+		if p.Peer != "" {
+			warnings = append(warnings, kube.Warning{Subject: kube.NodeSubject(p.Peer), Problem: p})
 		}
-		view, _ = feed.Drain(view)
-		if view == nil {
-			continue
-		}
-		grants, starved := book.plan(view)
-		events.keep(ctx, client, starved)
-		var others []problem.Problem
-		if view.Services.Partial != "" && len(book.reserved) == 0 {
-			others = append(others, problem.New(partialCheck, "%s; pass --service-cidr to keep pod ranges out of it",
-				view.Services.Partial))
-		}
-		retry = nil
-		for _, g := range grants {
-			err := write(ctx, client, g)
-			switch {
-			case err == nil:
-				log.Info("assigned pod ranges", "node", g.node, "ranges", g.ranges)
-			case !apierrors.IsNotFound(err) && !errors.Is(err, context.Canceled):
-				others = append(others, problem.New(assignmentFailed, "giving node %s the ranges %v: %v", g.node,
-					g.ranges, err))
-				retry = time.After(retryPause)
-			}
-		}
-		problems.Set("assigning", append(others, starved...)...)
 	}
+	return warnings
+}
+
+// assigner is the part that writes the ranges.
+type assigner struct {
+	client *kube.Client
+	book   *ledger
+	log    *slog.Logger
+	feed   *cluster.Feed
+	view   *cluster.View
+}
+
+// Sync serves every Node that lacks a range. One that cannot be written does not stop the others.
+func (a *assigner) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
+	a.view, _ = a.feed.Drain(a.view)
+	if a.view == nil {
+		return reconcile.Result{Waiting: true}, nil
+	}
+	grants, starved := a.book.plan(a.view)
+	result := reconcile.Result{Problems: starved}
+	if why := a.view.Services.Partial; why != "" && len(a.book.reserved) == 0 {
+		result.Report(partialCheck, fmt.Errorf("%s; pass --service-cidr to keep pod ranges out of it", why))
+	}
+	for _, g := range grants {
+		err := write(ctx, a.client, g)
+		if err == nil {
+			a.log.Info("assigned pod ranges", "node", g.node, "ranges", g.ranges)
+		} else if !apierrors.IsNotFound(err) {
+			result.Report(assignmentFailed, fmt.Errorf("giving node %s the ranges %v: %w", g.node, g.ranges, err))
+			result.Retry = true
+		}
+	}
+	return result, nil
 }
 
 // write sets all families in one patch. The API server refuses it if the Node got other ranges meanwhile.
@@ -91,25 +97,4 @@ func write(ctx context.Context, client *kube.Client, g grant) error {
 	patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":%s}}`, g.ranges[0], ranges)
 	return client.Core.Patch(types.MergePatchType).Resource("nodes").Name(g.node).Body(patch).Timeout(writeTimeout).
 		Do(ctx).Error()
-}
-
-// recorders each keep one problem's Event alive.
-type recorders map[problem.Problem]context.CancelFunc
-
-func (r recorders) keep(ctx context.Context, client *kube.Client, problems []problem.Problem) {
-	current := map[problem.Problem]bool{}
-	for _, p := range problems {
-		current[p] = true
-		if r[p] == nil {
-			own, cancel := context.WithCancel(ctx)
-			r[p] = cancel
-			go client.RecordEvents(own, p.Peer, nil, func() []problem.Problem { return []problem.Problem{p} })
-		}
-	}
-	for p, cancel := range r {
-		if !current[p] {
-			cancel()
-			delete(r, p)
-		}
-	}
 }

@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/podway/podway/daemon/internal/ctl/local"
 	"github.com/podway/podway/daemon/internal/ctl/session"
 	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/daemon/internal/source/clusterfile"
 	"github.com/podway/podway/daemon/internal/source/kube"
 )
@@ -123,12 +123,12 @@ func (a *Access) Dial(ctx context.Context, node string) (*session.Client, error)
 }
 
 func (a *Access) transport(ctx context.Context, node string) (session.Transport, error) {
-	local := func(ctx context.Context, in *os.File, out io.Writer) error { return a.Local.Serve(ctx, in, out) }
+	here := func(ctx context.Context, in *os.File, out io.Writer) error { return a.Local.Serve(ctx, in, out) }
 	switch {
 	case node == "" && a.Exec+a.Kubeconfig+a.Context != "":
 		return nil, errors.New("say which node with --node")
 	case node == "":
-		return local, nil
+		return here, nil
 	case len(validation.IsDNS1123Subdomain(node)) > 0: // and so it is safe on a command line
 		return nil, fmt.Errorf("%.80q is not a node's name, which has lower-case letters, digits, '-' and '.'", node)
 	case a.Exec != "":
@@ -138,8 +138,8 @@ func (a *Access) transport(ctx context.Context, node string) (session.Transport,
 	if err == nil {
 		return transport, nil
 	}
-	if here, _ := (status.Client{DataDir: a.Local.DataDir}).Node(ctx); here.Name == node {
-		return local, nil
+	if state, _ := (local.Client{DataDir: a.Local.DataDir}).Node(ctx); state.Name == node {
+		return here, nil
 	}
 	if errors.Is(err, ErrNoKubeconfig) {
 		err = fmt.Errorf("%w, so node %s can be reached only with a command such as --exec 'ssh root@{node} podwayctl'",

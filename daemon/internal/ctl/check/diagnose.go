@@ -6,6 +6,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/ctl/trial"
 	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -43,7 +44,7 @@ func (g *group) diagnose(w *way) Finding {
 		return w.hostFirewall(p, fmt.Sprintf("%s, ping passes and TCP does not (%s).", w.describe(p), p.TCPError))
 	default:
 		link := w.from.status.Underlay.Link
-		if w.takes(back, plan.Tunnelled) {
+		if w.takes(back, status.Tunnelled) {
 			link = owned.Tunnel
 		}
 		return w.between(TCPFails,
@@ -63,7 +64,7 @@ func (w *way) misrouted() (f Finding, found bool) {
 			w.from.name, w.to.name),
 			"Run every podwayd with the same --encryption. With --cluster-file, put the key that \"podwayctl "+
 				"status\" shows into the Node's annotation "+owned.NodeAnnotation+"."), true
-	case r.Path == plan.NoPath:
+	case r.Path == status.NoPath:
 		return w.between(NoPath, fmt.Sprintf("%s has no path to %s: %s.", w.from.name, w.to.name, r.Reason),
 			"\"podwayctl status\" on the first of them gives the remedy."), true
 	case !w.route.Ours:
@@ -103,7 +104,7 @@ func (g *group) silence(w, back *way, p Probe) Finding {
 		return w.between(PortMismatch,
 			fmt.Sprintf("%s uses %s, and %s uses %s.", w.from.name, w.port(), w.to.name, back.port()),
 			"Give every podwayd the same --vxlan-port and --wireguard-port.")
-	case w.takes(back, plan.Encrypted):
+	case w.takes(back, status.Encrypted):
 		handshake := " WireGuard never had a handshake."
 		if peer, _ := w.from.pathTo(w.to, w.v6); !peer.LastHandshake.IsZero() {
 			handshake = " WireGuard's last handshake was at " + peer.LastHandshake.UTC().Format("15:04:05 UTC") + "."
@@ -111,7 +112,7 @@ func (g *group) silence(w, back *way, p Probe) Finding {
 		return w.between(WireGuardBlocked, lost+handshake,
 			"Open "+w.port()+" between the nodes, both ways. If it is open, the announced key is not the one that "+
 				"the node uses.")
-	case w.takes(back, plan.Tunnelled):
+	case w.takes(back, status.Tunnelled):
 		return w.between(TunnelBlocked, lost,
 			"Open "+w.port()+" between the nodes, both ways: in their own firewalls, and in any security group.")
 	default:
@@ -130,7 +131,7 @@ func (w *way) hostFirewall(p Probe, evidence string) Finding {
 		"pod ranges there; if only some ports are meant to be open, name one with --port.")
 }
 
-func (w *way) takes(back *way, path plan.Path) bool {
+func (w *way) takes(back *way, path status.Path) bool {
 	_, there := w.from.pathTo(w.to, w.v6)
 	_, home := back.from.pathTo(back.to, back.v6)
 	return there.Path == path || home.Path == path

@@ -9,7 +9,6 @@ import (
 	"github.com/podway/podway/daemon/internal/ctl/access"
 	"github.com/podway/podway/daemon/internal/ctl/session"
 	"github.com/podway/podway/daemon/internal/ctl/trial"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
@@ -98,5 +97,5 @@ func (m *member) pathTo(other *member, v6 bool) (status.Peer, status.PeerRange) 
 	if m == other {
 		return status.Peer{}, status.PeerRange{}
 	}
-	return status.Peer{}, status.PeerRange{Path: plan.NoPath, Reason: "it does not know that node's pod range"}
+	return status.Peer{}, status.PeerRange{Path: status.NoPath, Reason: "it does not know that node's pod range"}
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/podway/podway/daemon/internal/ctl/trial"
-	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 // Cause is why a promise does not hold.
@@ -58,9 +58,9 @@ type Pair struct {
 	From string `json:"from"`
 	To   string `json:"to"`
 	// Path is empty within a node.
-	Path   plan.Path `json:"path,omitempty"`
-	Cause  Cause     `json:"cause,omitempty"`
-	Failed []Probe   `json:"failed,omitempty"`
+	Path   status.Path `json:"path,omitempty"`
+	Cause  Cause       `json:"cause,omitempty"`
+	Failed []Probe     `json:"failed,omitempty"`
 }
 
 // Probe is one that was made, with its result.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
 )
@@ -109,14 +109,14 @@ func (d *demo) path(from, to party, family int) string {
 	}
 	routes, err := from.node.Netlink.RouteGetWithOptions(to.addrs[family].AsSlice(), &options)
 	if err != nil || len(routes) == 0 {
-		return string(plan.NoPath)
+		return string(status.NoPath)
 	}
 	link, err := from.node.Netlink.LinkByIndex(routes[0].LinkIndex)
 	lab.Must(d, "finding a route's link", err)
 	if link.Attrs().Name == owned.Tunnel {
-		return string(plan.Tunnelled)
+		return string(status.Tunnelled)
 	}
-	return string(plan.Direct)
+	return string(status.Direct)
 }
 
 func (d *demo) table(rows [][]string) {

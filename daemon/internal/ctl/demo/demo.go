@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/podway/podway/daemon/internal/report/status"
+	"github.com/podway/podway/daemon/internal/ctl/local"
 	"github.com/podway/podway/internal/lab"
 )
 
@@ -96,7 +96,7 @@ func (d *demo) showOverlap() {
 	setServices := func(ranges []netip.Prefix, refused bool) {
 		lab.WriteClusterFile(d, d.file, d.site.Nodes, ranges)
 		lab.Eventually(d, node.Name+" has seen the service ranges", func() error {
-			s, err := status.Client{DataDir: node.DataDir}.Node(context.Background())
+			s, err := local.Client{DataDir: node.DataDir}.Node(context.Background())
 			if err == nil && (s.Refusal != "") != refused {
 				err = fmt.Errorf("its refusal is %q", s.Refusal)
 			}

@@ -13,16 +13,16 @@ import (
 
 	"github.com/podway/podway/daemon/internal/ctl/access"
 	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 // The paths that lead to no peer.
 const (
-	Local    plan.Path = "local"
-	Underlay plan.Path = "underlay"
-	Outside  plan.Path = "outside"
-	Unknown  plan.Path = "unknown"
+	Local    status.Path = "local"
+	Underlay status.Path = "underlay"
+	Outside  status.Path = "outside"
+	Unknown  status.Path = "unknown"
 )
 
 // Answer has a flow for each family, and for each backend of a Service.
@@ -53,9 +53,9 @@ type Flow struct {
 	Protocol corev1.Protocol `json:"protocol"`
 	Port     uint16          `json:"port"`
 
-	Path          plan.Path `json:"path"`
-	Reason        string    `json:"reason"`
-	LastHandshake time.Time `json:"lastHandshake,omitzero"`
+	Path          status.Path `json:"path"`
+	Reason        string      `json:"reason"`
+	LastHandshake time.Time   `json:"lastHandshake,omitzero"`
 	// Seen is the source as the destination sees it. It is unset where that is not known.
 	Seen netip.Addr `json:"seen,omitzero"`
 
@@ -91,7 +91,7 @@ func Explain(ctx context.Context, a *access.Access, namespace string, q Question
 			f.Policy = policy.Explain(w.policies, view, policy.Flow{
 				Src: f.From.Address, Dst: f.To.Address, Protocol: protocols[q.Protocol], Port: f.Port,
 			})
-			f.Passes = f.Path != plan.NoPath && !d.denies(ctx, f.From.Node, f.Policy.Egress) &&
+			f.Passes = f.Path != status.NoPath && !d.denies(ctx, f.From.Node, f.Policy.Egress) &&
 				!d.denies(ctx, f.To.Node, f.Policy.Ingress)
 			flows = append(flows, f)
 		}

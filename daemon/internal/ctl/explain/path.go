@@ -9,8 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/ctl/session"
-	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
@@ -70,7 +68,7 @@ func (d *daemons) denies(ctx context.Context, node string, decision policy.Decis
 func (d *daemons) follow(ctx context.Context, f *Flow, pinned bool) {
 	switch {
 	case f.To.Kind == Address && f.To.Node != "":
-		f.Path, f.Reason = plan.NoPath, "the address is in the pod range of "+f.To.Node+", and no pod has it"
+		f.Path, f.Reason = status.NoPath, "the address is in the pod range of "+f.To.Node+", and no pod has it"
 	case f.From.Node == "":
 		f.Path, f.Reason, f.Seen = Outside,
 			"the source is outside the cluster, and needs a route of its own to this address", f.From.Address
@@ -100,17 +98,18 @@ func (n *daemon) follow(ctx context.Context, f *Flow, pinned bool) error {
 	}
 	f.Seen = f.From.Address
 	switch inRange := r.Range.Contains(to); {
-	case inRange && r.Path != plan.NoPath && !route.Ours:
-		f.Path, f.Reason = plan.NoPath,
+	case inRange && r.Path != status.NoPath && !route.Ours:
+		f.Path, f.Reason = status.NoPath,
 			fmt.Sprintf("%s does not use Podway's route to %s, and finds %s", f.From.Node, r.Range, route)
 	case inRange || f.From.Kind != Node && slices.Contains(peer.Addresses, to):
 		f.Path, f.Reason, f.LastHandshake = r.Path, r.Reason, peer.LastHandshake
 	case f.To.Kind == Address &&
-		slices.ContainsFunc(n.status.Services, func(s cluster.ServiceRange) bool { return s.Prefix.Contains(to) }):
-		f.Path, f.Reason, f.Seen = plan.NoPath, "the address is in a service range, and no Service is known to have it",
+		slices.ContainsFunc(n.status.Services, func(s status.ServiceRange) bool { return s.Prefix.Contains(to) }):
+		f.Path, f.Reason, f.Seen = status.NoPath,
+			"the address is in a service range, and no Service is known to have it",
 			netip.Addr{}
 	case route.Error != "":
-		f.Path, f.Reason = plan.NoPath, fmt.Sprintf("%s has %s", f.From.Node, route)
+		f.Path, f.Reason = status.NoPath, fmt.Sprintf("%s has %s", f.From.Node, route)
 	case f.To.Node == f.From.Node || route.Table == unix.RT_TABLE_LOCAL:
 		if f.Path, f.Reason = Local, "both ends are on one node"; f.Service != nil && f.From.Address == to {
 			f.Seen = netip.Addr{} // kube-proxy masquerades a pod that reaches itself

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/ctl/local"
 	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/calllog"
 	"github.com/podway/podway/internal/nodestate"
@@ -34,12 +35,12 @@ type part struct {
 // is down, is named in its errors.txt.
 func Archive(ctx context.Context, dataDir, confDir string) ([]byte, error) {
 	var failures bytes.Buffer
-	daemon := status.Client{DataDir: dataDir}
+	daemon := local.Client{DataDir: dataDir}
 	parts := []part{
 		{"versions.txt", versions},
 		{"status.json", asJSON(func() (status.Node, error) { return daemon.Node(ctx) })},
 		{"peers.json", asJSON(func() ([]status.Peer, error) { return daemon.Peers(ctx) })},
-		{"leases.json", asJSON(func() ([]status.Lease, error) { return status.ReadLeases(dataDir) })},
+		{"leases.json", asJSON(func() ([]status.Lease, error) { return local.ReadLeases(dataDir) })},
 		{"plugin-calls.json", asJSON(func() ([]calllog.Call, error) { return calllog.Read(dataDir) })},
 		{"node.json", func(w io.Writer) error { return copyFile(w, nodestate.Path(dataDir)) }},
 		{"cni.txt", func(w io.Writer) error { return configs(w, confDir) }},

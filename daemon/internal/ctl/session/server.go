@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/podway/podway/daemon/internal/ctl/local"
 	"github.com/podway/podway/daemon/internal/ctl/report"
 	"github.com/podway/podway/daemon/internal/ctl/trial"
 	"github.com/podway/podway/daemon/internal/report/status"
@@ -42,10 +43,10 @@ func handle[In, Out any](s *server, op Op[In, Out], do func(In) (Out, error)) {
 
 func (n Node) newServer(ctx context.Context) *server {
 	s := &server{handlers: map[string]func(json.RawMessage) (json.RawMessage, error){}}
-	daemon := status.Client{DataDir: n.DataDir}
+	daemon := local.Client{DataDir: n.DataDir}
 	handle(s, Status, func(None) (status.Node, error) { return daemon.Node(ctx) })
 	handle(s, Peers, func(names []string) ([]status.Peer, error) { return daemon.Peers(ctx, names...) })
-	handle(s, Leases, func(None) ([]status.Lease, error) { return status.ReadLeases(n.DataDir) })
+	handle(s, Leases, func(None) ([]status.Lease, error) { return local.ReadLeases(n.DataDir) })
 	handle(s, RotateKey, func(None) (status.Encryption, error) { return daemon.RotateKey(ctx) })
 	handle(s, Report, func(None) ([]byte, error) { return report.Archive(ctx, n.DataDir, n.CNIConfDir) })
 	handle(s, Lookup, func(to netip.Addr) (Route, error) { return lookup(to), nil })

@@ -12,8 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/podway/podway/daemon/internal/agent"
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/kernel/sysctl"
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
@@ -50,8 +51,7 @@ func (n Node) Run() (Outcome, error) {
 	missing := slices.DeleteFunc([]string{
 		filepath.Join(n.CNIConfDir, owned.Conflist), filepath.Join(n.CNIBinDir, "podway"), nodestate.Path(n.DataDir),
 	}, exists)
-	// The config goes first, so that the runtime adds no pod meanwhile.
-	err = errors.Join(r.plugins(), r.kernel())
+	err = r.features()
 	if err == nil { // else the next run needs the record of the sysctls
 		err = r.state()
 	}
@@ -59,6 +59,23 @@ func (n Node) Run() (Outcome, error) {
 		missing = nil
 	}
 	return Outcome{r.removed, missing}, err
+}
+
+// features removes them in the opposite order of their start.
+func (r *removal) features() (err error) {
+	folders := feature.Folders{
+		Plugins: r.PluginDir, CNIConf: r.CNIConfDir, CNIBin: r.CNIBinDir, Data: r.DataDir,
+		Sysctls: sysctl.Dir(r.SysctlDir),
+	}
+	for _, f := range slices.Backward(agent.Features()) {
+		removed, removeErr := f.Remove(folders)
+		r.removed = append(r.removed, removed...)
+		err = errors.Join(err, removeErr)
+		if errors.Is(err, feature.ErrPodsRemain) {
+			break
+		}
+	}
+	return err
 }
 
 func (r *removal) note(format string, args ...any) {
@@ -74,14 +91,11 @@ func (n Node) keepDaemonOut() (unlock func(), err error) {
 		return nil, fmt.Errorf("%w; run this as root", err)
 	}
 	unlock = func() { _ = lock.Close() }
-	// A daemon that was just stopped may take a moment to end.
-	for deadline := time.Now().Add(2 * time.Second); lock != nil &&
-		unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; {
-		if time.Now().After(deadline) {
+	if lock != nil {
+		if locked := agent.TryLock(lock, 2*time.Second); !locked {
 			unlock()
 			return nil, errors.New("podwayd runs on this node, so " + advice)
 		}
-		time.Sleep(20 * time.Millisecond)
 	}
 	if socket := daemonSocket(); socket != "" {
 		unlock()

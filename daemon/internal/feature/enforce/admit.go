@@ -35,7 +35,7 @@ type waiter struct {
 	news chan admission
 }
 
-// tell replaces any news that the waiter has not read. Only the loop calls it.
+// tell replaces any news that the waiter has not read. Only a pass calls it.
 func (w *waiter) tell(a admission) {
 	select {
 	case <-w.news:
@@ -70,13 +70,13 @@ func (r *waitingRoom) all() []*waiter {
 }
 
 // admit answers an ADD. The pod has no routes until it returns.
-func (e *Enforcer) admit(ctx context.Context, req gate.Request) error {
+func (e *enforcer) admit(ctx context.Context, req gate.Request) error {
 	if req.Network != owned.Network {
 		return nil
 	}
 	w := &waiter{link: req.HostLink, news: make(chan admission, 1)}
 	defer e.waiting.enter(w)()
-	e.urgent.Raise()
+	e.runner.Hurry()
 	brief, long := time.After(briefPatience), time.After(patience)
 
 	if err := e.eraser.erase(req.Addrs); err != nil {

@@ -1,23 +1,21 @@
-// Package enforce keeps the kernel in step with the cluster's NetworkPolicies,
-// in a loop of its own. It writes the nftables table owned.PolicyTable, deletes
+// Package enforce keeps the kernel in step with the cluster's NetworkPolicies.
+// It writes the nftables table owned.PolicyTable, deletes
 // conntrack entries of reused pod addresses, and answers the ADDs that wait for
 // their rules. The table stays when the daemon stops.
 package enforce
 
 import (
 	"context"
-	"log/slog"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/spf13/pflag"
+
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/source/kube"
-	"github.com/podway/podway/daemon/internal/wake"
+	"github.com/podway/podway/daemon/internal/source/policywatch"
 	"github.com/podway/podway/internal/gate"
-	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -31,124 +29,51 @@ const (
 	Bypassed problem.Kind = "NetworkPolicyBypassed"
 )
 
-const (
-	loopSource  problem.Source = "policy"
-	flowsSource problem.Source = "policy flows"
+// recheckInterval is for what sends no event: a DEL, and kube-proxy's mode.
+const recheckInterval = 10 * time.Second
 
-	// recheckInterval is for what sends no event: a DEL, and kube-proxy's mode.
-	recheckInterval = 10 * time.Second
-	retryInterval   = 500 * time.Millisecond
-	longestRest     = 100 * time.Millisecond
-)
+// Feature is the enforcement of NetworkPolicy.
+type Feature struct{ enabled bool }
 
-// Config is what an Enforcer needs.
-type Config struct {
-	// Client is nil where there is no API server, and so no policy.
-	Client   *kube.Client
-	NodeName string
-	DataDir  string
-	// Enabled false removes the rules, and reports any policy as ignored.
-	Enabled  bool
-	Problems *problem.List
-	// SetWaitForPolicy durably stores nodestate.State.WaitForPolicy. It is not
-	// called until the policies are known: the stored value must stand till then.
-	SetWaitForPolicy func(bool) error
+// Flags defines --network-policy.
+func (f *Feature) Flags(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.enabled, "network-policy", true, "enforce NetworkPolicy")
 }
 
-// Enforcer is the loop. Its methods are safe for concurrent use.
-type Enforcer struct {
-	cfg     Config
-	synced  chan struct{}
-	sweeper sweeper
-	waiting waitingRoom
-	eraser  eraser
+// enforcer is what the parts and the waiting ADDs share. It is safe for concurrent use.
+type enforcer struct {
+	// enabled false removes the rules, and reports any policy as ignored.
+	enabled bool
+	node    *feature.Node
+	runner  *reconcile.Runner
 
-	// wake asks for a pass soon, and urgent for one at once.
-	wake, urgent wake.Signal
-	tampered     atomic.Bool
-	nodes        atomic.Pointer[[]policy.Node]
-	enforced     atomic.Pointer[enforced]
+	sweeper  sweeper
+	waiting  waitingRoom
+	eraser   eraser
+	enforced atomic.Pointer[enforced]
 }
 
-// New returns an Enforcer that has touched nothing yet.
-func New(cfg Config) *Enforcer {
-	return &Enforcer{
-		cfg: cfg, synced: make(chan struct{}), wake: wake.New(), urgent: wake.New(),
-		sweeper: sweeper{problems: cfg.Problems, wake: wake.New()},
+// Start adds the parts that write the rules and end stale flows, and serves the ADDs that wait.
+func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
+	e := &enforcer{enabled: f.enabled, node: node}
+	r := newReconciler(e)
+	e.runner = node.AddBeforePods(reconcile.Spec{Name: "policy", Failure: NotEnforced}, r)
+	if node.API != nil {
+		r.policies = policywatch.WatchPolicies(ctx, node.API, e.runner.Wake)
 	}
+	if f.enabled {
+		spec := reconcile.Spec{Name: "policy flows", Failure: NotEnforced, LongestRest: longestSweepRest}
+		e.sweeper.runner = node.Parts.Add(spec, &e.sweeper)
+		node.Nodes.OnChange(e.runner.Wake)
+		node.Network.OnChange(e.runner.Wake)
+	}
+	node.Kernel.OnTable(owned.PolicyTable, e.runner.Damaged)
+	node.Status.AddNode(e.describe)
+	node.Go(func(ctx context.Context) error { return gate.Serve(ctx, node.Folders.Data, e.admit) })
+	return nil
 }
 
-// Synced is closed once the kernel and the node's state first match the policies.
-func (e *Enforcer) Synced() <-chan struct{} { return e.synced }
-
-// SetNodes tells the addresses of all nodes. No rule is written before the first call.
-func (e *Enforcer) SetNodes(nodes []policy.Node) {
-	old := e.nodes.Swap(&nodes)
-	if old == nil || !slices.EqualFunc(*old, nodes, func(a, b policy.Node) bool {
-		return a.Name == b.Name && slices.Equal(a.Addrs, b.Addrs) && slices.Equal(a.TunnelAddrs, b.TunnelAddrs)
-	}) {
-		e.wake.Raise()
-	}
-}
-
-// Run enforces until ctx ends. It fails only if it cannot start.
-func (e *Enforcer) Run(parent context.Context) error {
-	ctx, stop := context.WithCancel(parent)
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	defer stop()
-
-	err := nft.Watch(ctx, func(c nft.Change) {
-		if c.Affects(owned.PolicyTable) {
-			e.tampered.Store(true)
-			e.wake.Raise()
-		}
-	})
-	if err != nil {
-		return err
-	}
-	tasks.Go(func() { e.sweeper.run(ctx) })
-	tasks.Go(func() { e.loop(ctx) })
-	return gate.Serve(ctx, e.cfg.DataDir, e.admit)
-}
-
-func (e *Enforcer) loop(ctx context.Context) {
-	r := newReconciler(ctx, e)
-	defer r.table.writer.Close()
-	markSynced := sync.OnceFunc(func() { close(e.synced) })
-	for ctx.Err() == nil {
-		start := time.Now()
-		// Whoever waits by now has been recorded, so this pass will see it.
-		waiters := e.waiting.all()
-		result := r.pass(ctx)
-		for _, w := range waiters {
-			w.tell(result.judge(w.link))
-		}
-		e.cfg.Problems.Set(loopSource, append(result.problems, r.watchProblems()...)...)
-		took := time.Since(start)
-		slog.Debug("policy pass", "took", took, "error", result.err)
-
-		var again <-chan time.Time
-		switch {
-		case result.err != nil:
-			again = time.After(retryInterval)
-		case result.view != nil:
-			again = time.After(recheckInterval)
-			fallthrough
-		default:
-			markSynced()
-		}
-		// In a busy cluster, resting lets changes gather. A waiting ADD cuts it short.
-		rest := time.After(min(3*took, longestRest))
-		select {
-		case <-ctx.Done():
-		case <-e.urgent:
-		case <-again:
-		case <-e.wake:
-			select {
-			case <-e.urgent:
-			case <-rest:
-			}
-		}
-	}
+// Remove takes away the table.
+func (*Feature) Remove(feature.Folders) ([]string, error) {
+	return feature.RemoveTable(owned.PolicyTable)
 }

@@ -5,13 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/policywatch"
 	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/nodestate"
+	"github.com/podway/podway/internal/owned"
 )
 
 // ipvsLink is where kube-proxy in IPVS mode puts the Services' addresses.
@@ -20,11 +24,12 @@ const ipvsLink = "kube-ipvs0"
 var errIncomplete = errors.New("it has not read all NetworkPolicies, Pods, Namespaces and Nodes yet: check that it " +
 	"reaches the API server")
 
-// reconciler is the state that only the loop touches.
+// reconciler is the part that writes the rules.
 type reconciler struct {
-	*Enforcer
+	*enforcer
 	table    *table
 	roster   roster
+	nodes    nodes
 	policies *policywatch.Policies
 	// pods is watched only while a policy exists.
 	pods     *policywatch.Pods
@@ -36,8 +41,9 @@ type reconciler struct {
 	// cluster is the view with no attachments, made from these inputs.
 	cluster *policy.View
 	inputs  inputs
-	// view is what the kernel's elements were last made from.
-	view *policy.View
+	// view and applied are what the kernel's table was last made from.
+	view    *policy.View
+	applied *policy.Program
 	// gated is what the node's state is known to say, if anything.
 	gated *bool
 	// absent says that the kernel is known to have no table.
@@ -55,35 +61,54 @@ type result struct {
 	program  *policy.Program
 	view     *policy.View
 	problems []problem.Problem
+	// wrote says that the table was written whole, and repaired that no input called for it.
+	wrote, repaired bool
+	retry           bool
 }
 
-func failure(err error) result {
-	return result{
-		err: err, problems: []problem.Problem{problem.New(NotEnforced, "NetworkPolicy rules are out of date: %v", err)},
-	}
+func outOfDate(err error) error { return fmt.Errorf("NetworkPolicy rules are out of date: %w", err) }
+
+func notEnforced(err error) problem.Problem { return problem.New(NotEnforced, "%v", outOfDate(err)) }
+
+func newReconciler(e *enforcer) *reconciler {
+	return &reconciler{enforcer: e, table: newTable(), roster: roster{store: attachment.Open(e.node.Folders.Data)}}
 }
 
-func newReconciler(ctx context.Context, e *Enforcer) *reconciler {
-	r := &reconciler{Enforcer: e, table: newTable(), roster: roster{store: attachment.Open(e.cfg.DataDir)}}
-	if e.cfg.Client != nil {
-		r.policies = policywatch.WatchPolicies(ctx, e.cfg.Client, e.wake.Raise)
+// Sync makes a pass, and tells the waiting ADDs how it ended.
+func (r *reconciler) Sync(ctx context.Context, full bool) (reconcile.Result, error) {
+	if full {
+		r.table.forget()
+		r.absent = false
 	}
-	return r
+	// Whoever waits by now has been recorded, so this pass will see it.
+	waiters := r.waiting.all()
+	res := r.pass(ctx)
+	for _, w := range waiters {
+		w.tell(res.judge(w.link))
+	}
+	outcome := reconcile.Result{
+		Problems: append(res.problems, r.watchProblems()...), Planned: !res.repaired,
+		Waiting: errors.Is(res.err, errIncomplete), Retry: res.retry,
+	}
+	outcome.Note(res.wrote, "nftables table "+owned.PolicyTable)
+	if res.view != nil {
+		outcome.Again = recheckInterval
+	}
+	if res.err != nil && !outcome.Waiting {
+		return outcome, outOfDate(res.err)
+	}
+	return outcome, nil
 }
 
 // pass brings the kernel in step. While its picture is incomplete it changes
 // no rule, so those of the last daemon stay in force.
 func (r *reconciler) pass(ctx context.Context) result {
-	if r.tampered.Swap(false) {
-		r.table.forget()
-		r.absent = false
-	}
 	if r.policies == nil {
 		return r.standDown()
 	}
 	policies, revision, synced := r.policies.List()
 	switch {
-	case !r.cfg.Enabled:
+	case !r.enabled:
 		res := r.standDown()
 		if len(policies) > 0 {
 			res.problems = append(res.problems, problem.New(Ignored,
@@ -101,14 +126,15 @@ func (r *reconciler) pass(ctx context.Context) result {
 	}
 	if r.pods == nil {
 		ctx, r.stopPods = context.WithCancel(ctx)
-		r.pods = policywatch.WatchPods(ctx, r.cfg.Client, r.cfg.NodeName, r.podsChanged)
+		r.pods = policywatch.WatchPods(ctx, r.node.API, r.node.NodeName, r.podsChanged)
 	}
 	// The gate closes before the records are read, and ADD looks at the gate
 	// after it has written its record. So either ADD waits, or this pass sees it.
 	gateErr := r.setGate(true)
 	res := r.enforce(len(policies))
 	if gateErr != nil {
-		res.problems = append(res.problems, failure(gateErr).problems...)
+		res.problems = append(res.problems, notEnforced(gateErr))
+		res.retry = true
 	}
 	if _, err := netlink.LinkByName(ipvsLink); err == nil {
 		res.problems = append(res.problems, problem.New(Bypassed,
@@ -121,7 +147,7 @@ func (r *reconciler) pass(ctx context.Context) result {
 
 // watchProblems reports watches that keep failing.
 func (r *reconciler) watchProblems() []problem.Problem {
-	if r.policies == nil || !r.cfg.Enabled {
+	if r.policies == nil || !r.enabled {
 		return nil
 	}
 	err := r.policies.Err()
@@ -129,7 +155,7 @@ func (r *reconciler) watchProblems() []problem.Problem {
 		err = r.pods.Err()
 	}
 	if err != nil {
-		return failure(err).problems
+		return []problem.Problem{notEnforced(err)}
 	}
 	return nil
 }
@@ -137,31 +163,32 @@ func (r *reconciler) watchProblems() []problem.Problem {
 // podsChanged hurries if an ADD may be waiting for just this pod.
 func (r *reconciler) podsChanged() {
 	if len(r.waiting.all()) > 0 {
-		r.urgent.Raise()
+		r.runner.Hurry()
 	} else {
-		r.wake.Raise()
+		r.runner.Wake()
 	}
 }
 
 func (r *reconciler) enforce(policyCount int) result {
-	if now := (inputs{r.pods.Revision(), r.nodes.Load()}); r.cluster == nil || now != r.inputs {
+	if now := (inputs{r.pods.Revision(), r.nodes.current(r.node)}); r.cluster == nil || now != r.inputs {
 		cluster, synced := r.pods.Cluster()
 		if !synced || now.nodes == nil {
 			return result{err: errIncomplete}
 		}
 		cluster.Nodes = *now.nodes
-		r.cluster, r.inputs = policy.NewView(cluster, r.cfg.NodeName, nil), now
+		r.cluster, r.inputs = policy.NewView(cluster, r.node.NodeName, nil), now
 	}
 	attachments, err := r.roster.list()
 	if err != nil {
-		return failure(err)
+		return result{err: err}
 	}
 	view := r.cluster.With(attachments)
 	elements := r.program.Refill(view, r.table.elements)
 	r.absent = false
+	before := r.table.elements
 	rewritten, err := r.table.apply(r.program, elements)
 	if err != nil {
-		return failure(err)
+		return result{err: err}
 	}
 	if rewritten {
 		slog.Info("wrote the NetworkPolicy rules", "policies", policyCount)
@@ -171,15 +198,16 @@ func (r *reconciler) enforce(policyCount int) result {
 	if r.view != nil {
 		r.sweeper.add(r.vacatedElsewhere(view), now.addrs())
 	}
-	r.view = view
-	return result{program: r.program, view: view}
+	repaired := rewritten && r.applied == r.program && reflect.DeepEqual(elements, before)
+	r.view, r.applied = view, r.program
+	return result{program: r.program, view: view, wrote: rewritten, repaired: repaired}
 }
 
 // vacatedElsewhere leaves out this node's addresses, whose flows go at their next ADD.
 func (r *reconciler) vacatedElsewhere(view *policy.View) addrSet {
 	vacated := addrSet{}
 	for _, addr := range view.Vacated(r.view) {
-		if r.view.Owner(addr).Node != r.cfg.NodeName {
+		if r.view.Owner(addr).Node != r.node.NodeName {
 			vacated[addr] = true
 		}
 	}
@@ -192,18 +220,20 @@ func (r *reconciler) standDown() result {
 		r.stopPods()
 	}
 	r.pods, r.program, r.cluster, r.view, r.roster.started = nil, nil, nil, nil, false
+	r.applied, r.nodes = nil, nodes{}
 	r.enforced.Store(nil)
 	if !r.absent {
 		existed, err := r.table.remove()
 		if err != nil {
-			return failure(err)
+			return result{err: err}
 		}
-		if r.absent = true; existed {
+		r.absent = true
+		if existed {
 			slog.Info("removed the NetworkPolicy rules")
 		}
 	}
 	if err := r.setGate(false); err != nil {
-		return failure(err)
+		return result{err: err}
 	}
 	return result{}
 }
@@ -213,7 +243,8 @@ func (r *reconciler) setGate(closed bool) error {
 		return nil
 	}
 	r.gated = nil
-	if err := r.cfg.SetWaitForPolicy(closed); err != nil {
+	_, err := r.node.State.Update(func(s *nodestate.State) { s.WaitForPolicy = closed })
+	if err != nil {
 		return fmt.Errorf("telling the plugin whether new pods wait for their rules: %w", err)
 	}
 	r.gated = &closed

@@ -2,20 +2,22 @@ package enforce
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/netip"
 	"sync"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/wake"
+	"github.com/podway/podway/daemon/internal/reconcile"
 )
 
-// sweeper deletes, in the background, the flows between this node's isolated
+// longestSweepRest lets one sweep, which reads the whole table, serve many pods in a busy cluster.
+const longestSweepRest = 3 * time.Second
+
+// sweeper is the part that deletes the flows between this node's isolated
 // pods and addresses that pods on other nodes have given up.
 type sweeper struct {
-	problems  *problem.List
-	wake      wake.Signal
+	runner    *reconcile.Runner
 	conntrack conntrack
 
 	mu                sync.Mutex
@@ -26,44 +28,34 @@ func (s *sweeper) add(vacated, isolated addrSet) {
 	if len(vacated) == 0 || len(isolated) == 0 {
 		return
 	}
+	s.keep(vacated, isolated)
+	s.runner.Wake()
+}
+
+func (s *sweeper) keep(vacated, isolated addrSet) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.Copy(vacated, s.vacated)
 	maps.Copy(isolated, s.isolated)
 	s.vacated, s.isolated = vacated, isolated
-	s.wake.Raise()
 }
 
-func (s *sweeper) run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wake:
-		}
-		s.mu.Lock()
-		vacated, isolated := s.vacated, s.isolated
-		s.vacated, s.isolated = nil, nil
-		s.mu.Unlock()
-
-		start := time.Now()
-		err := s.conntrack.deleteFlows(func(addrs []netip.Addr) bool {
-			return vacated.hasAny(addrs) && isolated.hasAny(addrs)
-		})
-		// A sweep reads the whole table, so in a busy cluster each serves many pods.
-		rest := min(20*time.Since(start), 3*time.Second)
-		if err == nil {
-			s.problems.Set(flowsSource)
-		} else {
-			s.problems.Set(flowsSource, problem.New(NotEnforced,
-				"connections of deleted pods may pass to the next owner of their address (is nf_conntrack_netlink "+
-					"loaded?): %v", err))
-			s.add(vacated, isolated)
-			rest = recheckInterval
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(rest):
-		}
+// Sync sweeps for all addresses that were added since the last good sweep.
+func (s *sweeper) Sync(context.Context, bool) (reconcile.Result, error) {
+	s.mu.Lock()
+	vacated, isolated := s.vacated, s.isolated
+	s.vacated, s.isolated = nil, nil
+	s.mu.Unlock()
+	if len(vacated) == 0 {
+		return reconcile.Result{}, nil
 	}
+	err := s.conntrack.deleteFlows(func(addrs []netip.Addr) bool {
+		return vacated.hasAny(addrs) && isolated.hasAny(addrs)
+	})
+	if err != nil {
+		s.keep(vacated, isolated)
+		return reconcile.Result{}, fmt.Errorf("connections of deleted pods may pass to the next owner of their "+
+			"address (is nf_conntrack_netlink loaded?): %w", err)
+	}
+	return reconcile.Result{}, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/daemon/internal/source/policywatch"
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/policymodel"
@@ -95,7 +96,7 @@ func TestStatusCountsEachPodsDrops(t *testing.T) {
 		_, err := tbl.apply(program, elements)
 		return err
 	})
-	e := New(Config{})
+	e := &enforcer{}
 	e.enforced.Store(newEnforced(1, view, elements))
 
 	conn, err := sender.DialContext(t.Context(), "udp", "10.244.1.1:9")
@@ -105,17 +106,19 @@ func TestStatusCountsEachPodsDrops(t *testing.T) {
 		_, err := conn.Write([]byte(lab.Payload))
 		lab.Must(t, "sending", err)
 	}
-	want := Status{Policies: 1, Pods: []PodStatus{
-		{Pod: loud, Link: "pwvloud", Egress: Isolation{true, []policy.Ref{deny.Ref}, 3}},
-		{Pod: quiet, Link: "pwvquiet", Egress: Isolation{true, []policy.Ref{deny.Ref}, 0}},
+	by := []status.Ref{status.Ref(deny.Ref)}
+	want := status.Policy{Policies: 1, Pods: []status.IsolatedPod{
+		{Pod: status.Ref(loud), Link: "pwvloud", Egress: status.Isolation{Isolated: true, Policies: by, Denied: 3}},
+		{Pod: status.Ref(quiet), Link: "pwvquiet", Egress: status.Isolation{Isolated: true, Policies: by}},
 	}}
 	lab.Eventually(t, "three packets are counted", func() error {
 		return node.Do(func() error {
-			got, err := e.Status()
-			if diff := cmp.Diff(want, got); err == nil && diff != "" {
-				err = errors.New(diff)
+			var got status.Node
+			e.describe(&got)
+			if diff := cmp.Diff(want, got.Policy); diff != "" {
+				return errors.New(diff)
 			}
-			return err
+			return nil
 		})
 	})
 }

@@ -53,6 +53,8 @@ type Status struct {
 	Reason string
 	// Pods counts the pods that it serves.
 	Pods int
+	// Wrote says that the table had to be written.
+	Wrote bool
 }
 
 // Path is the fast path of one node. It is not safe for concurrent use.
@@ -136,8 +138,8 @@ func (p *Path) apply(want Desired) (Status, error) {
 	for _, index := range found.veths {
 		places[index] = p.programs.pod
 	}
-	_, err = p.table.Apply(grants(want))
-	status := Status{State: On, Reason: strings.Join(found.skipped, "; "), Pods: found.pods}
+	wrote, err := p.table.Apply(grants(want))
+	status := Status{State: On, Wrote: wrote, Reason: strings.Join(found.skipped, "; "), Pods: found.pods}
 	return status, errors.Join(err, p.relaxConntrack(), p.place(places))
 }
 

@@ -24,9 +24,6 @@ const (
 	commentPrefix = "podway: "
 )
 
-// Remove deletes the accept rules, and names the chains that had any.
-func Remove() (chains []string, err error) { return applyAccepts(&Node{}) }
-
 // accepts returns a family's rules by their comments. They use only what
 // iptables can translate back.
 func (n *Node) accepts(f nft.Family) map[string]nft.Rule {

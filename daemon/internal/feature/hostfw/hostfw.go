@@ -7,18 +7,16 @@ package hostfw
 import (
 	"context"
 	"log/slog"
-	"net/netip"
 	"reflect"
-	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/spf13/pflag"
 
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/source/host"
 	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
@@ -31,76 +29,54 @@ const (
 )
 
 const (
-	gather = 100 * time.Millisecond
-	// Legacy iptables announces no change.
+	// pollEvery is for legacy iptables, which announces no change.
 	pollEvery = 5 * time.Second
-	// After a diagnosis the next one rests for restFactor times the CPU time
-	// it took, so that a ruleset that is large and busy costs a bounded share of a core.
-	restFactor   = 100
-	shortestRest = time.Second
-	longestRest  = 30 * time.Second
+	// readingsApart is the least time between the two readings that have to agree.
+	readingsApart = time.Second
+	// longestRest bounds what a ruleset that is large and busy costs.
+	longestRest = 30 * time.Second
 )
 
-// Node is what the firewall has to let through.
-type Node struct {
-	// Overlay is the tunnel or the WireGuard device, and may be zero.
-	Underlay, Overlay host.Link
-	// Port is the overlay's UDP port, or 0 if peers do not need it.
-	Port uint16
-	// Direct says that some peers' pod traffic may come on the underlay.
-	Direct bool
-	Self   Member
-	// Peers are a few that stand for all.
-	Peers []Member
-	// PodRanges together hold every node's pod ranges.
-	PodRanges []netip.Prefix
-}
+// Feature is getting along with the host's firewall, which is always on.
+type Feature struct{}
 
-// Member is a node of the cluster.
-type Member struct {
-	Addrs []netip.Addr
-	// Endpoint is its end of the overlay.
-	Endpoint netip.Addr
-	Ranges   []netip.Prefix
-}
+// Flags defines none.
+func (Feature) Flags(*pflag.FlagSet) {}
 
-// Keeper follows the machine's firewall. Set its fields, then call Start.
-type Keeper struct {
-	Problems *problem.List
-	// Repaired is told when the accept rules had to be written again.
-	Repaired func(what string)
-	// Delay is how long such a repair has to wait.
-	Delay func() time.Duration
+// Start adds one part that writes the accept rules, and one that looks for what else is in the way.
+func (Feature) Start(_ context.Context, node *feature.Node) error {
+	a := &acceptPart{node: node}
+	accepts := node.AddBeforePods(reconcile.Spec{Name: "accept rules", Failure: AcceptFailed}, a)
+	node.Network.OnChange(accepts.Wake)
+	node.WireGuard.OnChange(accepts.Wake)
+	node.Kernel.OnTable(filterTable, accepts.Damaged)
 
-	filterChanged, anyChanged wake.Signal
-	// hooksKnown says that no base chain has appeared since they were listed.
-	hooksKnown atomic.Bool
-
-	mu    sync.Mutex
-	node  *Node
-	retry *time.Timer
-}
-
-// Start runs the keeper until ctx ends. Nothing happens before the first Set.
-func (k *Keeper) Start(ctx context.Context) {
-	k.filterChanged, k.anyChanged = wake.New(), wake.New()
-	k.retry = time.AfterFunc(pollEvery, k.filterChanged.Raise)
-	k.retry.Stop()
-	go k.keepAccepts(ctx)
-	go k.keepDiagnosis(ctx)
-}
-
-// Notice takes what nft.Watch reports. It does not block.
-func (k *Keeper) Notice(change nft.Change) {
-	if change.Affects(filterTable) {
-		k.filterChanged.Raise()
+	d := &diagnosisPart{accepts: a}
+	diagnosis := node.Parts.Add(reconcile.Spec{Name: "host firewall", Failure: Blocked, LongestRest: longestRest}, d)
+	changed := func() {
+		d.due.Store(true)
+		diagnosis.Wake()
 	}
-	if !harmless(change.Table) {
-		if change.BaseChain || change.Table == "" {
-			k.hooksKnown.Store(false)
+	a.applied.OnChange(changed)
+	node.Kernel.OnTables(func(change nft.Change) {
+		if harmless(change.Table) {
+			return
 		}
-		k.anyChanged.Raise()
+		if change.BaseChain || change.Table == "" {
+			d.hooksKnown.Store(false)
+		}
+		changed()
+	})
+	return nil
+}
+
+// Remove takes away the accept rules.
+func (Feature) Remove(feature.Folders) (removed []string, err error) {
+	chains, err := applyAccepts(&Node{})
+	for _, chain := range chains {
+		removed = append(removed, "accept rules in the "+chain)
 	}
+	return removed, err
 }
 
 // harmless names the tables that drop only what the cluster asked them to.
@@ -110,99 +86,83 @@ func harmless(table string) bool {
 	}, table)
 }
 
-// Set describes the node. The accept rules are in place when it returns.
-func (k *Keeper) Set(node Node) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !reflect.DeepEqual(k.node, &node) {
-		k.node = &node
-		k.accept()
-		k.anyChanged.Raise()
-	}
+// acceptPart keeps the accept rules.
+type acceptPart struct {
+	node *feature.Node
+	// applied is the node as the rules were last written for it.
+	applied wake.Value[Node]
+	failing atomic.Bool
 }
 
-// accept needs mu.
-func (k *Keeper) accept() (changed []string) {
-	changed, err := applyAccepts(k.node)
-	for _, chain := range changed {
+// Sync reports a failure as a problem, and not as an error: pods may start without these rules.
+func (a *acceptPart) Sync(_ context.Context, full bool) (reconcile.Result, error) {
+	network, last := a.node.Network.Get(), a.applied.Get()
+	if network == nil {
+		return reconcile.Result{Waiting: true}, nil
+	}
+	var peers []Member
+	if !full && last != nil && slices.Equal(last.PodRanges, podRanges(network)) {
+		peers = last.Peers // finding them costs a look at every peer
+	}
+	if len(peers) == 0 {
+		peers = outermost(network.Peers)
+	}
+	want := describeNode(network, a.node.WireGuard.Get(), peers)
+	result := reconcile.Result{Planned: !reflect.DeepEqual(want, last)}
+	if !full && !result.Planned && !a.failing.Load() {
+		return result, nil
+	}
+	chains, err := applyAccepts(want)
+	for _, chain := range chains {
 		slog.Info("updated the accept rules for pods", "chain", chain)
+		result.Note(true, chain)
 	}
-	if err == nil {
-		k.Problems.Set("accept rules")
-	} else {
-		k.Problems.Set("accept rules", problem.New(AcceptFailed, "%v; trying again", err))
-		k.retry.Reset(pollEvery)
+	result.Report(AcceptFailed, err)
+	result.Retry = err != nil
+	a.failing.Store(err != nil)
+	if result.Planned {
+		a.applied.Set(want)
 	}
-	return changed
+	return result, nil
 }
 
-func (k *Keeper) keepAccepts(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-k.filterChanged:
-		}
-		time.Sleep(gather + k.Delay())
-		k.mu.Lock()
-		if k.node != nil && ctx.Err() == nil {
-			for _, chain := range k.accept() {
-				k.Repaired(chain)
-			}
-		}
-		k.mu.Unlock()
-	}
+// diagnosisPart reports what blocks pods, and writes nothing.
+type diagnosisPart struct {
+	accepts *acceptPart
+	doctor  doctor
+	// due says that the ruleset or the node has changed since the problems were found.
+	due atomic.Bool
+	// hooksKnown says that no base chain has appeared since they were listed.
+	hooksKnown atomic.Bool
+	lastRead   time.Time
+	problems   []problem.Problem
 }
 
-func (k *Keeper) keepDiagnosis(ctx context.Context) {
-	runtime.LockOSThread() // for threadTime
-	defer runtime.UnlockOSThread()
-	var d doctor
-	for due := false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-k.anyChanged:
-			due = true
-			time.Sleep(gather)
-		case <-time.After(pollEvery):
-		}
-		if !due && !hasLegacy(nft.IPv4) && !hasLegacy(nft.IPv6) {
-			continue
-		}
-		began := threadTime()
-		if due = !k.examine(&d); due {
-			time.Sleep(shortestRest)
-			due = !k.examine(&d)
-		}
-		time.Sleep(min(max(restFactor*(threadTime()-began), shortestRest), longestRest))
-	}
-}
-
-// examine reads the firewall once, and reports whether the problem list is now up to date.
-func (k *Keeper) examine(d *doctor) (done bool) {
-	k.mu.Lock()
-	node := k.node
-	k.mu.Unlock()
+// Sync reads the firewall once. The problems change only when two readings agree.
+func (d *diagnosisPart) Sync(context.Context, bool) (reconcile.Result, error) {
+	node := d.accepts.applied.Get()
 	if node == nil {
-		return true
+		return reconcile.Result{Waiting: true}, nil
 	}
-	relist := !k.hooksKnown.Swap(true)
-	problems, err := d.diagnose(node, relist, !k.Problems.Has("accept rules"))
+	if wait := readingsApart - time.Since(d.lastRead); wait > 0 {
+		return reconcile.Result{Problems: d.problems, Again: wait}, nil
+	}
+	if due := d.due.Swap(false); !due && !hasLegacy(nft.IPv4) && !hasLegacy(nft.IPv6) {
+		return reconcile.Result{Problems: d.problems, Again: pollEvery}, nil
+	}
+	relist := !d.hooksKnown.Swap(true)
+	problems, err := d.doctor.diagnose(node, relist, !d.accepts.failing.Load())
+	d.lastRead = time.Now()
 	if err != nil {
-		k.hooksKnown.Store(false)
 		slog.Debug("reading the host's firewall", "error", err)
-		return false
+		d.hooksKnown.Store(false)
+		d.due.Store(true)
+		return reconcile.Result{Problems: d.problems, Retry: true}, nil
 	}
-	if !d.confirms(problems) {
-		return false
+	if agreed := d.doctor.confirms(problems); !agreed {
+		d.due.Store(true)
+		return reconcile.Result{Problems: d.problems, Again: readingsApart}, nil
 	}
-	k.Problems.Set("host firewall", problems...)
-	return true
-}
-
-func threadTime() time.Duration {
-	var t unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t)
-	return time.Duration(t.Nano())
+	d.problems = problems
+	return reconcile.Result{Problems: d.problems, Again: pollEvery}, nil
 }

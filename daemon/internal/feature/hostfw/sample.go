@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/daemon/internal/source/host"
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
@@ -37,7 +37,7 @@ const (
 // packet is the first of a connection.
 type packet struct {
 	need     need
-	in, out  host.Link
+	in, out  machine.Link
 	from, to netip.Addr
 	protocol uint8
 	port     uint16
@@ -77,15 +77,15 @@ func (m Member) addrs(f nft.Family) (node, pod netip.Addr) {
 
 // samples returns a packet for each way that the cluster's traffic takes through this node.
 func (n *Node) samples() (packets []packet) {
-	veth := host.Link{Name: owned.PodLinkPrefix + "0123456789ab", Index: math.MaxInt32}
-	add := func(need need, in, out host.Link, from, to netip.Addr) {
+	veth := machine.Link{Name: owned.PodLinkPrefix + "0123456789ab", Index: math.MaxInt32}
+	add := func(need need, in, out machine.Link, from, to netip.Addr) {
 		if from.IsValid() && to.IsValid() {
 			packets = append(packets, packet{
 				need: need, in: in, out: out, from: from, to: to, protocol: unix.IPPROTO_TCP, port: anyDestPort,
 			})
 		}
 	}
-	var paths []host.Link
+	var paths []machine.Link
 	if n.Port != 0 {
 		paths = append(paths, n.Overlay)
 	}
@@ -98,13 +98,13 @@ func (n *Node) samples() (packets []packet) {
 			continue
 		}
 		add(podTraffic, veth, veth, pod, pod.Next())
-		add(podsToNode, veth, host.Link{}, pod, node)
+		add(podsToNode, veth, machine.Link{}, pod, node)
 		for _, peer := range n.Peers {
 			peerNode, peerPod := peer.addrs(f)
 			for _, path := range paths {
 				add(podTraffic, veth, path, pod, peerPod)
 				add(podTraffic, path, veth, peerPod, pod)
-				add(podsToNode, path, host.Link{}, peerPod, node)
+				add(podsToNode, path, machine.Link{}, peerPod, node)
 			}
 			if n.Direct {
 				add(podTraffic, n.Underlay, veth, peerNode, pod)

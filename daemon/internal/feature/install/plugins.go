@@ -49,7 +49,8 @@ func (p *Plugins) Apply() (written []string, err error) {
 			return written, fmt.Errorf("installing the plugin %s, which must lie beside podwayd: %w", c[0], err)
 		}
 		err = atomicfile.Replace(to, source, 0o755)
-		if _ = source.Close(); err != nil {
+		_ = source.Close()
+		if err != nil {
 			return written, fmt.Errorf("installing the plugin %s: %w", c[1], err)
 		}
 		written = append(written, to)
@@ -99,7 +100,8 @@ func (p *Plugins) sum(path string, info fs.FileInfo) (sum [sha256.Size]byte, err
 	if _, err := io.Copy(hash, f); err != nil {
 		return sum, err
 	}
-	if hash.Sum(sum[:0]); p.digests == nil {
+	hash.Sum(sum[:0])
+	if p.digests == nil {
 		p.digests = map[string]digest{}
 	}
 	p.digests[path] = digest{info, sum}

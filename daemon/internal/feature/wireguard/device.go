@@ -1,5 +1,3 @@
-// Package wireguard keeps the node's WireGuard device, key and peers. It uses
-// the kernel's WireGuard, and wireguard-go inside the daemon where there is none.
 package wireguard
 
 import (
@@ -12,7 +10,7 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
-	"github.com/podway/podway/daemon/internal/feature/routing/route"
+	"github.com/podway/podway/daemon/internal/kernel/device"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -25,7 +23,7 @@ type backend interface {
 
 // Device is the node's WireGuard device. It is not safe for concurrent use.
 type Device struct {
-	devices route.Devices
+	devices device.Links
 	keyPath string
 	port    uint16
 	key     wgtypes.Key
@@ -37,8 +35,8 @@ type Device struct {
 }
 
 // Open loads or makes the node's key. It does not touch the kernel.
-func Open(devices route.Devices, dataDir string, port uint16) (*Device, error) {
-	d := &Device{devices: devices, keyPath: KeyPath(dataDir), port: port}
+func Open(devices device.Links, dataDir string, port uint16) (*Device, error) {
+	d := &Device{devices: devices, keyPath: keyPath(dataDir), port: port}
 	var err error
 	d.key, err = loadKey(d.keyPath)
 	return d, err
@@ -63,33 +61,44 @@ func (d *Device) Close() {
 
 // Link returns the device, which it first creates if need be.
 func (d *Device) Link(mtu int) (link netlink.Link, created bool, err error) {
-	if link, err = d.devices.Find(owned.WireGuard); err != nil || link != nil && link.Attrs().Index == d.index {
+	link, err = d.devices.Find(owned.WireGuard)
+	if err != nil || link != nil && link.Attrs().Index == d.index {
 		return link, false, err
 	}
 	d.Close()
-	if created = link == nil || link.Type() != "wireguard"; created {
-		if _, err := d.devices.Remove(owned.WireGuard); err != nil {
-			return nil, false, err
-		}
-		device := &netlink.Wireguard{LinkAttrs: netlink.NewLinkAttrs()}
-		device.Name, device.MTU = owned.WireGuard, mtu
-		err = d.devices.Netlink.LinkAdd(device)
-	}
+	created = link == nil || link.Type() != "wireguard"
 	var opened backend
-	if errors.Is(err, unix.EOPNOTSUPP) {
-		opened, err = startUserspace(mtu)
-	} else if err == nil {
+	if created {
+		opened, err = d.create(mtu)
+	} else {
 		opened, err = wgctrl.New()
-	}
-	if err == nil {
-		d.backend = opened
-		link, err = d.devices.Netlink.LinkByName(owned.WireGuard)
 	}
 	if err != nil {
 		return nil, false, fmt.Errorf("creating %s: %w", owned.WireGuard, err)
 	}
+	d.backend = opened
+	link, err = d.devices.LinkByName(owned.WireGuard)
+	if err != nil {
+		return nil, false, fmt.Errorf("finding %s: %w", owned.WireGuard, err)
+	}
 	d.index = link.Attrs().Index
 	return link, created, nil
+}
+
+func (d *Device) create(mtu int) (backend, error) {
+	if _, err := d.devices.Remove(owned.WireGuard); err != nil {
+		return nil, err
+	}
+	link := &netlink.Wireguard{LinkAttrs: netlink.NewLinkAttrs()}
+	link.Name, link.MTU = owned.WireGuard, mtu
+	err := d.devices.LinkAdd(link)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return startUserspace(mtu)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return wgctrl.New()
 }
 
 // Rotate replaces the key. announce must make the new public key known to the
@@ -105,9 +114,11 @@ func (d *Device) Rotate(announce func(publicKey string) error) error {
 		if err := storeKey(d.keyPath, key); err != nil {
 			return err
 		}
-		if d.key = key; d.backend != nil {
-			if err := errors.Join(d.backend.ConfigureDevice(owned.WireGuard, wgtypes.Config{PrivateKey: &key}),
-				d.callPeers()); err != nil {
+		d.key = key
+		if d.backend != nil {
+			keyErr := d.backend.ConfigureDevice(owned.WireGuard, wgtypes.Config{PrivateKey: &key})
+			callErr := d.callPeers()
+			if err := errors.Join(keyErr, callErr); err != nil {
 				return fmt.Errorf("giving %s its key: %w", owned.WireGuard, err)
 			}
 		}

@@ -15,8 +15,8 @@ import (
 
 const keyMode = 0o600
 
-// KeyPath returns the place of the node's private key, which is in base64 as wg(8) writes it.
-func KeyPath(dataDir string) string { return filepath.Join(dataDir, "wireguard.key") }
+// keyPath returns the place of the node's private key, which is in base64 as wg(8) writes it.
+func keyPath(dataDir string) string { return filepath.Join(dataDir, "wireguard.key") }
 
 // loadKey makes the key if there is none.
 func loadKey(path string) (wgtypes.Key, error) {

@@ -55,7 +55,8 @@ func (d *Device) Apply(peers []Peer) (changed bool, problems []problem.Problem, 
 	holders, applied := map[string]string{d.PublicKey(): "this node"}, make(map[string]Peer, len(peers))
 	for _, p := range peers {
 		key, err := wgtypes.ParseKey(p.PublicKey)
-		if p.PublicKey = key.String(); err != nil || holders[p.PublicKey] != "" {
+		p.PublicKey = key.String()
+		if err != nil || holders[p.PublicKey] != "" {
 			problems = append(problems, badKey(p.Name, err, holders[p.PublicKey]))
 			continue
 		}
@@ -70,7 +71,8 @@ func (d *Device) Apply(peers []Peer) (changed bool, problems []problem.Problem, 
 			config.Peers = append(config.Peers, wgtypes.PeerConfig{PublicKey: p.PublicKey, Remove: true})
 		}
 	}
-	if changed = config.PrivateKey != nil || config.ListenPort != nil || len(config.Peers) > 0; changed {
+	changed = config.PrivateKey != nil || config.ListenPort != nil || len(config.Peers) > 0
+	if changed {
 		if err := d.backend.ConfigureDevice(owned.WireGuard, config); err != nil {
 			return true, problems, fmt.Errorf("configuring %s on UDP port %d: %w", owned.WireGuard, d.port, err)
 		}

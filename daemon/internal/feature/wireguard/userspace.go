@@ -48,7 +48,8 @@ func (u *userspace) ConfigureDevice(_ string, config wgtypes.Config) error {
 		b = fmt.Appendf(b, "listen_port=%d\n", *config.ListenPort)
 	}
 	for _, p := range config.Peers {
-		if b = fmt.Appendf(b, "public_key=%x\n", p.PublicKey[:]); p.Remove {
+		b = fmt.Appendf(b, "public_key=%x\n", p.PublicKey[:])
+		if p.Remove {
 			b = append(b, "remove=true\n"...)
 			continue
 		}

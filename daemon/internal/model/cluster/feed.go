@@ -7,20 +7,26 @@ import (
 	"sync"
 )
 
-// Feed carries changes from a source to the loop. It is safe for concurrent
-// use, and wakes the loop only for changes that matter to the plan.
+// Feed carries changes from a source to routing. It is safe for concurrent
+// use, and wakes its reader only for changes that matter to the plan.
 type Feed struct {
-	wake func()
-
 	mu              sync.Mutex
+	wake            func()
 	nodes           map[string]*Node // nil until the first complete list
 	changed         map[string]bool
 	services        *Services
 	servicesChanged bool
 }
 
-// NewFeed returns a feed that calls wake, which must not block, after a change.
-func NewFeed(wake func()) *Feed { return &Feed{wake: wake, changed: map[string]bool{}} }
+// NewFeed returns an empty feed.
+func NewFeed() *Feed { return &Feed{wake: func() {}, changed: map[string]bool{}} }
+
+// OnChange has the feed's one reader, which must not block, called after each change.
+func (f *Feed) OnChange(wake func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.wake = wake
+}
 
 // ReplaceNodes gives the complete list of nodes.
 func (f *Feed) ReplaceNodes(nodes []*Node) {
@@ -57,8 +63,10 @@ func (f *Feed) set(name string, n *Node) {
 	if f.nodes[name].Equal(n) {
 		return
 	}
-	if f.nodes[name] = n; n == nil {
+	if n == nil {
 		delete(f.nodes, name)
+	} else {
+		f.nodes[name] = n
 	}
 	f.changed[name] = true
 	f.wake()

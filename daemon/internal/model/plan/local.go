@@ -8,10 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/podway/podway/daemon/internal/feature/routing/route"
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/source/host"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -35,14 +34,20 @@ type Local struct {
 	// PodMTU is for new pods, and OverlayMTU for the tunnel or WireGuard.
 	PodMTU, OverlayMTU         int
 	ServiceCIDRs, ClusterCIDRs []netip.Prefix
-	Announcement               cluster.Announcement
-	Problems                   []problem.Problem
+	// ServiceRanges are ServiceCIDRs with their origins.
+	ServiceRanges []cluster.ServiceRange
+	// PodsOnly are the cluster CIDRs that hold nothing else this node knows of.
+	// Traffic to them is never masqueraded, even before the range's node is known.
+	PodsOnly     []netip.Prefix
+	Announcement cluster.Announcement
+	Problems     []problem.Problem
 }
 
 // Local plans this node, which must have a range.
 func (in *Input) Local() *Local {
 	l := &Local{ClusterCIDRs: sortedSet(slices.Concat(in.View.Services.ClusterCIDRs, in.ClusterCIDRs))}
-	for _, s := range in.ServiceRanges() {
+	l.ServiceRanges, l.PodsOnly = in.ServiceRanges(), in.podsOnly(l)
+	for _, s := range l.ServiceRanges {
 		l.ServiceCIDRs = append(l.ServiceCIDRs, s.Prefix)
 	}
 	l.ServiceCIDRs = sortedSet(l.ServiceCIDRs)
@@ -51,7 +56,8 @@ func (in *Input) Local() *Local {
 	l.Announcement = cluster.Announcement{Version: cluster.AnnouncementVersion, Ranges: l.Serves}
 	if h := in.Host; h.V4 != cluster.OfFamily(in.Self.InternalIPs, false) ||
 		h.V6 != cluster.OfFamily(in.Self.InternalIPs, true) {
-		if l.Announcement.Underlay = cmp.Or(h.V4, h.V6); h.V4.IsValid() {
+		l.Announcement.Underlay = cmp.Or(h.V4, h.V6)
+		if h.V4.IsValid() {
 			l.Announcement.UnderlayV6 = h.V6
 		}
 	}
@@ -72,7 +78,7 @@ func (in *Input) planRanges(l *Local) {
 			refusals = append(refusals, fault.describe(in.Self, r, "new pods are refused here"))
 			l.Problems = append(l.Problems, problem.New(PodRangeRefused, "%s", refusals[len(refusals)-1]))
 		}
-		if fault == nil || !fault.fatal && in.InUse(r) {
+		if fault == nil || !fault.fatal && in.InUse[r] {
 			l.Serves = append(l.Serves, r)
 		}
 		// An unreachable route over a refused range would hide what it overlaps.
@@ -121,11 +127,11 @@ func (in *Input) planMTU(l *Local) {
 	if in.MTU != 0 {
 		l.PodMTU, l.OverlayMTU = in.MTU, min(in.MTU, room)
 	}
-	floor := MinMTU
-	if _, ok := rangeOfFamily(in.Self.Ranges, true); ok {
-		floor = minMTUWithIPv6
+	smallest := MinMTU
+	if _, ok := RangeOfFamily(in.Self.Ranges, true); ok {
+		smallest = minMTUWithIPv6
 	}
-	l.PodMTU, l.OverlayMTU = max(l.PodMTU, floor), max(l.OverlayMTU, floor)
+	l.PodMTU, l.OverlayMTU = max(l.PodMTU, smallest), max(l.OverlayMTU, smallest)
 }
 
 func (in *Input) warnings(l *Local) (problems []problem.Problem) {
@@ -162,7 +168,8 @@ func (in *Input) duplicate(n *cluster.Node, a netip.Addr) (p problem.Problem, sh
 	names := []string{n.Name}
 	for m := range in.View.Holders(a) {
 		if m.Name != n.Name && m.Underlay(a.Is6()) == a {
-			if names = append(names, m.Name); len(names) == named {
+			names = append(names, m.Name)
+			if len(names) == named {
 				break
 			}
 		}
@@ -174,15 +181,15 @@ func (in *Input) duplicate(n *cluster.Node, a netip.Addr) (p problem.Problem, sh
 }
 
 // TunnelMAC follows from a node's first pod range, so that peers need no exchange to know it.
-func TunnelMAC(first netip.Prefix) route.MAC {
+func TunnelMAC(first netip.Prefix) [6]byte {
 	if a := first.Addr(); a.Is4() {
 		b := a.As4()
-		return route.MAC{0x72, byte(first.Bits()), b[0], b[1], b[2], b[3]}
+		return [6]byte{0x72, byte(first.Bits()), b[0], b[1], b[2], b[3]}
 	}
 	b := first.Addr().As16()
 	sum := sha256.Sum256(append(b[:], byte(first.Bits())))
 	sum[0] = sum[0]&^1 | 6 // unicast, locally administered, and never 0x72
-	return route.MAC(sum[:6])
+	return [6]byte(sum[:6])
 }
 
 // NodeAddrs returns the second address of each range in service.
@@ -194,22 +201,12 @@ func (l *Local) NodeAddrs() []netip.Addr {
 	return addrs
 }
 
-// Tunnel returns the VXLAN device. It exists in every mode, since a peer may choose it.
-func (in *Input) Tunnel(l *Local) route.Tunnel {
-	return route.Tunnel{
-		Source: in.Host.TunnelSource, Port: in.VXLANPort, MAC: TunnelMAC(in.Self.Ranges[0]), MTU: l.OverlayMTU,
-		Addrs: l.NodeAddrs(),
-	}
-}
-
-// PodsOnly returns the cluster CIDRs that hold nothing else this node knows of.
-// Traffic to them is never masqueraded, even before the range's node is known.
-func (in *Input) PodsOnly(l *Local) []netip.Prefix {
+func (in *Input) podsOnly(l *Local) []netip.Prefix {
 	return slices.DeleteFunc(slices.Clone(l.ClusterCIDRs), func(c netip.Prefix) bool {
 		for range in.View.AddressesIn(c) {
 			return true
 		}
 		return in.checkLocal(c) != nil ||
-			slices.ContainsFunc(in.Host.Subnets, func(s host.Subnet) bool { return s.Prefix.Overlaps(c) })
+			slices.ContainsFunc(in.Host.Subnets, func(s machine.Subnet) bool { return s.Prefix.Overlaps(c) })
 	})
 }

@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/podway/podway/daemon/internal/report/problem"
 )
@@ -99,7 +101,7 @@ func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
 	shared := addr.IsValid() && in.Host.Addr(v6).IsValid() && !in.isOwn(addr)
 	onLink := shared && in.Host.OnLink(addr)
 	if onLink {
-		_, covered := rangeOfFamily(l.Covered, v6)
+		_, covered := RangeOfFamily(l.Covered, v6)
 		r.Via, r.Probe = addr, covered && r.Routed && p.Node.Announced
 	}
 	tunnel := !in.NoTunnel && p.Endpoint.IsValid()
@@ -126,12 +128,13 @@ func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
 }
 
 func (in *Input) probedReason(p *Peer, r *Range) Reason {
-	switch r.Probed = r.Probe; {
+	r.Probed = r.Probe
+	switch {
 	case !p.Node.Announced:
 		return NotAnnounced
 	case !r.Probed:
 		return NotProbed
-	case in.Proven(r.Prefix):
+	case in.Proven[r.Prefix]:
 		return ProbesPass
 	default:
 		return ProbesFail
@@ -154,4 +157,9 @@ func (c Covers) Add(r netip.Prefix) (widened bool) {
 	}
 	widened, c[block] = c[block] != cover, cover
 	return widened
+}
+
+// Sorted returns the covers in order.
+func (c Covers) Sorted() []netip.Prefix {
+	return slices.SortedFunc(maps.Values(c), netip.Prefix.Compare)
 }

@@ -72,7 +72,8 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 }
 
 func (p *Peer) report(found problem.Problem) {
-	if found.Peer = p.Node.Name; !slices.Contains(p.Problems, found) {
+	found.Peer = p.Node.Name
+	if !slices.Contains(p.Problems, found) {
 		p.Problems = append(p.Problems, found)
 	}
 }
@@ -109,11 +110,11 @@ func (in *Input) admit(p *Peer, r netip.Prefix, fault *Fault) bool {
 		}
 		return conflict == ""
 	}
-	serves := p.Node.Announced && in.Routed(r) // all that a cluster file can tell
+	serves := p.Node.Announced && in.Routed[r] // all that a cluster file can tell
 	if a := p.Node.Announcement; a != nil {
 		serves = slices.Contains(a.Ranges, r)
 	}
-	routed := serves && !fault.fatal && (!fault.cutsOff || in.Routed(r)) && in.conflict(r) == ""
+	routed := serves && !fault.fatal && (!fault.cutsOff || in.Routed[r]) && in.conflict(r) == ""
 	effect := "it is not routed"
 	if routed {
 		effect = "it stays routed for the pods that run in it"

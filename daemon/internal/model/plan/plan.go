@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/source/host"
 )
 
 // Mode is the value of --mode.
@@ -40,8 +40,8 @@ type Settings struct {
 	Mode    Mode
 	Encrypt bool
 	// MTU is that of pods; 0 to work it out.
-	MTU       int
-	VXLANPort uint16
+	MTU                      int
+	VXLANPort, WireGuardPort uint16
 	// ServiceCIDRs and ClusterCIDRs add to what the cluster says.
 	ServiceCIDRs, ClusterCIDRs []netip.Prefix
 }
@@ -52,17 +52,20 @@ type Input struct {
 	View *cluster.View
 	// Self is this node, as last seen if the view has lost it.
 	Self *cluster.Node
-	Host *host.Facts
+	Host *machine.Facts
 	// NoTunnel says that the VXLAN device could not be made.
 	NoTunnel bool
 
-	// InUse reports whether this node already serves a range of its own.
-	InUse func(netip.Prefix) bool
-	// Routed reports whether a peer's range already has its route.
-	Routed func(netip.Prefix) bool
-	// Proven reports whether probes show that the link carries a peer's range.
-	Proven func(netip.Prefix) bool
+	// InUse are this node's ranges in which pods already run.
+	InUse Ranges
+	// Routed are the peers' ranges that already have their route.
+	Routed Ranges
+	// Proven are the peers' ranges that, as probes show, the uplink carries.
+	Proven Ranges
 }
+
+// Ranges is a set of pod ranges.
+type Ranges map[netip.Prefix]bool
 
 // ServiceRanges returns the service ranges from all sources.
 func (in *Input) ServiceRanges() []cluster.ServiceRange {
@@ -73,7 +76,8 @@ func (in *Input) ServiceRanges() []cluster.ServiceRange {
 	return ranges
 }
 
-func rangeOfFamily(ranges []netip.Prefix, v6 bool) (netip.Prefix, bool) {
+// RangeOfFamily returns the first range of a family.
+func RangeOfFamily(ranges []netip.Prefix, v6 bool) (netip.Prefix, bool) {
 	for _, r := range ranges {
 		if r.Addr().Is6() == v6 {
 			return r, true

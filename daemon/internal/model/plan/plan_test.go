@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"net"
@@ -6,41 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/source/host"
+	. "github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/model/plan/plantest"
 )
 
 var prefix, addr = netip.MustParsePrefix, netip.MustParseAddr
 
-func node(name string, created int64, ip, cidr string, serves bool) *cluster.Node {
-	n := &cluster.Node{
-		Name: name, Created: created, InternalIPs: []netip.Addr{addr(ip)}, Ranges: []netip.Prefix{prefix(cidr)},
-	}
-	if serves {
-		n.Announced, n.Announcement = true, &cluster.Announcement{Version: 1, Ranges: n.Ranges}
-	}
-	return n
-}
-
-func never(netip.Prefix) bool  { return false }
-func always(netip.Prefix) bool { return true }
-
-// input is for the first of the nodes, at 192.168.1.11/24.
-func input(nodes ...*cluster.Node) *Input {
-	eth0 := host.Link{Name: "eth0", Index: 2}
-	in := &Input{
-		Settings: Settings{Mode: ModeAuto, ServiceCIDRs: []netip.Prefix{prefix("10.96.0.0/12")}},
-		View:     cluster.NewView(nodes), Self: nodes[0], InUse: never, Routed: never, Proven: never,
-		Host: &host.Facts{
-			Underlay: eth0, V4: addr("192.168.1.11"), TunnelSource: addr("192.168.1.11"), MTU: 1500,
-			Subnets:  []host.Subnet{{Prefix: prefix("192.168.1.0/24"), Link: eth0}},
-			Gateways: []host.Gateway{{Addr: addr("192.168.1.1"), Link: 2}}, DNS: []netip.Addr{addr("172.20.0.53")},
-		},
-	}
-	return in
-}
-
-func self() *cluster.Node { return node("self", 1, "192.168.1.11", "10.244.1.0/24", true) }
+var node, input, self = plantest.Node, plantest.Input, plantest.Self
 
 func TestOwnRangeIsRefusedWithTheCause(t *testing.T) {
 	older := node("older", 0, "192.168.2.9", "10.244.8.0/22", false)
@@ -65,7 +37,7 @@ func TestOwnRangeIsRefusedWithTheCause(t *testing.T) {
 
 func TestRefusedRangeIsStillServedWherePodsRun(t *testing.T) {
 	in := input(node("self", 1, "192.168.1.11", "10.100.0.0/24", false))
-	in.InUse = always
+	in.InUse = Ranges{prefix("10.100.0.0/24"): true}
 	if l := in.Local(); l.Refusal == "" || len(l.Announcement.Ranges) != 1 || len(l.Covered) != 0 {
 		t.Fatalf("the plan is %+v", l)
 	}
@@ -86,7 +58,7 @@ func TestFaultyPeerRangeIsRoutedOnlyWhereItIsServed(t *testing.T) {
 	} {
 		peer := node("peer", 2, "192.168.2.9", c.cidr, c.serves)
 		in := input(self(), peer)
-		in.Routed = func(netip.Prefix) bool { return c.routed }
+		in.Routed = Ranges{prefix(c.cidr): c.routed}
 		if p := in.Peer(in.Local(), peer); p.Ranges[0].Routed != c.want || len(p.Problems) != 1 {
 			t.Errorf("%+v: the plan is %+v", c, p)
 		}
@@ -101,6 +73,7 @@ func TestOlderNodeThatIsItselfRefusedTakesNothingFromOthers(t *testing.T) {
 
 func TestPathFollowsModeLinkAndProbes(t *testing.T) {
 	const near, far = "192.168.1.12", "192.168.2.12"
+	proven := Ranges{prefix("10.244.2.0/24"): true}
 	for _, c := range []struct {
 		ip        string
 		announced bool
@@ -108,10 +81,10 @@ func TestPathFollowsModeLinkAndProbes(t *testing.T) {
 		want      Reason
 	}{
 		{near, true, func(*Input) {}, ProbesFail},
-		{near, true, func(in *Input) { in.Proven = always }, ProbesPass},
-		{near, false, func(in *Input) { in.Proven = always }, NotAnnounced},
-		{far, true, func(in *Input) { in.Proven = always }, OffLink},
-		{near, true, func(in *Input) { in.Mode, in.Proven = ModeVXLAN, always }, ModeIsVXLAN},
+		{near, true, func(in *Input) { in.Proven = proven }, ProbesPass},
+		{near, false, func(in *Input) { in.Proven = proven }, NotAnnounced},
+		{far, true, func(in *Input) { in.Proven = proven }, OffLink},
+		{near, true, func(in *Input) { in.Mode, in.Proven = ModeVXLAN, proven }, ModeIsVXLAN},
 		{near, false, func(in *Input) { in.Mode = ModeDirect }, ModeIsDirect},
 		{far, true, func(in *Input) { in.Mode = ModeDirect }, ViaGateway},
 		{near, true, func(in *Input) { in.NoTunnel = true }, OnlyDirect},

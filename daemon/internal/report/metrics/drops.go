@@ -3,8 +3,8 @@ package metrics
 import (
 	"sync"
 
-	"github.com/podway/podway/daemon/internal/feature/enforce"
 	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 // drops turns the kernel's counters, which come and go with pods, into sums that only grow.
@@ -20,14 +20,14 @@ type dropSums struct {
 }
 
 // read takes the state under the lock, so that an older one never follows a newer.
-func (d *drops) read(state func() State) (State, map[policy.Direction]dropSums) {
+func (d *drops) read(state func() status.Node) (status.Node, map[policy.Direction]dropSums) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s, sums := state(), map[policy.Direction]dropSums{}
 	for _, direction := range policy.Directions {
 		now := map[string]uint64{}
 		for _, pod := range s.Policy.Pods {
-			isolation := [2]enforce.Isolation{policy.Ingress: pod.Ingress, policy.Egress: pod.Egress}[direction]
+			isolation := [2]status.Isolation{policy.Ingress: pod.Ingress, policy.Egress: pod.Egress}[direction]
 			if !isolation.Isolated {
 				continue
 			}

@@ -3,8 +3,8 @@ package metrics
 import (
 	"testing"
 
-	"github.com/podway/podway/daemon/internal/feature/enforce"
 	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 func TestDropsNeverFall(t *testing.T) {
@@ -20,13 +20,13 @@ func TestDropsNeverFall(t *testing.T) {
 		{"the ruleset is flushed", map[string]uint64{"b": 1}, 9},
 		{"the last policy goes", nil, 9},
 	} {
-		var s State
+		var s status.Node
 		for link, denied := range step.denied {
-			s.Policy.Pods = append(s.Policy.Pods, enforce.PodStatus{
-				Link: link, Ingress: enforce.Isolation{Isolated: true, Denied: denied},
+			s.Policy.Pods = append(s.Policy.Pods, status.IsolatedPod{
+				Link: link, Ingress: status.Isolation{Isolated: true, Denied: denied},
 			})
 		}
-		_, sums := d.read(func() State { return s })
+		_, sums := d.read(func() status.Node { return s })
 		if want := (dropSums{len(step.denied), step.want}); sums[policy.Ingress] != want ||
 			sums[policy.Egress] != (dropSums{}) {
 			t.Errorf("%s: got %v, want %v for ingress alone", step.what, sums, want)

@@ -6,30 +6,21 @@ package metrics
 import (
 	"net/http"
 	"runtime"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/podway/podway/daemon/internal/feature/fastpath"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
-// State is what one scrape shows.
-type State struct {
-	status.Node
-	// Handshakes has the time of the last one for each peer that had one.
-	Handshakes []time.Time
-}
-
-// Handler serves the metrics of a daemon that starts now.
-func Handler(dataDir string, state func() State) http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(&node{state: state}, newCalls(dataDir),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+// Handler serves the metrics of a daemon that starts now: those that follow
+// from its state, and those that features have put into the registry.
+func Handler(registry *prometheus.Registry, dataDir string, state func() status.Node) http.Handler {
+	registry.MustRegister(&node{state: state}, newCalls(dataDir))
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// Of the runtime's series, this is the one that shows a leak.
 	registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "go_goroutines", Help: "Goroutines of the daemon.",
@@ -41,28 +32,29 @@ func Handler(dataDir string, state func() State) http.Handler {
 	})
 }
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
+// Describe names one of Podway's series.
+func Describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("podway_"+name, help, labels, nil)
 }
 
 var (
-	buildInfo    = describe("build_info", "The daemon's version.", "version")
-	ready        = describe("ready", "1 once the routes are in place and the CNI config is written.")
-	addresses    = describe("addresses", "Addresses of the node's pod ranges.", "state", "family")
-	peers        = describe("peers", "Other nodes, by the path to their first pod range.", "path")
-	problems     = describe("problems", "Things that need a person now.", "kind")
-	syncs        = describe("syncs_total", "Passes that planned the node or a peer anew.", "result")
-	repairs      = describe("repairs_total", "Passes that undid another program's change.")
-	fastPathOn   = describe("fast_path", "1 while the eBPF fast path is on.")
-	isolated     = describe("policy_isolated_pods", "Pods of this node that a NetworkPolicy isolates.", "direction")
-	policyDrops  = describe("policy_drops_total", "Packets that NetworkPolicy denied.", "direction")
-	handshakeAge = describe("wireguard_handshake_age_seconds",
-		"Time since the last handshake, of the peer for which it is longest.")
-	noHandshake = describe("wireguard_peers_without_handshake", "Encrypted peers that never had a handshake.")
+	buildInfo    = Describe("build_info", "The daemon's version.", "version")
+	ready        = Describe("ready", "1 once the routes are in place and the CNI config is written.")
+	addresses    = Describe("addresses", "Addresses of the node's pod ranges.", "state", "family")
+	peers        = Describe("peers", "Other nodes, by the path to their first pod range.", "path")
+	problems     = Describe("problems", "Things that need a person now.", "kind")
+	syncs        = Describe("syncs_total", "Passes that planned the node or a peer anew.", "result")
+	repairs      = Describe("repairs_total", "Passes that undid another program's change.")
+	fastPathOn   = Describe("fast_path", "1 while the eBPF fast path is on.")
+	isolated     = Describe("policy_isolated_pods", "Pods of this node that a NetworkPolicy isolates.", "direction")
+	policyDrops  = Describe("policy_drops_total", "Packets that NetworkPolicy denied.", "direction")
+	partWell     = Describe("part_well", "1 while the part's last pass went through.", "part")
+	partFailures = Describe("part_failures_total", "Passes of the part that failed.", "part")
+	partRepairs  = Describe("part_repairs_total", "Passes of the part that undid another program's change.", "part")
 )
 
 type node struct {
-	state func() State
+	state func() status.Node
 	drops drops
 }
 
@@ -79,7 +71,7 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(buildInfo, 1, s.Version)
 	gauge(ready, oneIf(s.Ready))
-	gauge(fastPathOn, oneIf(s.FastPath.State == fastpath.On))
+	gauge(fastPathOn, oneIf(s.FastPath.State == status.FastPathOn))
 	for _, r := range s.Ranges {
 		family := "ipv4"
 		if r.Range.Addr().Is6() {
@@ -88,7 +80,7 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 		gauge(addresses, float64(r.Used), "used", family)
 		gauge(addresses, float64(r.Free), "free", family)
 	}
-	for _, path := range plan.Paths {
+	for _, path := range status.Paths {
 		gauge(peers, float64(s.Peers[path]), string(path))
 	}
 	byKind := map[problem.Kind]float64{plan.PodRangeRefused: 0, plan.PeerUnreachable: 0}
@@ -105,13 +97,10 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 		gauge(isolated, float64(sums.pods), d.String())
 		counter(policyDrops, sums.packets, d.String())
 	}
-	if s.Encryption != nil {
-		var longest time.Duration
-		for _, at := range s.Handshakes {
-			longest = max(longest, time.Since(at))
-		}
-		gauge(handshakeAge, longest.Seconds())
-		gauge(noHandshake, float64(max(s.Peers[plan.Encrypted]-len(s.Handshakes), 0)))
+	for _, part := range s.Parts {
+		gauge(partWell, oneIf(part.State == status.PartWell), part.Name)
+		counter(partFailures, part.Failures, part.Name)
+		counter(partRepairs, part.Repairs, part.Name)
 	}
 }
 

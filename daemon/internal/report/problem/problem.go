@@ -58,13 +58,6 @@ func (l *List) Set(source Source, problems ...Problem) {
 	}
 }
 
-// Has reports whether a source has a problem.
-func (l *List) Has(source Source) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.bySource[source]) > 0
-}
-
 // All returns the problems, this node's first.
 func (l *List) All() []Problem {
 	l.mu.Lock()
@@ -80,5 +73,9 @@ func (l *List) All() []Problem {
 }
 
 func without(problems, others []Problem) []Problem {
-	return slices.DeleteFunc(slices.Clone(problems), func(p Problem) bool { return slices.Contains(others, p) })
+	listed := make(map[Problem]bool, len(others))
+	for _, p := range others {
+		listed[p] = true
+	}
+	return slices.DeleteFunc(slices.Clone(problems), func(p Problem) bool { return listed[p] })
 }

@@ -6,10 +6,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/feature/enforce"
-	"github.com/podway/podway/daemon/internal/feature/fastpath"
-	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/report/problem"
 )
 
@@ -25,28 +21,29 @@ type Node struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
 	// Ready says that the routes are in place and the conflist is written.
-	Ready        bool                   `json:"ready"`
-	Mode         plan.Mode              `json:"mode"`
-	Underlay     Underlay               `json:"underlay,omitzero"`
-	MTU          int                    `json:"mtu"`
-	VXLANPort    uint16                 `json:"vxlanPort"`
-	Ranges       []Range                `json:"ranges"`
-	Services     []cluster.ServiceRange `json:"serviceRanges"`
-	Refusal      string                 `json:"refusal,omitempty"`
-	Masquerade   bool                   `json:"masquerade"`
-	NoMasquerade []netip.Prefix         `json:"noMasquerade,omitempty"`
-	Encryption   *Encryption            `json:"encryption,omitempty"`
-	FastPath     FastPath               `json:"fastPath"`
+	Ready        bool           `json:"ready"`
+	Mode         string         `json:"mode"`
+	Underlay     Underlay       `json:"underlay,omitzero"`
+	MTU          int            `json:"mtu"`
+	VXLANPort    uint16         `json:"vxlanPort"`
+	Ranges       []Range        `json:"ranges"`
+	Services     []ServiceRange `json:"serviceRanges"`
+	Refusal      string         `json:"refusal,omitempty"`
+	Masquerade   bool           `json:"masquerade"`
+	NoMasquerade []netip.Prefix `json:"noMasquerade,omitempty"`
+	Encryption   *Encryption    `json:"encryption,omitempty"`
+	FastPath     FastPath       `json:"fastPath"`
 	// PolicyEnforced is the value of --network-policy.
-	PolicyEnforced bool           `json:"policyEnforced"`
-	Policy         enforce.Status `json:"policy"`
+	PolicyEnforced bool   `json:"policyEnforced"`
+	Policy         Policy `json:"policy"`
 	// Peers counts peers by the path to their first range.
-	Peers    map[plan.Path]int `json:"peers"`
+	Peers    map[Path]int      `json:"peers"`
+	Parts    []Part            `json:"parts"`
 	Counters Counters          `json:"counters"`
 	Problems []problem.Problem `json:"problems"`
 }
 
-// Underlay is the link between nodes.
+// Underlay is the uplink: the link between nodes.
 type Underlay struct {
 	Link      string       `json:"link"`
 	Addresses []netip.Addr `json:"addresses"`
@@ -61,6 +58,12 @@ type Range struct {
 	Free   int64        `json:"free"`
 }
 
+// ServiceRange is a service range, and where it was found.
+type ServiceRange struct {
+	Prefix netip.Prefix `json:"range"`
+	Origin string       `json:"origin"`
+}
+
 // Encryption is the node's WireGuard device.
 type Encryption struct {
 	PublicKey string `json:"publicKey"`
@@ -71,14 +74,24 @@ type Encryption struct {
 
 // FastPath is the state of the eBPF fast path.
 type FastPath struct {
-	State  fastpath.State `json:"state"`
-	Reason string         `json:"reason,omitempty"`
-	Pods   int            `json:"pods"`
+	State  FastPathState `json:"state"`
+	Reason string        `json:"reason,omitempty"`
+	Pods   int           `json:"pods"`
 }
+
+// FastPathState says whether the fast path runs.
+type FastPathState string
+
+// The states.
+const (
+	FastPathOn          FastPathState = "on"
+	FastPathOff         FastPathState = "off"
+	FastPathUnsupported FastPathState = "unsupported"
+)
 
 // Counters count since the daemon started.
 type Counters struct {
-	// Syncs are the passes that planned something, and FailedSyncs those of them that failed.
+	// Syncs are the passes that planned routes, and FailedSyncs those of them that failed.
 	Syncs       uint64 `json:"syncs"`
 	FailedSyncs uint64 `json:"failedSyncs"`
 	// Repairs are the passes that undid another program's change.
@@ -102,6 +115,20 @@ type Peer struct {
 type PeerRange struct {
 	Range  netip.Prefix `json:"range"`
 	Routed bool         `json:"routed"`
-	Path   plan.Path    `json:"path"`
+	Path   Path         `json:"path"`
 	Reason string       `json:"reason"`
 }
+
+// Path is the way that packets take to a peer.
+type Path string
+
+// The paths.
+const (
+	Direct    Path = "direct"
+	Tunnelled Path = "vxlan"
+	Encrypted Path = "wireguard"
+	NoPath    Path = "none"
+)
+
+// Paths lists every Path.
+var Paths = [...]Path{Direct, Tunnelled, Encrypted, NoPath}

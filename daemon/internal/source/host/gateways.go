@@ -9,13 +9,14 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/internal/kernel/nlsock"
 )
 
 const ethernetMTU = 1500
 
-func listGateways(nl *netlink.Handle) ([]Gateway, error) {
-	return nlsock.Retry(func() (gateways []Gateway, err error) {
+func listGateways(nl *netlink.Handle) ([]machine.Gateway, error) {
+	return nlsock.Retry(func() (gateways []machine.Gateway, err error) {
 		for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 			// A nil Dst selects the default routes.
 			err = nl.RouteListFilteredIter(family, &netlink.Route{}, netlink.RT_FILTER_DST, func(r netlink.Route) bool {
@@ -25,7 +26,9 @@ func listGateways(nl *netlink.Handle) ([]Gateway, error) {
 				}
 				for _, hop := range hops {
 					addr, _ := netipx.FromStdIP(hop.Gw)
-					gateways = append(gateways, Gateway{addr, hop.LinkIndex, family == netlink.FAMILY_V6})
+					gateways = append(gateways, machine.Gateway{
+						Addr: addr, Link: hop.LinkIndex, V6: family == netlink.FAMILY_V6,
+					})
 				}
 				return true
 			})
@@ -37,7 +40,7 @@ func listGateways(nl *netlink.Handle) ([]Gateway, error) {
 	})
 }
 
-func defaultRouteMTU(nl *netlink.Handle, gateways []Gateway) int {
+func defaultRouteMTU(nl *netlink.Handle, gateways []machine.Gateway) int {
 	for _, g := range gateways {
 		if link, err := nl.LinkByIndex(g.Link); err == nil {
 			return link.Attrs().MTU

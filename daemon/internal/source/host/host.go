@@ -1,5 +1,5 @@
-// Package host reads the facts about this machine that the plan depends on,
-// and keeps the sysctls that Podway needs.
+// Package host reads the facts about this machine that the plan depends on.
+// It changes nothing.
 package host
 
 import (
@@ -7,75 +7,16 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/owned"
 )
-
-// Facts describe the machine, less what Podway itself put there.
-type Facts struct {
-	Underlay Link
-	// V4 and V6 are the node's addresses on the underlay; one may be zero.
-	V4, V6 netip.Addr
-	// TunnelSource is the address that tunnel packets leave from.
-	TunnelSource netip.Addr
-	// MTU is the largest packet that can leave for a peer.
-	MTU int
-	// Subnets are those of all links.
-	Subnets []Subnet
-	// Gateways are the next hops of the default routes.
-	Gateways []Gateway
-	DNS      []netip.Addr
-}
-
-// Link names a network interface.
-type Link struct {
-	Name  string
-	Index int
-}
-
-// Subnet is a prefix that a link reaches without a router.
-type Subnet struct {
-	Prefix netip.Prefix
-	Link   Link
-}
-
-// Gateway is a default route.
-type Gateway struct {
-	// Addr is zero on a point-to-point link.
-	Addr netip.Addr
-	Link int
-	V6   bool
-}
-
-// Addr returns the node's underlay address of a family.
-func (f *Facts) Addr(v6 bool) netip.Addr {
-	if v6 {
-		return f.V6
-	}
-	return f.V4
-}
-
-// OnLink reports whether the underlay reaches an address without a router.
-func (f *Facts) OnLink(a netip.Addr) bool {
-	return slices.ContainsFunc(f.Subnets, func(s Subnet) bool { return s.Link == f.Underlay && s.Prefix.Contains(a) })
-}
-
-// Gateway returns the underlay's default route of a family.
-func (f *Facts) Gateway(v6 bool) (Gateway, bool) {
-	for _, g := range f.Gateways {
-		if g.V6 == v6 && g.Link == f.Underlay.Index {
-			return g, true
-		}
-	}
-	return Gateway{}, false
-}
 
 type address struct {
 	prefix netip.Prefix // with host bits
@@ -85,12 +26,12 @@ type address struct {
 
 // Inspect finds the underlay: the link named iface, else the one that holds
 // the node's InternalIP.
-func Inspect(nl *netlink.Handle, self *cluster.Node, iface string) (*Facts, error) {
+func Inspect(nl *netlink.Handle, self *cluster.Node, iface string) (*machine.Facts, error) {
 	addrs, err := listAddresses(nl)
 	if err != nil {
 		return nil, fmt.Errorf("listing addresses: %w", err)
 	}
-	f := &Facts{DNS: nameservers()}
+	f := &machine.Facts{DNS: nameservers()}
 	if f.Gateways, err = listGateways(nl); err != nil {
 		return nil, fmt.Errorf("listing routes: %w", err)
 	}
@@ -98,12 +39,13 @@ func Inspect(nl *netlink.Handle, self *cluster.Node, iface string) (*Facts, erro
 	if err != nil {
 		return nil, err
 	}
-	f.Underlay, f.MTU = Link{underlay.Name, underlay.Index}, underlay.MTU
+	f.Underlay, f.MTU = machine.Link{Name: underlay.Name, Index: underlay.Index}, underlay.MTU
 	f.V4, f.V6 = pick(addrs, underlay, self, false, iface != ""), pick(addrs, underlay, self, true, iface != "")
 	f.TunnelSource = cmp.Or(f.V4, f.V6)
 	for _, a := range addrs {
 		if !a.prefix.IsSingleIP() && a.link.Flags&unix.IFF_UP != 0 {
-			f.Subnets = append(f.Subnets, Subnet{a.prefix.Masked(), Link{a.link.Name, a.link.Index}})
+			link := machine.Link{Name: a.link.Name, Index: a.link.Index}
+			f.Subnets = append(f.Subnets, machine.Subnet{Prefix: a.prefix.Masked(), Link: link})
 		}
 		if a.prefix.Addr() == self.Endpoint { // on a VPN's link, say
 			f.TunnelSource, f.MTU = self.Endpoint, min(f.MTU, a.link.MTU)
@@ -170,7 +112,7 @@ func listAddresses(nl *netlink.Handle) ([]address, error) {
 	links := map[int]*netlink.LinkAttrs{}
 	for _, a := range all {
 		prefix, ok := netipx.FromStdIPNet(a.IPNet)
-		if !ok || !cluster.Usable(prefix.Addr()) || a.Flags&unix.IFA_F_TENTATIVE != 0 || IsOwn(a.Label) {
+		if !ok || !cluster.Usable(prefix.Addr()) || a.Flags&unix.IFA_F_TENTATIVE != 0 || owned.IsLink(a.Label) {
 			continue
 		}
 		if links[a.LinkIndex] == nil {
@@ -180,19 +122,9 @@ func listAddresses(nl *netlink.Handle) ([]address, error) {
 			}
 			links[a.LinkIndex] = link.Attrs()
 		}
-		if link := links[a.LinkIndex]; !IsOwn(link.Name) {
+		if link := links[a.LinkIndex]; !owned.IsLink(link.Name) {
 			addrs = append(addrs, address{prefix, link, a.Flags})
 		}
 	}
 	return addrs, nil
-}
-
-// IsOwn reports whether a link is one of Podway's.
-func IsOwn(link string) bool {
-	return link == owned.Tunnel || link == owned.WireGuard || IsPodLink(link)
-}
-
-// IsPodLink reports whether a link belongs to a pod's attachment.
-func IsPodLink(link string) bool {
-	return strings.HasPrefix(link, owned.PodLinkPrefix) || strings.HasPrefix(link, owned.ShaperPrefix)
 }

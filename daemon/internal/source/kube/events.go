@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -14,70 +15,92 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 )
 
 const (
 	// The API server forgets an Event after an hour, so one that still holds is renewed.
 	renewEvents = 30 * time.Minute
-	retryEvents = 3 * time.Second
 	eventPace   = 50 * time.Millisecond
 	maxEvents   = 30
 )
 
-// RecordEvents keeps a Warning Event on the node for each problem that current
-// returns, until ctx ends. A value on changed makes it look again.
-func (c *Client) RecordEvents(
-	ctx context.Context, node string, changed <-chan struct{}, current func() []problem.Problem,
-) {
-	recorded := map[problem.Problem]time.Time{}
-	for {
-		problems := slices.DeleteFunc(current(), func(p problem.Problem) bool { return p.Kind == APIUnavailable })
-		problems = problems[:min(len(problems), maxEvents)]
-		maps.DeleteFunc(recorded, func(p problem.Problem, at time.Time) bool {
-			return !slices.Contains(problems, p) || time.Since(at) > renewEvents
-		})
-		next := renewEvents / 3
-		for _, p := range problems {
-			if _, done := recorded[p]; done {
-				continue
-			}
-			if err := c.record(ctx, node, p); err != nil {
-				slog.Debug("recording an Event", "error", err)
-				next = retryEvents
-				break
-			}
-			recorded[p] = time.Now()
-			sleep(ctx, eventPace)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-changed:
-		case <-time.After(next):
-		}
+// Subject is the object that an Event is about.
+type Subject struct {
+	APIVersion, Kind string
+	// Namespace is empty for an object of the whole cluster.
+	Namespace, Name, UID string
+}
+
+// NodeSubject refers to a Node as kubelet does, with its name as UID, which "kubectl describe" looks for.
+func NodeSubject(name string) Subject {
+	return Subject{APIVersion: "v1", Kind: "Node", Name: name, UID: name}
+}
+
+// Warning is a problem, and the object that it concerns.
+type Warning struct {
+	Subject Subject
+	Problem problem.Problem
+}
+
+// Events is the part that keeps a Warning Event for each current problem.
+type Events struct {
+	Client *Client
+	// Host is the node that reports, if any.
+	Host    string
+	Current func() []Warning
+
+	recorded map[Warning]time.Time
+}
+
+// Sync records what is new, and renews what is old. A failure is no problem, as it could not be reported this way.
+func (e *Events) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
+	warnings := slices.DeleteFunc(e.Current(), func(w Warning) bool { return w.Problem.Kind == APIUnavailable })
+	warnings = warnings[:min(len(warnings), maxEvents)]
+	if e.recorded == nil {
+		e.recorded = map[Warning]time.Time{}
 	}
+	maps.DeleteFunc(e.recorded, func(w Warning, at time.Time) bool {
+		return !slices.Contains(warnings, w) || time.Since(at) > renewEvents
+	})
+	for _, w := range warnings {
+		if _, done := e.recorded[w]; done {
+			continue
+		}
+		if err := e.record(ctx, w); err != nil {
+			slog.Debug("recording an Event", "error", err)
+			return reconcile.Result{Retry: true}, nil
+		}
+		e.recorded[w] = time.Now()
+		return reconcile.Result{Again: eventPace}, nil
+	}
+	return reconcile.Result{}, nil
 }
 
 // record names the Event after its content, so that a restart adds no copy.
-func (c *Client) record(ctx context.Context, node string, p problem.Problem) error {
+func (e *Events) record(ctx context.Context, w Warning) error {
+	subject := w.Subject
 	hash := fnv.New64a()
-	_, _ = fmt.Fprint(hash, node, p)
+	_, _ = fmt.Fprint(hash, subject, w.Problem)
 	now := metav1.Now()
 	event := &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("podway.%016x", hash.Sum64())},
-		// The name as UID is how kubelet refers to its Node, and what "kubectl describe" looks for.
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)},
-		Type:           corev1.EventTypeWarning, Reason: string(p.Kind), Message: p.Message,
-		Source:         corev1.EventSource{Component: "podway", Host: node},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: subject.APIVersion, Kind: subject.Kind, Namespace: subject.Namespace, Name: subject.Name,
+			UID: types.UID(subject.UID),
+		},
+		Type: corev1.EventTypeWarning, Reason: string(w.Problem.Kind), Message: w.Problem.Message,
+		Source:         corev1.EventSource{Component: "podway", Host: e.Host},
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
-	err := c.Core.Post().Namespace(metav1.NamespaceDefault).Resource("events").Body(event).Timeout(requestTimeout).
-		Do(ctx).Error()
+	namespace := cmp.Or(subject.Namespace, metav1.NamespaceDefault)
+	create := e.Client.Core.Post().Namespace(namespace).Resource("events").Body(event)
+	err := create.Timeout(requestTimeout).Do(ctx).Error()
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	return c.Core.Patch(types.MergePatchType).Namespace(metav1.NamespaceDefault).Resource("events").Name(event.Name).
-		Body(fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))).Timeout(requestTimeout).Do(ctx).
-		Error()
+	patch := fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))
+	renew := e.Client.Core.Patch(types.MergePatchType).Namespace(namespace).Resource("events").Name(event.Name)
+	return renew.Body(patch).Timeout(requestTimeout).Do(ctx).Error()
 }

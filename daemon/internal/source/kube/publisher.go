@@ -3,14 +3,16 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/owned"
@@ -40,76 +42,92 @@ func publishedOn(o *corev1.Node) *published {
 	return p
 }
 
-// Publisher keeps the daemon's own Node up to date in the background, so that
-// the loop never waits for the API server. It writes only what differs.
+// Publisher is the part that keeps the daemon's own Node up to date, so that no
+// other part waits for the API server. It writes only what differs.
 type Publisher struct {
-	client   *Client
-	node     string
-	problems *problem.List
-	wake     wake.Signal
-	writing  sync.Mutex
+	// Announced opens once the Node holds this daemon's announcement.
+	Announced *wake.Latch
 
-	mu   sync.Mutex
-	want published
-	have *published // nil while the Node does not exist
+	client  *Client
+	node    string
+	runner  *reconcile.Runner
+	writing sync.Mutex
+	// cutOff says that the watch on Nodes is failing.
+	cutOff atomic.Bool
+
+	mu           sync.Mutex
+	announcement *cluster.Announcement
+	publicKey    string
+	want         published
+	have         *published // nil while the Node does not exist
+	// written is what the last pass wanted.
+	written published
 }
 
-// NewPublisher returns the publisher of a node.
-func NewPublisher(client *Client, node string, problems *problem.List) *Publisher {
-	return &Publisher{client: client, node: node, problems: problems, wake: wake.New()}
+// NewPublisher adds the publisher of a node to a group.
+func NewPublisher(client *Client, node string, parts *reconcile.Group) *Publisher {
+	p := &Publisher{Announced: wake.NewLatch(), client: client, node: node}
+	p.runner = parts.Add(reconcile.Spec{Name: "announcement", Failure: AnnouncementFailed}, p)
+	return p
 }
 
-func (p *Publisher) change(f func()) {
+func (p *Publisher) observe(have *published) {
 	p.mu.Lock()
-	f()
-	p.mu.Unlock()
-	p.wake.Raise()
+	defer p.mu.Unlock()
+	p.have = have
+	p.runner.Disturbed()
 }
 
-func (p *Publisher) observe(have *published) { p.change(func() { p.have = have }) }
-
-// Announce sets the announcement.
-func (p *Publisher) Announce(a cluster.Announcement) {
-	p.change(func() { p.want.announcement = a.String() })
+func (p *Publisher) change(edit func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := p.want
+	edit()
+	if p.announcement != nil {
+		p.announcement.PublicKey = p.publicKey
+		p.want.announcement = p.announcement.String()
+	}
+	if p.want != before {
+		p.runner.Wake()
+	}
 }
+
+// Announce sets the announcement, but for its key.
+func (p *Publisher) Announce(a cluster.Announcement) { p.change(func() { p.announcement = &a }) }
+
+// SetPublicKey sets the announcement's key.
+func (p *Publisher) SetPublicKey(key string) { p.change(func() { p.publicKey = key }) }
 
 // SetRefusal sets NetworkUnavailable with a message, or clears it if that is empty.
 func (p *Publisher) SetRefusal(message string) {
-	p.change(func() {
-		if p.want.unavailable, p.want.refusal = corev1.ConditionFalse, message; message != "" {
-			p.want.unavailable = corev1.ConditionTrue
-		}
-	})
+	unavailable := corev1.ConditionFalse
+	if message != "" {
+		unavailable = corev1.ConditionTrue
+	}
+	p.change(func() { p.want.unavailable, p.want.refusal = unavailable, message })
 }
 
-// Run publishes until ctx ends.
-func (p *Publisher) Run(ctx context.Context) {
-	const source = "publishing"
-	var pause time.Duration
-	var lastTry time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-p.wake:
-		}
-		wrote, err := p.Flush(ctx)
-		if err == nil {
-			p.problems.Set(source)
-		} else if ctx.Err() == nil {
-			p.problems.Set(source, problem.New(AnnouncementFailed,
-				"writing to Node %s: %v; peers cannot see this node's state until that works", p.node, rootCause(err)))
-			p.change(func() {})
-		}
-		// Pausing after each write also keeps a quarrel with a controller slow.
-		if wrote || err != nil {
-			if time.Since(lastTry) > 10*time.Second {
-				pause = 0
-			}
-			sleep(ctx, pause)
-			pause, lastTry = min(2*pause+10*time.Millisecond, 3*time.Second), time.Now()
-		}
+// Connected reports whether the API server answers, as far as the watch on Nodes shows.
+func (p *Publisher) Connected() bool { return !p.cutOff.Load() }
+
+// Sync writes what is pending.
+func (p *Publisher) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
+	p.mu.Lock()
+	result := reconcile.Result{Planned: p.want != p.written, Waiting: p.have == nil}
+	announcing := p.want.announcement != ""
+	p.written = p.want
+	p.mu.Unlock()
+	wrote, err := p.Flush(ctx)
+	if err != nil {
+		return result, fmt.Errorf("peers cannot see this node's state: writing to Node %s: %w", p.node, rootCause(err))
 	}
+	if wrote {
+		result.Wrote = []string{"Node " + p.node}
+	}
+	if announcing && !result.Waiting {
+		p.Announced.Open()
+	}
+	return result, nil
 }
 
 // Flush writes what is pending, now.

@@ -15,12 +15,12 @@ import (
 // APIUnavailable is the problem of a daemon that cannot read the cluster.
 const APIUnavailable problem.Kind = "APIUnavailable"
 
-// Source feeds the loop from the API server.
+// Source fills the feed from the API server.
 type Source struct {
 	Client   *Client
 	Feed     *cluster.Feed
 	Problems *problem.List
-	// Publisher is told what its own Node says.
+	// Publisher, which may be nil, is told what its own Node says.
 	Publisher *Publisher
 }
 
@@ -38,10 +38,17 @@ func (s Source) Run(ctx context.Context) {
 			s.Publisher.observe(n.published)
 		}
 	}
+	report := s.reporter("nodes")
 	Watch[*corev1.Node, watchedNode]{
-		Group: s.Client.Core, Resource: "nodes", OnError: s.reporter("nodes"),
+		Group: s.Client.Core, Resource: "nodes",
+		OnError: func(err error) {
+			if s.Publisher != nil {
+				s.Publisher.cutOff.Store(err != nil)
+			}
+			report(err)
+		},
 		Convert: func(o *corev1.Node) watchedNode {
-			if o.Name == s.Publisher.node {
+			if s.Publisher != nil && o.Name == s.Publisher.node {
 				return watchedNode{ConvertNode(o), publishedOn(o)}
 			}
 			return watchedNode{Node: ConvertNode(o)}

@@ -114,12 +114,12 @@ func (p *Prober) Remove(r netip.Prefix) {
 	p.tracker.remove(r)
 }
 
-// Proven returns the verdict on a range, and whether it is probed at all.
-func (p *Prober) Proven(r netip.Prefix) (proven, probed bool) {
+// Proven returns the verdict on a range.
+func (p *Prober) Proven(r netip.Prefix) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t := p.tracker.targets[r.Addr()]
-	return t != nil && t.proven, t != nil
+	return t != nil && t.proven
 }
 
 // Run sends probes until ctx ends.

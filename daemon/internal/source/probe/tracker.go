@@ -81,7 +81,8 @@ func (tr *tracker) schedule(t *target, due time.Time, q *queue) {
 // next returns an address to probe now or, if none, when to ask again.
 func (tr *tracker) next(now time.Time) (to netip.Addr, again time.Time) {
 	queues := [2]queue{tr.routine, tr.urgent}
-	if tr.urgentTurn = !tr.urgentTurn; tr.urgentTurn {
+	tr.urgentTurn = !tr.urgentTurn
+	if tr.urgentTurn {
 		queues[0], queues[1] = queues[1], queues[0]
 	}
 	again = now.Add(time.Hour)
@@ -100,11 +101,14 @@ func (tr *tracker) next(now time.Time) (to netip.Addr, again time.Time) {
 
 func (tr *tracker) send(t *target, now time.Time) {
 	if t.waiting {
-		if t.hits, t.misses = 0, t.misses+1; t.misses >= missesToEnd {
+		t.hits = 0
+		t.misses++
+		if t.misses >= missesToEnd {
 			tr.disprove(t, now)
 		}
 	}
-	if tr.unanswered++; tr.unanswered == silenceProbes && len(tr.targets) > Rate {
+	tr.unanswered++
+	if tr.unanswered == silenceProbes && len(tr.targets) > Rate {
 		for _, other := range tr.targets {
 			tr.disprove(other, now)
 		}
@@ -124,7 +128,8 @@ func (tr *tracker) disprove(t *target, now time.Time) {
 	if !t.proven {
 		return
 	}
-	if t.hold = min(t.hold*holdFactor, longestHold); now.Sub(t.failed) > forgetAfter {
+	t.hold = min(t.hold*holdFactor, longestHold)
+	if now.Sub(t.failed) > forgetAfter {
 		t.hold = firstHold
 	}
 	t.proven, t.failed, t.hits = false, now, 0

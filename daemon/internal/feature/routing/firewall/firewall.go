@@ -13,8 +13,8 @@ import (
 	"github.com/google/nftables"
 	"go4.org/netipx"
 
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/daemon/internal/model/plan"
-	"github.com/podway/podway/daemon/internal/source/host"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
@@ -34,7 +34,7 @@ type Node struct {
 	ClusterCIDRs []netip.Prefix
 	Masquerade   Masquerade
 	Underlay     string
-	ReversePath  host.ReversePath
+	ReversePath  machine.ReversePath
 	// TunnelSource is zero when there is no VXLAN tunnel.
 	TunnelSource netip.Addr
 	TunnelPort   uint16

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"net/netip"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -34,15 +33,13 @@ type Kernel struct {
 	conn rtnl.Conn
 
 	// mu guards what the watcher compares events with.
-	mu   sync.Mutex
-	want wanted
-	// covered are the ranges with an unreachable route, this node's among them.
-	covered []netip.Prefix
-	links   Links
+	mu    sync.Mutex
+	want  wanted
+	links Links
 }
 
 // Links are the indexes of the links that routes depend on; 0 if absent.
-type Links struct{ Underlay, Tunnel, WireGuard int32 }
+type Links struct{ Uplink, Tunnel, WireGuard int32 }
 
 // Open returns the routing state of the calling thread's network namespace.
 func Open() (*Kernel, error) {
@@ -60,17 +57,11 @@ func (k *Kernel) Close() { k.conn.Close() }
 // Podway's. It goes through the states twice, and keeps none of them.
 func (k *Kernel) Apply(links Links, states iter.Seq[State]) (Outcome, error) {
 	want := wanted{}
-	var local []netip.Prefix
 	for s := range states {
 		want.add(s)
-		for _, r := range s.Routes {
-			if r.Kind == Unreachable && r.Table == MainTable {
-				local = append(local, r.Dst)
-			}
-		}
 	}
 	k.mu.Lock()
-	k.want, k.links, k.covered = want, links, local
+	k.want, k.links = want, links
 	k.mu.Unlock()
 	c := newComparison(want)
 	if err := k.observe(c, links.Tunnel); err != nil {
@@ -108,7 +99,8 @@ func (k *Kernel) commit(add, remove State) (out Outcome) {
 }
 
 func perform[T object](conn rtnl.Conn, out *Outcome, objects []T, verb rtnl.Verb) {
-	if out.Writes += len(objects); out.First == "" && len(objects) > 0 {
+	out.Writes += len(objects)
+	if out.First == "" && len(objects) > 0 {
 		out.First = objects[0].String()
 	}
 	for o, err := range nlsock.Write(conn.Socket, objects, func(o T, b nlsock.Attributes) nlsock.Message {
@@ -125,6 +117,7 @@ func perform[T object](conn rtnl.Conn, out *Outcome, objects []T, verb rtnl.Verb
 
 // Add joins another state to this one.
 func (s *State) Add(other State) {
-	s.Routes, s.Neighbours, s.Rules = append(s.Routes, other.Routes...), append(s.Neighbours, other.Neighbours...),
-		append(s.Rules, other.Rules...)
+	s.Routes = append(s.Routes, other.Routes...)
+	s.Neighbours = append(s.Neighbours, other.Neighbours...)
+	s.Rules = append(s.Rules, other.Rules...)
 }

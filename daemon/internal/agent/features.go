@@ -1,0 +1,27 @@
+package agent
+
+import (
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/feature/enforce"
+	"github.com/podway/podway/daemon/internal/feature/fastpath"
+	"github.com/podway/podway/daemon/internal/feature/hostfw"
+	"github.com/podway/podway/daemon/internal/feature/install"
+	"github.com/podway/podway/daemon/internal/feature/pods"
+	"github.com/podway/podway/daemon/internal/feature/routing"
+	"github.com/podway/podway/daemon/internal/feature/wireguard"
+)
+
+// Features returns every feature, in the order in which they start. They are
+// removed in the opposite order: the conflist, then the pods' links, and only
+// then the rules that keep pods isolated and their traffic encrypted.
+func Features() []feature.Feature {
+	return []feature.Feature{
+		hostfw.Feature{},
+		&enforce.Feature{},
+		&routing.Feature{},
+		wireguard.Feature{},
+		&fastpath.Feature{},
+		pods.Feature{},
+		&install.Feature{},
+	}
+}

@@ -1,0 +1,159 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"github.com/spf13/pflag"
+
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/flagvalue"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/reconcile"
+	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/wake"
+	"github.com/podway/podway/internal/nodestate"
+)
+
+// Failed is the problem of a file that could not be written.
+const Failed problem.Kind = "InstallFailed"
+
+const (
+	// gather lets another program finish its writing.
+	gather = 200 * time.Millisecond
+	// settleTime bounds the wait for probes and the announcement before a node's first pod.
+	// A later change of path would reset connections that are masqueraded to the old link.
+	settleTime = 1500 * time.Millisecond
+	settlePoll = 20 * time.Millisecond
+)
+
+// Feature is the plugin's installation, which is always on. It has to start last.
+type Feature struct{ cniVersion string }
+
+// Flags defines --cni-version.
+func (f *Feature) Flags(flags *pflag.FlagSet) {
+	flags.Var(flagvalue.OneOf(&f.cniVersion, DefaultCNIVersion, "1.1.0", "0.4.0", "0.3.1"), "cni-version",
+		"cniVersion of the conflist")
+}
+
+// Start adds one part for the plugins and the node's state, and one for the conflist, which comes after all others.
+func (f *Feature) Start(_ context.Context, node *feature.Node) error {
+	folders := node.Folders
+	plugins := node.AddBeforePods(reconcile.Spec{Name: "plugins", Failure: Failed, Gather: gather},
+		&pluginsPart{node: node, plugins: Plugins{From: folders.Plugins, To: folders.CNIBin}})
+	conflist := node.Parts.Add(reconcile.Spec{
+		Name: "conflist", Failure: Failed, Gather: gather, After: node.BeforePods,
+	},
+		&conflistPart{node: node, cniVersion: f.cniVersion})
+
+	wake.OnChangeOf(&node.Network, ownPlan, plugins.Wake)
+	wake.OnChangeOf(&node.Network, ownPlan, conflist.Wake)
+	node.Files.OnFolder(folders.CNIBin, func(fsnotify.Event) { plugins.Disturbed() })
+	node.Files.OnFolder(folders.CNIConf, func(fsnotify.Event) { conflist.Disturbed() })
+	node.Files.OnFolder(folders.Data, func(e fsnotify.Event) {
+		if e.Name == node.State.Path() || e.Name == folders.Data {
+			plugins.Disturbed()
+		}
+	})
+	return nil
+}
+
+// Remove takes away the conflist first, so that the runtime adds no pod meanwhile, and then the plugins.
+func (*Feature) Remove(folders feature.Folders) ([]string, error) {
+	plugins := Plugins{From: folders.Plugins, To: folders.CNIBin}
+	paths := []string{Conflist{Dir: folders.CNIConf}.Path()}
+	return feature.RemoveFiles(append(paths, plugins.Installed()...)...)
+}
+
+// own is the aspect of the plan that the files depend on.
+type own struct {
+	self  *cluster.Node
+	local *plan.Local
+}
+
+func ownPlan(network *plan.Network) own { return own{network.Self, network.Local} }
+
+type pluginsPart struct {
+	node    *feature.Node
+	plugins Plugins
+	applied own
+}
+
+// Sync does not wait for the routes: a refusal has to reach the plugin even if the kernel fails.
+func (p *pluginsPart) Sync(context.Context, bool) (reconcile.Result, error) {
+	network := p.node.Network.Get()
+	if network == nil {
+		return reconcile.Result{Waiting: true}, nil
+	}
+	result := reconcile.Result{Planned: ownPlan(network) != p.applied}
+	p.applied = ownPlan(network)
+	written, stateErr := p.node.State.Update(func(s *nodestate.State) {
+		local := network.Local
+		s.Ranges, s.MTU, s.Refusal = network.Self.Ranges, local.PodMTU, local.Refusal
+		s.ServiceCIDRs, s.ClusterCIDRs = local.ServiceCIDRs, local.ClusterCIDRs
+		s.Encrypted = network.Encrypt
+	})
+	result.Note(written && stateErr == nil, p.node.State.Path())
+	paths, err := p.plugins.Apply()
+	for _, path := range paths {
+		result.Note(true, path)
+	}
+	return result, errors.Join(err, stateErr)
+}
+
+type conflistPart struct {
+	node       *feature.Node
+	cniVersion string
+	began      time.Time
+	applied    own
+}
+
+// Sync writes the conflist, which makes the node Ready.
+func (p *conflistPart) Sync(context.Context, bool) (reconcile.Result, error) {
+	node, network := p.node, p.node.Network.Get()
+	conflist := Conflist{
+		Dir: node.Folders.CNIConf, CNIVersion: p.cniVersion, DataDir: node.Folders.Data,
+		Ranges: network.Self.Ranges, MTU: network.Local.PodMTU,
+	}
+	if !node.Ready.IsOpen() && p.settling(conflist, network) {
+		return reconcile.Result{Waiting: true, Again: settlePoll}, nil
+	}
+	result := reconcile.Result{Planned: ownPlan(network) != p.applied}
+	p.applied = ownPlan(network)
+	written, err := conflist.Apply()
+	if err != nil {
+		return result, err
+	}
+	result.Note(written, conflist.Path())
+	result.Problems = conflist.Foreign()
+	if node.Publisher != nil {
+		node.Publisher.SetRefusal(network.Local.Refusal)
+	}
+	if !node.Ready.IsOpen() {
+		node.Ready.Open()
+		slog.Info("ready", "conflist", conflist.Path())
+	}
+	return result, nil
+}
+
+// settling says that a node that has never taken pods should wait for its paths, or for peers to hear of it.
+func (p *conflistPart) settling(conflist Conflist, network *plan.Network) bool {
+	if p.began.IsZero() {
+		p.began = time.Now()
+	}
+	if _, err := os.Stat(conflist.Path()); err == nil || time.Since(p.began) > settleTime {
+		return false
+	}
+	if publisher := p.node.Publisher; publisher != nil && !publisher.Announced.IsOpen() {
+		return true
+	}
+	return slices.ContainsFunc(network.Peers, func(peer *plan.Peer) bool {
+		return slices.ContainsFunc(peer.Ranges, func(r plan.Range) bool { return r.Reason == plan.ProbesFail })
+	})
+}

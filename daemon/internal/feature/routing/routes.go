@@ -1,0 +1,150 @@
+package routing
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/podway/podway/daemon/internal/feature/routing/route"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/internal/ips"
+	"github.com/podway/podway/internal/owned"
+)
+
+// wantedRoutes turns a plan into routes, rules and tunnel entries. It is pure.
+type wantedRoutes struct {
+	in    *plan.Input
+	local *plan.Local
+	links route.Links
+}
+
+func (r *router) wantedRoutes() wantedRoutes { return wantedRoutes{&r.in, r.local, r.links} }
+
+// hostRoute puts a route to one address in one of Podway's own tables. The
+// kernel hashes IPv4 next hops by link and metric but not by gateway, so with one
+// metric each new route would be compared with all others.
+func hostRoute(hop route.Route, table uint32, to netip.Addr) route.Route {
+	hop.Table, hop.Dst, hop.Src = table, ips.Single(to), netip.Addr{}
+	if to.Is4() {
+		b := to.As4()
+		hop.Metric = uint32(b[2] ^ b[3])
+	}
+	return hop
+}
+
+// rangeRoute is the route to a peer's range. It spreads over the kernel's hash
+// by its scope, since with another metric it would not replace a stale route.
+// The scopes below "site" have no meaning. Each serves a block of 256 ranges, and
+// this node's block has the usual one, so a small cluster's routes look plain.
+func rangeRoute(hop route.Route, l *plan.Local, to netip.Prefix) route.Route {
+	hop.Table, hop.Dst = route.MainTable, to
+	if own, ok := plan.RangeOfFamily(l.Serves, false); ok && hop.Via.Is4() {
+		const scopeSite = 200
+		differing := binary.BigEndian.Uint32(own.Addr().AsSlice()) ^ binary.BigEndian.Uint32(to.Addr().AsSlice())
+		hop.Scope = uint8(differing >> (32 - to.Bits() + 8) % scopeSite)
+	}
+	return hop
+}
+
+// ofNode returns the routes and rules that do not belong to one peer.
+func (w wantedRoutes) ofNode(covers plan.Covers) (s route.State) {
+	in, l := w.in, w.local
+	for _, r := range l.Serves {
+		s.Rules = append(s.Rules, route.Rule{
+			Priority: owned.RulePeers, From: r, Table: owned.PeerTable, UnlessMark: owned.MarkUnderlay,
+		})
+	}
+	for _, r := range l.Covered {
+		s.Routes = append(s.Routes, route.Route{Table: route.MainTable, Dst: r, Kind: route.Unreachable})
+		if in.Encrypt {
+			continue
+		}
+		// A route and no address, so that nothing ever picks it as a source.
+		probe := ips.Single(owned.ProbeAddr(r))
+		s.Routes = append(s.Routes, route.Route{
+			Table: route.LocalTable, Dst: probe, Kind: route.Local, Link: route.Loopback,
+		})
+		s.Rules = append(s.Rules, route.Rule{Priority: owned.RuleProbes, From: probe, Table: owned.ProbeTable})
+	}
+	for _, cover := range covers {
+		s.Rules = append(s.Rules, route.Rule{
+			Priority: owned.RulePods, To: cover, Table: route.MainTable, MinBits: uint32(cover.Bits()),
+		})
+	}
+	if source := in.Host.TunnelSource; !in.Encrypt && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
+		rule := route.Rule{
+			Priority: owned.RuleTunnel, From: ips.Single(source), UDPPort: in.VXLANPort, Table: route.MainTable,
+		}
+		if _, ok := in.Host.Gateway(source.Is6()); !ok {
+			rule.MinBits = 1 // the default route leads elsewhere, and a later rule may know better
+		}
+		s.Rules = append(s.Rules, rule)
+	}
+	return s
+}
+
+// ofPeer returns the routes and tunnel entries of a peer.
+func (w wantedRoutes) ofPeer(p *plan.Peer) (s route.State) {
+	l, links := w.local, w.links
+	tunnel := links.Tunnel != 0 && p.Endpoint.IsValid() && len(p.Ranges) > 0
+	var mac route.MAC
+	if tunnel {
+		mac = plan.TunnelMAC(p.Ranges[0].Prefix)
+		s.Neighbours = append(s.Neighbours, route.Neighbour{
+			Link: links.Tunnel, MAC: mac, Addr: p.Endpoint, Forward: true,
+		})
+	}
+	for _, r := range p.Ranges {
+		if tunnel && r.Reason != plan.RangeTaken {
+			s.Neighbours = append(s.Neighbours, route.Neighbour{
+				Link: links.Tunnel, MAC: mac, Addr: nextHop(r.Prefix, mac),
+			})
+		}
+		hop := w.hop(r, mac)
+		if r.Routed {
+			s.Routes = append(s.Routes, rangeRoute(hop, l, r.Prefix))
+		}
+		if r.Probe {
+			uplink := route.Route{Kind: route.Unicast, Via: r.Via, Link: links.Uplink}
+			s.Routes = append(s.Routes, hostRoute(uplink, owned.ProbeTable, owned.ProbeAddr(r.Prefix)))
+		}
+		if _, serves := plan.RangeOfFamily(l.Serves, r.Prefix.Addr().Is6()); serves {
+			for _, a := range p.Addresses {
+				if a.Is6() == r.Prefix.Addr().Is6() {
+					s.Routes = append(s.Routes, hostRoute(hop, owned.PeerTable, a))
+				}
+			}
+		}
+	}
+	return s
+}
+
+func (w wantedRoutes) hop(r plan.Range, mac route.MAC) route.Route {
+	in, l, links := w.in, w.local, w.links
+	v6 := r.Prefix.Addr().Is6()
+	hop := route.Route{Kind: route.Unicast, Src: in.Host.Addr(v6)}
+	if own, ok := plan.RangeOfFamily(l.Serves, v6); ok && r.Reason.Path() != plan.Direct {
+		hop.Src = owned.NodeAddr(own)
+	}
+	switch path := r.Reason.Path(); {
+	case path == plan.Direct:
+		hop.Link, hop.Via = links.Uplink, r.Via
+	case path == plan.Tunnelled:
+		hop.Link, hop.Via, hop.OnLink = links.Tunnel, nextHop(r.Prefix, mac), !v6
+	case path == plan.Encrypted && links.WireGuard != 0:
+		hop.Link = links.WireGuard
+	default:
+		return route.Route{Kind: route.Unreachable}
+	}
+	return hop
+}
+
+// nextHop names a peer on the tunnel. In IPv6 it is link-local, because the
+// kernel refuses a next hop that the route being replaced reaches another way.
+func nextHop(r netip.Prefix, mac route.MAC) netip.Addr {
+	if r.Addr().Is4() {
+		return owned.NodeAddr(r)
+	}
+	b := [16]byte{0xfe, 0x80}
+	copy(b[10:], mac[:])
+	return netip.AddrFrom16(b)
+}
