@@ -168,7 +168,7 @@ func (m *model) compare(t *rapid.T, store *ipam.Store[int], pools []ipam.Pool) {
 		}
 	}
 	if changed, err := store.Mend(leases); changed || err != nil {
-		t.Fatalf("there was something to mend: %v", err)
+		t.Fatalf("there was something to repair: %v", err)
 	}
 	for _, r := range slices.Concat(pools...) {
 		all := enumerate(r)

@@ -32,7 +32,7 @@ type State struct {
 	Refusal string `json:"refusal,omitempty"`
 	// WaitForPolicy makes ADD ask the daemon before it adds a pod's routes.
 	WaitForPolicy bool `json:"waitForPolicy,omitempty"`
-	// Encrypted makes ADD fail while the daemon's guards are missing, as after a reboot.
+	// Encrypted makes ADD fail while the rules that stop clear traffic are missing, as after a reboot.
 	Encrypted bool `json:"encrypted,omitempty"`
 }
 

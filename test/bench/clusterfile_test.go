@@ -4,6 +4,7 @@ package bench
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/testkit"
@@ -35,14 +38,29 @@ func writeFile(t *testing.T, fill func(*bufio.Writer)) (path string, mebibytes f
 func TestClusterFileOf5000NodesTakesFiveTimesItsSize(t *testing.T) {
 	entry, err := os.ReadFile("testdata/node.yaml")
 	lab.Must(t, "reading the sample", err)
+	t.Run("YAML", func(t *testing.T) {
+		measureList(t, "apiVersion: v1\nitems:\n", string(entry), "", "kind: List\n")
+	})
+	t.Run("JSON", func(t *testing.T) {
+		var list []json.RawMessage
+		lab.Must(t, "decoding the sample", yaml.Unmarshal(entry, &list))
+		indented, err := json.MarshalIndent(list[0], "        ", "    ")
+		lab.Must(t, "encoding the sample", err)
+		measureList(t, `{"apiVersion": "v1", "items": [`, string(indented), ",\n", `], "kind": "List"}`)
+	})
+}
+
+// measureList gives the daemon a list of 5,000 Nodes that are like the entry.
+func measureList(t *testing.T, head, entry, separator, tail string) {
 	path, size := writeFile(t, func(w *bufio.Writer) {
-		fmt.Fprint(w, "apiVersion: v1\nitems:\n")
+		before := head
 		for i := 1; i <= 5000; i++ {
-			fmt.Fprint(w, strings.NewReplacer("node1", fmt.Sprint("node", i),
+			fmt.Fprint(w, before, strings.NewReplacer("node1", fmt.Sprint("node", i),
 				"10.128.1.0", fmt.Sprintf("10.%d.%d.0", 128+i/256, i%256),
-				"192.168.1.11", fmt.Sprintf("192.168.%d.%d", 1+i/200, 10+i%200)).Replace(string(entry)))
+				"192.168.1.11", fmt.Sprintf("192.168.%d.%d", 1+i/200, 10+i%200)).Replace(entry))
+			before = separator
 		}
-		fmt.Fprint(w, "kind: List\nmetadata:\n  resourceVersion: \"\"\n")
+		fmt.Fprint(w, tail)
 	})
 	site := lab.NewSite(t, lab.IPv4)
 	n := site.AddNode(site.Near)

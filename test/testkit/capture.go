@@ -31,7 +31,7 @@ func StartCapture(t lab.T, h *lab.Host) *Capture {
 		return err
 	}))
 	t.Cleanup(func() { _ = unix.Close(c.fd) })
-	if unix.SetsockoptInt(c.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 256<<20) != nil {
+	if err := unix.SetsockoptInt(c.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 256<<20); err != nil {
 		_ = unix.SetsockoptInt(c.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 256<<20)
 	}
 	return c
@@ -48,8 +48,8 @@ func (c *Capture) Count(match func(Frame) bool) (count int) {
 			c.frames = append(c.frames, bytes.Clone(buf[:n]))
 		}
 	}
-	if stats, err := unix.GetsockoptTpacketStats(c.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err != nil ||
-		stats.Drops > 0 {
+	stats, err := unix.GetsockoptTpacketStats(c.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS)
+	if err != nil || stats.Drops > 0 {
 		c.t.Fatalf("the capture is incomplete: %+v, %v", stats, err)
 	}
 	for _, f := range c.frames {
