@@ -22,8 +22,8 @@ RACE_TESTS := TestUpgrade|TestMembership|TestDamageIsUndone|TestEncryptionOverAn
 
 test-race: test-tools ## Run the daemon's unit tests, and podwayd in some namespace tests, with the race detector
 	@scripts/tool gcc >/dev/null
-	CGO_ENABLED=1 go test -race -count=1 $(TESTFLAGS) ./daemon/...
 	PODWAY_LAB_RACE=1 go test -count=1 -run '$(RACE_TESTS)' $(TESTFLAGS) ./test/upgrade ./test/network
+	CGO_ENABLED=1 go test -race -count=1 $(TESTFLAGS) ./daemon/...
 
 lint: lint-go lint-scripts ## Run every static check
 
