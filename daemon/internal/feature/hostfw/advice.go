@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/internal/kernel/nft"
 )
 
 // Only a plain name goes into a command, so that none can carry shell or nft syntax.
@@ -24,35 +24,22 @@ const (
 	ufw       = "ufw"
 )
 
-func iptables(f nft.Family) string {
-	if f == nft.IPv6 {
-		return "ip6tables"
-	}
-	return "iptables"
-}
-
-func (b *baseChain) isIptables() bool {
-	h, ok := builtIn[b.name]
-	return ok && h == b.hook && b.table.family != unix.NFPROTO_INET &&
-		slices.Contains([]string{filterTable, "mangle", "security"}, b.table.name)
-}
-
 // owner names the program whose command changes the chain.
 func (f finding) owner() string {
 	entered := func(names ...string) bool {
-		return slices.ContainsFunc(f.visited, func(chain string) bool { return slices.Contains(names, chain) })
+		return slices.ContainsFunc(f.Visited, func(chain string) bool { return slices.Contains(names, chain) })
 	}
-	switch c := f.chain; {
-	case c.table.name == firewalld || c.isIptables() && entered("INPUT_ZONES", "FORWARD_ZONES", "FORWARD_IN_ZONES"):
+	switch c := f.Chain; {
+	case c.Table.Name == firewalld || c.IsIptables() && entered("INPUT_ZONES", "FORWARD_ZONES", "FORWARD_IN_ZONES"):
 		return firewalld
-	case c.isIptables() && entered("ufw-user-input", "ufw-user-forward", "ufw6-user-input", "ufw6-user-forward"):
+	case c.IsIptables() && entered("ufw-user-input", "ufw-user-forward", "ufw6-user-input", "ufw6-user-forward"):
 		return ufw
-	case c.legacy:
+	case c.Legacy:
 		return "legacy iptables"
-	case c.isIptables():
+	case c.IsIptables():
 		return "iptables"
 	default:
-		return fmt.Sprintf("nftables table %s %q", familyName(c.table.family), c.table.name)
+		return fmt.Sprintf("nftables table %s %q", familyName(c.Table.Family), c.Table.Name)
 	}
 }
 
@@ -109,7 +96,7 @@ type phrases struct {
 
 func (n *Node) commands(f finding, all []finding) (commands []string) {
 	var say phrases
-	switch c := f.chain; {
+	switch c := f.Chain; {
 	case f.owner() == firewalld:
 		const cmd = "firewall-cmd --permanent "
 		say = phrases{from: cmd + "--zone=trusted --add-source=%s", port: cmd + f.zone() + "--add-port=%d/udp"}
@@ -121,12 +108,12 @@ func (n *Node) commands(f finding, all []finding) (commands []string) {
 		say = phrases{from: "ufw route prepend allow from %s", to: "ufw route prepend allow to %s"}
 	case f.owner() == ufw:
 		say = phrases{from: "ufw prepend allow from %s", port: "ufw prepend allow %d/udp"}
-	case c.isIptables():
+	case c.IsIptables():
 		cmd := f.iptablesCommand(all)
 		say = phrases{cmd + " -s %s -j ACCEPT", cmd + " -d %s -j ACCEPT", cmd + " -p udp --dport %d -j ACCEPT"}
-	case plainName.MatchString(c.table.name) && plainName.MatchString(c.name):
-		cmd, ip := fmt.Sprintf("nft insert rule %s %s %s ", familyName(c.table.family), c.table.name, c.name),
-			familyName(uint8(f.family()))
+	case plainName.MatchString(c.Table.Name) && plainName.MatchString(c.Name):
+		cmd, ip := fmt.Sprintf("nft insert rule %s %s %s ", familyName(c.Table.Family), c.Table.Name, c.Name),
+			familyName(uint8(f.Family()))
 		say = phrases{cmd + ip + " saddr %s accept", cmd + ip + " daddr %s accept", cmd + "udp dport %d accept"}
 	default:
 		return nil
@@ -134,8 +121,9 @@ func (n *Node) commands(f finding, all []finding) (commands []string) {
 	if f.need == overlayPort {
 		return []string{fmt.Sprintf(say.port, n.Port)}
 	}
-	for _, r := range n.podRanges(f.family()) {
-		if commands = append(commands, fmt.Sprintf(say.from, r)); f.need == podTraffic && say.to != "" {
+	for _, r := range n.podRanges(f.Family()) {
+		commands = append(commands, fmt.Sprintf(say.from, r))
+		if f.need == podTraffic && say.to != "" {
 			commands = append(commands, fmt.Sprintf(say.to, r))
 		}
 	}
@@ -144,7 +132,7 @@ func (n *Node) commands(f finding, all []finding) (commands []string) {
 
 // zone is the option for the firewalld zone that the packet came to.
 func (f finding) zone() string {
-	for _, chain := range f.visited {
+	for _, chain := range f.Visited {
 		if m := zoneChain.FindStringSubmatch(chain); m != nil && !strings.HasPrefix(m[1], "policy_") &&
 			!strings.HasPrefix(m[1], "allow-host-ipv6") {
 			return "--zone=" + m[1] + " "
@@ -155,21 +143,21 @@ func (f finding) zone() string {
 
 // iptablesCommand puts a rule as late as will do, so that kube-proxy's still come first.
 func (f finding) iptablesCommand(all []finding) string {
-	cmd, index := iptables(f.family()), -1
-	if f.chain.legacy {
+	cmd, index := ruleset.Iptables(f.Family()), -1
+	if f.Chain.Legacy {
 		cmd += "-legacy"
 	}
-	if f.chain.table.name != filterTable {
-		cmd += " -t " + f.chain.table.name
+	if f.Chain.Table.Name != ruleset.FilterTable {
+		cmd += " -t " + f.Chain.Table.Name
 	}
 	for _, other := range all {
-		if other.chain.table == f.chain.table && other.chain.name == f.chain.name && other.index >= 0 &&
-			(index < 0 || other.index < index) {
-			index = other.index
+		if other.Chain.Table == f.Chain.Table && other.Chain.Name == f.Chain.Name && other.Index >= 0 &&
+			(index < 0 || other.Index < index) {
+			index = other.Index
 		}
 	}
 	if index < 0 {
-		return cmd + " -A " + f.chain.name
+		return cmd + " -A " + f.Chain.Name
 	}
-	return fmt.Sprintf("%s -I %s %d", cmd, f.chain.name, index+1)
+	return fmt.Sprintf("%s -I %s %d", cmd, f.Chain.Name, index+1)
 }

@@ -1,20 +1,19 @@
 package hostfw
 
 import (
-	"cmp"
-	"errors"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/podway/podway/daemon/internal/feature/hostfw/accept"
+	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
+	"github.com/podway/podway/daemon/internal/feature/hostfw/simulate"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
-// doctor sends sample packets through other programs' chains, on paper.
-type doctor struct {
+// diagnoser finds the chains that drop sample packets.
+type diagnoser struct {
 	// listed are the base chains of nftables, as last listed.
-	listed []*baseChain
+	listed []*ruleset.BaseChain
 	// last is the latest diagnosis.
 	last []problem.Problem
 }
@@ -22,7 +21,7 @@ type doctor struct {
 // confirms takes a diagnosis, and reports whether the one before was the same.
 // Firewall managers reload one family and one chain at a time, and a reading in
 // between gives a command that does half the job, or blames the wrong program.
-func (d *doctor) confirms(problems []problem.Problem) bool {
+func (d *diagnoser) confirms(problems []problem.Problem) bool {
 	same := slices.Equal(problems, d.last)
 	d.last = problems
 	return same
@@ -30,72 +29,40 @@ func (d *doctor) confirms(problems []problem.Problem) bool {
 
 // finding is a base chain that drops a sample.
 type finding struct {
-	*packet
-	chain *baseChain
-	// index is that of the first rule in the way, or -1 for the policy.
-	index   int
-	visited []string
+	sample
+	simulate.Block
 }
 
 // diagnose lists the base chains anew only if told to. With acceptsWork, it
 // takes for granted the accept rules that may be about to be written.
-func (d *doctor) diagnose(n *Node, relist, acceptsWork bool) ([]problem.Problem, error) {
-	k, err := dial()
+func (d *diagnoser) diagnose(n *Node, relist, acceptsWork bool) ([]problem.Problem, error) {
+	reader, err := nft.OpenReader()
 	if err != nil {
 		return nil, err
 	}
-	defer k.close()
+	defer reader.Close()
+	reading := ruleset.NewReading(reader)
 	if relist {
-		if d.listed, err = k.baseChains(); err != nil {
+		all, err := reading.List()
+		if err != nil {
 			return nil, err
 		}
+		d.listed = slices.DeleteFunc(all, func(c *ruleset.BaseChain) bool { return harmless(c.Table.Name) })
 	}
-	tables := map[tableID]*nftTable{}
-	chains, err := d.read(k, tables)
+	chains, err := reading.InForce(d.listed)
 	if err != nil {
 		return nil, err
 	}
+	for _, c := range chains {
+		if acceptsWork && accept.Opens(c) {
+			c.PolicyDrops = false
+		}
+	}
 	var findings []finding
-	for _, p := range n.samples() {
-		w := walk{packet: &p}
-		for _, c := range chains {
-			// Prerouting matters only for the marks that it sets.
-			if c.table.family != unix.NFPROTO_INET && c.table.family != uint8(p.family()) ||
-				c.hook != prerouting && c.hook != p.hook() {
-				continue
-			}
-			c := *c
-			c.policyDrops = c.policyDrops && (!acceptsWork || !c.takesAccepts())
-			if blocked, index := w.blocks(&c); blocked && c.hook != prerouting {
-				findings = append(findings, finding{&p, &c, index, w.visited})
-			}
+	for _, s := range n.samples() {
+		for _, block := range simulate.Send(&s.Packet, chains) {
+			findings = append(findings, finding{s, block})
 		}
 	}
-	for _, t := range tables {
-		err = errors.Join(err, t.err)
-	}
-	return n.advise(findings), err
-}
-
-// read returns the base chains that are in force, in the order that packets meet them.
-func (d *doctor) read(k *kernel, tables map[tableID]*nftTable) (chains []*baseChain, err error) {
-	for _, listed := range d.listed {
-		c, chainErr := k.baseChain(listed.table, listed.name)
-		dormant, tableErr := k.dormant(listed.table)
-		if err = errors.Join(err, chainErr, tableErr); c == nil || dormant {
-			continue
-		}
-		if tables[c.table] == nil {
-			tables[c.table] = &nftTable{kernel: k, id: c.table, chains: map[string][]rule{}}
-		}
-		c.rules, chains = tables[c.table], append(chains, c)
-	}
-	for _, f := range nft.Families {
-		legacy, legacyErr := readLegacy(f)
-		chains, err = append(chains, legacy...), errors.Join(err, legacyErr)
-	}
-	slices.SortStableFunc(chains, func(a, b *baseChain) int {
-		return cmp.Or(cmp.Compare(a.hook, b.hook), cmp.Compare(a.priority, b.priority))
-	})
-	return chains, err
+	return n.advise(findings), reading.Err()
 }

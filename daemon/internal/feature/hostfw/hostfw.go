@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/feature/hostfw/accept"
+	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/wake"
@@ -49,7 +51,7 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 	accepts := node.AddBeforePods(reconcile.Spec{Name: "accept rules", Failure: AcceptFailed}, a)
 	node.Network.OnChange(accepts.Wake)
 	node.WireGuard.OnChange(accepts.Wake)
-	node.Kernel.OnTable(filterTable, accepts.Damaged)
+	node.Kernel.OnTable(ruleset.FilterTable, accepts.Damaged)
 
 	d := &diagnosisPart{accepts: a}
 	diagnosis := node.Parts.Add(reconcile.Spec{Name: "host firewall", Failure: Blocked, LongestRest: longestRest}, d)
@@ -72,7 +74,7 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 
 // Remove takes away the accept rules.
 func (Feature) Remove(feature.Folders) (removed []string, err error) {
-	chains, err := applyAccepts(&Node{})
+	chains, err := accept.Apply(func(nft.Family) accept.Rules { return nil })
 	for _, chain := range chains {
 		removed = append(removed, "accept rules in the "+chain)
 	}
@@ -81,9 +83,7 @@ func (Feature) Remove(feature.Folders) (removed []string, err error) {
 
 // harmless names the tables that drop only what the cluster asked them to.
 func harmless(table string) bool {
-	return slices.Contains([]string{
-		owned.NodeTable, owned.PodsTable, owned.PolicyTable, owned.FastPathTable, "kube-proxy", "nat",
-	}, table)
+	return slices.Contains(owned.Tables(), table) || table == "kube-proxy" || table == "nat"
 }
 
 // acceptPart keeps the accept rules.
@@ -112,7 +112,7 @@ func (a *acceptPart) Sync(_ context.Context, full bool) (reconcile.Result, error
 	if !full && !result.Planned && !a.failing.Load() {
 		return result, nil
 	}
-	chains, err := applyAccepts(want)
+	chains, err := accept.Apply(want.accepts)
 	for _, chain := range chains {
 		slog.Info("updated the accept rules for pods", "chain", chain)
 		result.Note(true, chain)
@@ -128,8 +128,8 @@ func (a *acceptPart) Sync(_ context.Context, full bool) (reconcile.Result, error
 
 // diagnosisPart reports what blocks pods, and writes nothing.
 type diagnosisPart struct {
-	accepts *acceptPart
-	doctor  doctor
+	accepts   *acceptPart
+	diagnoser diagnoser
 	// due says that the ruleset or the node has changed since the problems were found.
 	due atomic.Bool
 	// hooksKnown says that no base chain has appeared since they were listed.
@@ -147,11 +147,11 @@ func (d *diagnosisPart) Sync(context.Context, bool) (reconcile.Result, error) {
 	if wait := readingsApart - time.Since(d.lastRead); wait > 0 {
 		return reconcile.Result{Problems: d.problems, Again: wait}, nil
 	}
-	if due := d.due.Swap(false); !due && !hasLegacy(nft.IPv4) && !hasLegacy(nft.IPv6) {
+	if due := d.due.Swap(false); !due && !ruleset.HasLegacy(nft.IPv4) && !ruleset.HasLegacy(nft.IPv6) {
 		return reconcile.Result{Problems: d.problems, Again: pollEvery}, nil
 	}
 	relist := !d.hooksKnown.Swap(true)
-	problems, err := d.doctor.diagnose(node, relist, !d.accepts.failing.Load())
+	problems, err := d.diagnoser.diagnose(node, relist, !d.accepts.failing.Load())
 	d.lastRead = time.Now()
 	if err != nil {
 		slog.Debug("reading the host's firewall", "error", err)
@@ -159,7 +159,8 @@ func (d *diagnosisPart) Sync(context.Context, bool) (reconcile.Result, error) {
 		d.due.Store(true)
 		return reconcile.Result{Problems: d.problems, Retry: true}, nil
 	}
-	if agreed := d.doctor.confirms(problems); !agreed {
+	agreed := d.diagnoser.confirms(problems)
+	if !agreed {
 		d.due.Store(true)
 		return reconcile.Result{Problems: d.problems, Again: readingsApart}, nil
 	}

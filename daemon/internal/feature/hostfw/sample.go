@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/feature/hostfw/simulate"
 	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
@@ -21,37 +22,16 @@ const (
 	overlayPort
 )
 
-// Conntrack states, as bits. nftables and xtables differ only in "untracked".
-const (
-	stateNew         = 1 << 3
-	stateUntracked   = 1 << 6
-	xtStateUntracked = 1 << 8
-)
-
 // Ports that no rule is likely to name, and that are no NodePorts.
 const (
 	anySourcePort = 49731
 	anyDestPort   = 28643
 )
 
-// packet is the first of a connection.
-type packet struct {
-	need     need
-	in, out  machine.Link
-	from, to netip.Addr
-	protocol uint8
-	port     uint16
-	// untracked is true of the tunnel's packets, which "ct state new" does not match.
-	untracked bool
-}
-
-func (p *packet) family() nft.Family { return nft.FamilyOf(p.from) }
-
-func (p *packet) hook() hook {
-	if p.need == podTraffic {
-		return forward
-	}
-	return input
+// sample is a packet that stands for a need.
+type sample struct {
+	need need
+	simulate.Packet
 }
 
 func (n *Node) podRanges(f nft.Family) []netip.Prefix {
@@ -76,14 +56,20 @@ func (m Member) addrs(f nft.Family) (node, pod netip.Addr) {
 }
 
 // samples returns a packet for each way that the cluster's traffic takes through this node.
-func (n *Node) samples() (packets []packet) {
+func (n *Node) samples() (packets []sample) {
 	veth := machine.Link{Name: owned.PodLinkPrefix + "0123456789ab", Index: math.MaxInt32}
 	add := func(need need, in, out machine.Link, from, to netip.Addr) {
-		if from.IsValid() && to.IsValid() {
-			packets = append(packets, packet{
-				need: need, in: in, out: out, from: from, to: to, protocol: unix.IPPROTO_TCP, port: anyDestPort,
-			})
+		if !from.IsValid() || !to.IsValid() {
+			return
 		}
+		hook := nft.Input
+		if need == podTraffic {
+			hook = nft.Forward
+		}
+		packets = append(packets, sample{need, simulate.Packet{
+			Hook: hook, In: in, Out: out, From: from, To: to,
+			Protocol: unix.IPPROTO_TCP, SourcePort: anySourcePort, DestPort: anyDestPort,
+		}})
 	}
 	var paths []machine.Link
 	if n.Port != 0 {
@@ -113,10 +99,11 @@ func (n *Node) samples() (packets []packet) {
 	}
 	for _, peer := range n.Peers {
 		if n.Port != 0 && peer.Endpoint.IsValid() && peer.Endpoint.BitLen() == n.Self.Endpoint.BitLen() {
-			packets = append(packets, packet{
-				need: overlayPort, in: n.Underlay, from: peer.Endpoint, to: n.Self.Endpoint,
-				protocol: unix.IPPROTO_UDP, port: n.Port, untracked: n.Overlay.Name == owned.Tunnel,
-			})
+			packets = append(packets, sample{overlayPort, simulate.Packet{
+				Hook: nft.Input, In: n.Underlay, From: peer.Endpoint, To: n.Self.Endpoint,
+				Protocol: unix.IPPROTO_UDP, SourcePort: anySourcePort, DestPort: n.Port,
+				Untracked: n.Overlay.Name == owned.Tunnel,
+			}})
 		}
 	}
 	return packets

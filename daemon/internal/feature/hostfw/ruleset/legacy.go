@@ -1,4 +1,4 @@
-package hostfw
+package ruleset
 
 import (
 	"encoding/binary"
@@ -40,10 +40,11 @@ var layouts = map[nft.Family]layout{
 	nft.IPv6: {"/proc/net/ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6, 16, 131, 140, 168, 4, 2},
 }
 
-// hasLegacy must precede a read, which would otherwise load the module and create the table.
-func hasLegacy(f nft.Family) bool {
+// HasLegacy reports whether legacy iptables has a filter table. It must
+// precede a read, which would otherwise load the module and create the table.
+func HasLegacy(f nft.Family) bool {
 	names, _ := os.ReadFile(layouts[f].tablesFile)
-	return slices.Contains(strings.Fields(string(names)), filterTable)
+	return slices.Contains(strings.Fields(string(names)), FilterTable)
 }
 
 // legacyTable is the filter table, in which a rule is known by its offset.
@@ -53,40 +54,46 @@ type legacyTable struct {
 	// starts has the first rule of each chain that a user made, and names is its inverse.
 	starts map[string]int
 	names  map[int]string
+	chains map[string][]Rule
 }
 
-var builtIn = map[string]hook{"INPUT": input, forwardChain: forward}
-
-func readLegacy(f nft.Family) (chains []*baseChain, err error) {
-	if !hasLegacy(f) {
+func readLegacy(f nft.Family) ([]*BaseChain, error) {
+	if !HasLegacy(f) {
 		return nil, nil
 	}
-	t := &legacyTable{layout: layouts[f], starts: map[string]int{}, names: map[int]string{}}
-	socket, err := unix.Socket(t.domain, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	socket, err := unix.Socket(layouts[f].domain, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer unix.Close(socket)
 	ask := func(option uintptr, buffer blob) error {
-		copy(buffer, filterTable)
+		copy(buffer, FilterTable)
 		size := uint32(len(buffer))
-		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(socket), uintptr(t.level), option,
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(socket), uintptr(layouts[f].level), option,
 			uintptr(unsafe.Pointer(&buffer[0])), uintptr(unsafe.Pointer(&size)), 0)
 		if errno != 0 {
-			return fmt.Errorf("reading the filter table of %s-legacy: %w", iptables(f), errno)
+			return fmt.Errorf("reading the filter table of %s-legacy: %w", Iptables(f), errno)
 		}
 		return nil
 	}
-	t.info = make(blob, infoSize)
-	if err := ask(getInfo, t.info); err != nil {
+	info := make(blob, infoSize)
+	if err := ask(getInfo, info); err != nil {
 		return nil, err
 	}
-	buffer := make(blob, entriesAt+t.info.u32(tableSizeAt))
-	binary.NativeEndian.PutUint32(buffer[entriesSizeAt:], t.info.u32(tableSizeAt))
+	buffer := make(blob, entriesAt+info.u32(tableSizeAt))
+	binary.NativeEndian.PutUint32(buffer[entriesSizeAt:], info.u32(tableSizeAt))
 	if err := ask(getEntries, buffer); err != nil {
 		return nil, err
 	}
-	t.entries = buffer[entriesAt:]
+	return ParseLegacy(f, info, buffer[entriesAt:]), nil
+}
+
+// ParseLegacy reads a filter table from the kernel's struct ipt_getinfo and its entries.
+func ParseLegacy(f nft.Family, info, entries []byte) (chains []*BaseChain) {
+	t := &legacyTable{
+		layout: layouts[f], info: info, entries: entries,
+		starts: map[string]int{}, names: map[int]string{}, chains: map[string][]Rule{},
+	}
 	for at := 0; at < len(t.entries) && t.next(at) > at; at = t.next(at) {
 		if target := at + int(t.entries.u16(at+t.targetOffsetAt)); t.extension(target) == chainHead {
 			name := cString(t.entries.bytes(target+extensionDataAt, chainNameSize))
@@ -95,12 +102,12 @@ func readLegacy(f nft.Family) (chains []*baseChain, err error) {
 	}
 	for name, h := range builtIn {
 		_, policy := t.target(int(t.info.u32(underflowsAt + 4*int(h))))
-		chains = append(chains, &baseChain{
-			table: tableID{uint8(f), filterTable}, name: name, hook: h, policyDrops: policy == -verdictDrop-1,
-			legacy: true, rules: t,
+		chains = append(chains, &BaseChain{
+			Table: nft.TableID{Family: uint8(f), Name: FilterTable}, Name: name, Hook: h,
+			PolicyDrops: policy == -Drop-1, Legacy: true, Rules: t,
 		})
 	}
-	return chains, nil
+	return chains
 }
 
 func (t *legacyTable) next(at int) int { return at + int(t.entries.u16(at+t.targetOffsetAt+2)) }
@@ -115,7 +122,11 @@ func (t *legacyTable) extension(at int) string {
 	return cString(t.entries.bytes(at+extensionNameAt, extensionRevisionAt-extensionNameAt))
 }
 
-func (t *legacyTable) chain(name string) (rules []rule) {
+func (t *legacyTable) Chain(name string) []Rule {
+	rules, known := t.chains[name]
+	if known {
+		return rules
+	}
 	at, end := t.starts[name], len(t.entries)
 	if h, ok := builtIn[name]; ok {
 		at, end = int(t.info.u32(hookEntriesAt+4*int(h))), int(t.info.u32(underflowsAt+4*int(h)))
@@ -124,53 +135,58 @@ func (t *legacyTable) chain(name string) (rules []rule) {
 		if target, _ := t.target(at); target == chainHead {
 			break
 		}
-		entry := at
-		rules = append(rules, func(w *walk) (truth, verdict) { return t.evaluate(w, entry) })
+		rules = append(rules, t.parseRule(at))
 	}
+	t.chains[name] = rules
 	return rules
 }
 
-func (t *legacyTable) evaluate(w *walk, at int) (truth, verdict) {
-	matches, end := t.matchHeader(w, t.entries[at:]), at+int(t.entries.u16(at+t.targetOffsetAt))
-	for m := at + t.headerSize; m < end && matches != no; m += max(int(t.entries.u16(m)), extensionDataAt) {
-		data := t.entries[min(m+extensionDataAt, len(t.entries)):]
-		matches = min(matches, w.xtMatch(t.extension(m), uint32(t.entries.u8(m+extensionRevisionAt)), data))
+func (t *legacyTable) parseRule(at int) Rule {
+	rule, end := t.parseHeader(t.entries.from(at)), at+int(t.entries.u16(at+t.targetOffsetAt))
+	for m := at + t.headerSize; m < end; m += max(int(t.entries.u16(m)), extensionDataAt) {
+		revision := uint32(t.entries.u8(m + extensionRevisionAt))
+		rule = append(rule, parseMatch(t.extension(m), revision, t.entries.from(m+extensionDataAt))...)
 	}
 	switch name, code := t.target(at); {
-	case matches == no || name == "" && int(code) == t.next(at):
-		return matches, carryOn
 	case name != "":
-		return matches, w.xtTarget(name)
+		return append(rule, parseTarget(name)...)
+	case int(code) == t.next(at): // it only counts
+		return rule
 	case code == legacyReturn:
-		return matches, verdict{code: unix.NFT_RETURN}
+		return append(rule, Verdict{Code: unix.NFT_RETURN})
 	case code < 0:
-		return matches, verdict{code: -code - 1}
+		return append(rule, Verdict{Code: -code - 1})
 	case t.entries.u8(at+t.flagsAt)&t.gotoFlag != 0:
-		return matches, verdict{unix.NFT_GOTO, t.names[int(code)]}
+		return append(rule, Verdict{Code: unix.NFT_GOTO, Chain: t.names[int(code)]})
 	default:
-		return matches, verdict{unix.NFT_JUMP, t.names[int(code)]}
+		return append(rule, Verdict{Code: unix.NFT_JUMP, Chain: t.names[int(code)]})
 	}
 }
 
-// matchHeader runs struct ipt_ip: two addresses and their masks, two link names and theirs, and the protocol.
-func (t *legacyTable) matchHeader(w *walk, entry blob) truth {
+// parseHeader reads struct ipt_ip: two addresses and their masks, two link names and theirs, and the protocol.
+func (t *legacyTable) parseHeader(entry blob) Rule {
 	const invertIn, invertOut, invertSource, invertDest, invertProtocol = 0x01, 0x02, 0x08, 0x10, 0x40
 	inverts := entry.u8(t.flagsAt + 1)
-	masked := func(got []byte, at int, invert uint8) truth {
-		same := true
-		for i, b := range got {
-			same = same && (b^entry.u8(at+i))&entry.u8(at+2*len(got)+i) == 0
+	masked := func(field HeaderField, at, size int, invert uint8) Header {
+		return Header{
+			Field: field, Value: entry.bytes(at, size), Mask: entry.bytes(at+2*size, size),
+			Inverted: inverts&invert != 0,
 		}
-		return truthOf(same).invertedIf(inverts&invert != 0)
 	}
 	linksAt := 4 * t.addrSize
-	result := min(masked(w.from.AsSlice(), 0, invertSource), masked(w.to.AsSlice(), t.addrSize, invertDest),
-		masked(linkName(w.in.Name), linksAt, invertIn), masked(linkName(w.out.Name), linksAt+unix.IFNAMSIZ, invertOut))
+	rule := Rule{
+		masked(SourceAddr, 0, t.addrSize, invertSource),
+		masked(DestAddr, t.addrSize, t.addrSize, invertDest),
+		masked(InName, linksAt, unix.IFNAMSIZ, invertIn),
+		masked(OutName, linksAt+unix.IFNAMSIZ, unix.IFNAMSIZ, invertOut),
+	}
 	if protocol := entry.u16(linksAt + 4*unix.IFNAMSIZ); protocol != 0 {
-		result = min(result, truthOf(protocol == uint16(w.protocol)).invertedIf(inverts&invertProtocol != 0))
+		rule = append(rule, Header{
+			Field: Protocol, Value: []byte{byte(protocol)}, Mask: []byte{0xff}, Inverted: inverts&invertProtocol != 0,
+		})
 	}
 	if entry.u8(t.flagsAt)&t.unknownFlags != 0 {
-		result = min(result, maybe)
+		rule = append(rule, Unknown{})
 	}
-	return result
+	return rule
 }
