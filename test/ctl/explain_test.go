@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,6 +63,10 @@ func explainTakesEveryKindOfEnd(c *cluster) {
  addressType: IPv4, ports: [{name: "", port: 5432}],
   endpoints: [{addresses: [%s]}, {addresses: [10.244.2.99], conditions: {ready: false}}]}`, db.Addrs[0]))
 
+	c.API.Apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: db, namespace: shop},
+  spec: {selector: {matchLabels: {app: db}},
+   template: {metadata: {labels: {app: db}}, spec: {containers: [{name: main, image: none}]}}}}`)
+
 	const allowed = "Ingress allowed by shop/db-from-web spec.ingress[0]"
 	for _, test := range []struct {
 		args   string
@@ -71,10 +76,14 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 		{"shop/web shop/db:5432", 0, []string{"pod shop/db on node3", "Path vxlan", "not translated", allowed}},
 		{"-n shop web db:sql", 0, []string{"TCP port 5432", allowed}},
 		{"shop/web shop/db:22", 1, []string{"denied: no ingress rule matches in shop/db-from-web", "Result fails"}},
+		{"shop/web shop/db:22", 1, []string{`spec.ingress[0] port: the named port "sql" is TCP 5432 on pod shop/db`}},
+		{"shop/web deploy/shop/db:sql", 0, []string{"pod shop/db on node3", allowed}},
+		{"-n shop deploy/db web:80", 0, []string{"pod shop/db on node3", "Result passes"}},
+		{"shop/web deploy/shop/none:80", 1, []string{"namespace shop", "not found"}},
 		{"shop/web svc/shop/db:80", 0, []string{"Service 10.96.0.50:80, shop/db", "TCP port 5432", allowed}},
 		{web.Addrs[0].String() + " 10.96.0.50:80", 0,
 			[]string{"pod shop/web on node1", "pod shop/db on node3", allowed}},
-		{"node/node1 shop/db:5432", 1, []string{"From 10.244.1.1, node node1", "denied"}},
+		{"node/node1 shop/db:5432", 1, []string{"From 10.244.1.1, node node1", "denied", "matches only pods"}},
 		{"node/node3 shop/db:22", 0, []string{"Path local", "own node"}},
 		{"shop/web node/node2:22", 0, []string{"Path direct", "not translated"}},
 		{"shop/web 203.0.113.2:443", 0, []string{"Path outside", "masqueraded to 192.168.1.11"}},
@@ -98,6 +107,41 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 		return nil
 	})
 	c.soon([]string{"check"}, 0, "Passed") // no policy selects the check's pod
+
+	explainNamesWhatMissed(c)
+	explainDoubtsWhatItCannotKnow(c)
+}
+
+func explainNamesWhatMissed(c *cluster) {
+	c.API.Create(policies("shop"), `{metadata: {name: web}, spec: {podSelector: {matchLabels: {app: web}},
+  policyTypes: [Egress], egress: [
+   {to: [{ipBlock: {cidr: 10.96.0.0/12}}], ports: [{port: 80}]},
+   {to: [{podSelector: {matchLabels: {app: database}}}, {namespaceSelector: {matchLabels: {team: a}}}],
+    ports: [{port: http}]}]}}`)
+	defer c.API.Delete(policies("shop") + "/web")
+	c.ctl("explain", "shop/web", "svc/shop/db:80").want(1,
+		"spec.egress[0] peer: ipBlock 10.96.0.0/12 holds the ClusterIP 10.96.0.50, but policy sees the backend",
+		"spec.egress[0] port: TCP 5432 is not among TCP 80; policy sees the backend's port",
+		"spec.egress[1] peer: podSelector app=database does not match pod shop/db, which has the labels app=db",
+		"spec.egress[1] peer: namespaceSelector team=a does not match namespace shop",
+		`spec.egress[1] port: pod shop/db has no TCP port named "http"`)
+}
+
+func explainDoubtsWhatItCannotKnow(c *cluster) {
+	// Another network started this pod.
+	c.API.Create(pods("shop"), "{metadata: {name: old}, spec: {nodeName: node2, containers: [{name: a, image: a}]}}")
+	defer c.API.Delete(pods("shop") + "/old")
+	c.publish("shop", "old", []netip.Addr{
+		netip.MustParseAddr("10.244.2.200"), netip.MustParseAddr("fd00:10:244:2::200"),
+	})
+	c.ctl("explain", "shop/web", "shop/old:80").want(1, "pod shop/old has no lease", "Result unknown")
+	c.ctl("explain", "shop/old", "shop/web:80").want(1, "pod shop/old has no lease", "Result unknown")
+
+	n := c.Nodes[2]
+	_ = n.Daemon.Stop(syscall.SIGTERM)
+	c.ctl("explain", "shop/web", "shop/db:5432").want(1, "daemon on node3 does not answer", "stale", "Result unknown")
+	c.StartDaemon(n)
+	c.soon([]string{"explain", "shop/web", "shop/db:5432"}, 0, "Result passes")
 }
 
 // party is something that sends or answers, with its name on the command line.

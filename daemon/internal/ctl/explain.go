@@ -15,9 +15,9 @@ func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain SOURCE DESTINATION:PORT[/PROTOCOL]",
 		Short: "Say which way a connection takes, and which policy allows or denies it",
-		Long: "Each end is an address, [pod/][NAMESPACE/]NAME or node/NAME. The destination can also be " +
-			"svc/[NAMESPACE/]NAME.\n" +
-			"It sends no packet. Exits with 1 if the connection would fail in any family or to any backend.",
+		Long: "Each end is an address, [pod/][NAMESPACE/]NAME, deploy/[NAMESPACE/]NAME or node/NAME.\n" +
+			"The destination can also be svc/[NAMESPACE/]NAME.\n" +
+			"It sends no packet. Exits with 1 if the connection fails, or may fail, in any family or to any backend.",
 		Example: "  podwayctl explain shop/web shop/db:5432\n  podwayctl explain web " +
 			"svc/kube-system/kube-dns:53/udp\n" +
 			"  podwayctl explain node/worker-1 10.244.2.7:80\n  podwayctl explain web '[2001:db8::1]:443'",
@@ -88,10 +88,18 @@ func showFlow(p *page, f explain.Flow) {
 		} else {
 			p.cells(cell{plain, name}, cell{bad, d.String()})
 		}
+		for _, m := range d.Misses {
+			p.row("  missed", fmt.Sprintf("%s spec.%s[%d] %s: %s", m.Policy, d.Direction, m.Index, m.Part, m.Why))
+		}
 	}
 	decision("Egress", f.Policy.Egress)
 	decision("Ingress", f.Policy.Ingress)
+	for _, doubt := range f.Doubts {
+		p.cells(cell{plain, "Doubt"}, cell{warning, doubt})
+	}
 	switch {
+	case len(f.Doubts) > 0 && f.Path != status.NoPath:
+		p.cells(cell{plain, "Result"}, cell{warning, "unknown"})
 	case !f.Passes:
 		p.cells(cell{plain, "Result"}, cell{bad, "fails"})
 	case f.Path == explain.Unknown || f.From.Node == "":

@@ -60,7 +60,9 @@ type Flow struct {
 	Seen netip.Addr `json:"seen,omitzero"`
 
 	Policy policy.Verdict `json:"policy"`
-	Passes bool           `json:"passes"`
+	// Doubts say why the packets may do otherwise. A flow with any does not pass.
+	Doubts []string `json:"doubts,omitempty"`
+	Passes bool     `json:"passes"`
 }
 
 // Explain answers a question. Names without a namespace are in this one, else in the kubeconfig's.
@@ -69,16 +71,20 @@ func Explain(ctx context.Context, a *access.Access, namespace string, q Question
 	if err != nil {
 		return Answer{}, err
 	}
-	from, err := w.resolve(ctx, q.From)
+	sources, err := w.resolve(ctx, q.From)
 	if err != nil {
 		return Answer{}, err
 	}
+	from := sources[0]
 	targets, err := w.targets(ctx, q, from)
 	if err != nil {
 		return Answer{}, err
 	}
-	d := &daemons{dial: a.Dial, byNode: map[string]*daemon{}, notes: []string{}}
+	d := &daemons{dial: a.Dial, byNode: map[string]*daemon{}, notes: []string{}, policiesApply: w.api.Client != nil}
 	defer d.close()
+	if len(sources) > 1 {
+		d.note("The source is %s, the first of the Deployment's %d pods.", from.name, len(sources))
+	}
 	view := policy.NewView(w.known, "", nil)
 	var flows []Flow
 	for _, to := range targets {
@@ -88,10 +94,9 @@ func Explain(ctx context.Context, a *access.Access, namespace string, q Question
 				continue
 			}
 			d.follow(ctx, &f, from.literal)
-			f.Policy = policy.Explain(w.policies, view, policy.Flow{
-				Src: f.From.Address, Dst: f.To.Address, Protocol: protocols[q.Protocol], Port: f.Port,
-			})
-			f.Passes = f.Path != status.NoPath && !d.denies(ctx, f.From.Node, f.Policy.Egress) &&
+			f.Policy = policy.Explain(w.policies, view, f.forPolicy())
+			f.Doubts = d.doubts(ctx, &f)
+			f.Passes = f.Path != status.NoPath && len(f.Doubts) == 0 && !d.denies(ctx, f.From.Node, f.Policy.Egress) &&
 				!d.denies(ctx, f.To.Node, f.Policy.Ingress)
 			flows = append(flows, f)
 		}
@@ -103,3 +108,11 @@ func Explain(ctx context.Context, a *access.Access, namespace string, q Question
 }
 
 func (p party) end(v6 bool) End { return End{p.kind, p.name, p.node, cluster.OfFamily(p.addrs, v6)} }
+
+func (f *Flow) forPolicy() policy.Flow {
+	flow := policy.Flow{Src: f.From.Address, Dst: f.To.Address, Protocol: protocols[f.Protocol], Port: f.Port}
+	if f.Service != nil {
+		flow.ClusterIP, flow.ServicePort = f.Service.Address.Addr(), f.Service.Address.Port()
+	}
+	return flow
+}

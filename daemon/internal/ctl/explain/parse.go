@@ -20,6 +20,8 @@ const (
 	Pod     Kind = "pod"
 	Node    Kind = "node"
 	Service Kind = "service"
+	// Deployment stands for its pods, and is never the kind of an End.
+	Deployment Kind = "deployment"
 	// Address is one that nothing in the cluster has.
 	Address Kind = "address"
 )
@@ -27,7 +29,7 @@ const (
 var (
 	kinds = map[string]Kind{
 		"pod": Pod, "pods": Pod, "po": Pod, "node": Node, "nodes": Node, "no": Node, "service": Service,
-		"services": Service, "svc": Service,
+		"services": Service, "svc": Service, "deploy": Deployment, "deployment": Deployment, "deployments": Deployment,
 	}
 	protocols = map[corev1.Protocol]policy.Protocol{
 		corev1.ProtocolTCP: policy.TCP, corev1.ProtocolUDP: policy.UDP, corev1.ProtocolSCTP: policy.SCTP,
@@ -67,7 +69,8 @@ func Parse(source, destination string) (q Question, err error) {
 		return q, err
 	}
 	port, protocol, given := strings.Cut(destination[colon+1:], "/")
-	if q.Protocol = corev1.ProtocolTCP; given {
+	q.Protocol = corev1.ProtocolTCP
+	if given {
 		q.Protocol = corev1.Protocol(strings.ToUpper(protocol))
 	}
 	if _, ok := protocols[q.Protocol]; !ok {
@@ -75,7 +78,10 @@ func Parse(source, destination string) (q Question, err error) {
 	}
 	if number, err := strconv.ParseUint(port, 10, 16); err == nil && number > 0 {
 		q.Port = uint16(number)
-	} else if q.PortName = port; len(validation.IsDNS1035Label(port)) > 0 {
+		return q, nil
+	}
+	q.PortName = port
+	if len(validation.IsDNS1035Label(port)) > 0 {
 		return q, fmt.Errorf("the port is %q, and must be from 1 to 65535 or a port's name", port)
 	}
 	return q, nil
@@ -92,8 +98,10 @@ func parseName(text string) (Name, error) {
 	if len(parts) == 2 && n.Kind != Node && len(validation.IsDNS1123Label(parts[0])) == 0 {
 		n.Namespace, parts = parts[0], parts[1:]
 	}
-	if n.Name = parts[0]; len(parts) > 1 || len(validation.IsDNS1123Subdomain(n.Name)) > 0 {
-		return n, fmt.Errorf("%q is none of: an address, [pod/][NAMESPACE/]NAME, node/NAME, svc/[NAMESPACE/]NAME", text)
+	n.Name = parts[0]
+	if len(parts) > 1 || len(validation.IsDNS1123Subdomain(n.Name)) > 0 {
+		return n, fmt.Errorf("%q is none of: an address, [pod/][NAMESPACE/]NAME, deploy/[NAMESPACE/]NAME, "+
+			"node/NAME, svc/[NAMESPACE/]NAME", text)
 	}
 	return n, nil
 }

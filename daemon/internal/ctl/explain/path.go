@@ -2,6 +2,7 @@ package explain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -18,10 +19,15 @@ type daemons struct {
 	dial   session.Dialer
 	byNode map[string]*daemon
 	notes  []string
+	// policiesApply is false with a cluster file.
+	policiesApply bool
 }
 
 type daemon struct {
 	session *session.Client
+	// entered says that the session works, even if the daemon does not.
+	entered bool
+	leases  []status.Lease
 	status  status.Node
 	err     error
 }
@@ -29,8 +35,10 @@ type daemon struct {
 func (d *daemons) of(ctx context.Context, node string) *daemon {
 	if d.byNode[node] == nil {
 		n := &daemon{}
-		if n.session, n.err = d.dial(ctx, node); n.err == nil {
+		n.session, n.err = d.dial(ctx, node)
+		if n.err == nil {
 			n.status, n.err = session.Status.Call(ctx, n.session, session.None{})
+			n.entered = !errors.Is(n.err, session.ErrTransport)
 		}
 		d.byNode[node] = n
 	}
@@ -111,7 +119,8 @@ func (n *daemon) follow(ctx context.Context, f *Flow, pinned bool) error {
 	case route.Error != "":
 		f.Path, f.Reason = status.NoPath, fmt.Sprintf("%s has %s", f.From.Node, route)
 	case f.To.Node == f.From.Node || route.Table == unix.RT_TABLE_LOCAL:
-		if f.Path, f.Reason = Local, "both ends are on one node"; f.Service != nil && f.From.Address == to {
+		f.Path, f.Reason = Local, "both ends are on one node"
+		if f.Service != nil && f.From.Address == to {
 			f.Seen = netip.Addr{} // kube-proxy masquerades a pod that reaches itself
 		}
 	case f.From.Kind == Node && f.To.Kind == Node:

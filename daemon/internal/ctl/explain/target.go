@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/policy"
 )
@@ -33,10 +31,22 @@ func (w *world) targets(ctx context.Context, q Question, from party) ([]target, 
 		}
 		return w.backends(ctx, q, from, &service)
 	}
-	to, err := w.resolve(ctx, q.To)
+	parties, err := w.resolve(ctx, q.To)
 	if err != nil {
 		return nil, err
 	}
+	var all []target
+	for _, to := range parties {
+		some, err := w.targetsAt(ctx, q, from, to)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, some...)
+	}
+	return all, nil
+}
+
+func (w *world) targetsAt(ctx context.Context, q Question, from, to party) ([]target, error) {
 	if to.kind != Pod && w.api.Client != nil {
 		if service, err := w.serviceAt(ctx, q, to); err != nil {
 			return nil, err
@@ -154,16 +164,8 @@ func (w *world) backends(ctx context.Context, q Question, from party, s *corev1.
 }
 
 func (w *world) endpointSlices(ctx context.Context, s *corev1.Service) ([]discoveryv1.EndpointSlice, error) {
-	// In JSON, as the client's scheme holds only the daemon's groups.
-	result := w.api.Core.Get().AbsPath("/apis", discoveryv1.SchemeGroupVersion.String()).Namespace(s.Namespace).
-		Resource("endpointslices").
-		Param("labelSelector", discoveryv1.LabelServiceName+"="+s.Name).SetHeader("Accept", "application/json").
-		Timeout(access.Timeout).Do(ctx)
-	data, err := result.Raw()
-	if err != nil {
-		return nil, result.Error()
-	}
-	var list discoveryv1.EndpointSliceList
-	err = json.Unmarshal(data, &list)
+	list, err := fetchJSON[discoveryv1.EndpointSliceList](ctx,
+		w.api.Core.Get().AbsPath("/apis", discoveryv1.SchemeGroupVersion.String()).Namespace(s.Namespace).
+			Resource("endpointslices").Param("labelSelector", discoveryv1.LabelServiceName+"="+s.Name))
 	return list.Items, err
 }

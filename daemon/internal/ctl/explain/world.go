@@ -79,7 +79,16 @@ func tunnelAddrs(n *cluster.Node) (addrs []netip.Addr) {
 	return addrs
 }
 
-func (w *world) resolve(ctx context.Context, n Name) (party, error) {
+// resolve returns one party, or several for a Deployment.
+func (w *world) resolve(ctx context.Context, n Name) ([]party, error) {
+	if n.Kind == Deployment && w.api.Client != nil {
+		return w.replicas(ctx, n)
+	}
+	one, err := w.resolveOne(ctx, n)
+	return []party{one}, err
+}
+
+func (w *world) resolveOne(ctx context.Context, n Name) (party, error) {
 	switch {
 	case n.Kind == Address:
 		return w.holder(ctx, n.Addr)

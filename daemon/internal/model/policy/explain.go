@@ -13,7 +13,14 @@ type Flow struct {
 	Protocol Protocol
 	// Port is the destination port, where the protocol has one.
 	Port uint16
+	// ClusterIP and ServicePort are what the source connected to, if that was
+	// a Service. They change no verdict, and only explain a Miss.
+	ClusterIP   netip.Addr
+	ServicePort uint16
 }
+
+// peer is the end that a direction's rules look at.
+func (f Flow) peer(d Direction) netip.Addr { return [2]netip.Addr{Ingress: f.Src, Egress: f.Dst}[d] }
 
 // Reason says why one end of a flow passes it or not.
 type Reason string
@@ -42,6 +49,8 @@ type Decision struct {
 	// of theirs that match. Both are sorted by name.
 	Selecting []Ref     `json:"selecting,omitempty"`
 	Allowing  []RuleRef `json:"allowing,omitempty"`
+	// Misses say, for a denial, which part of each rule did not match.
+	Misses []Miss `json:"misses,omitempty"`
 }
 
 // Allowed reports whether this end passes the flow.
@@ -94,6 +103,7 @@ func (v *View) decide(policies []*Policy, d Direction, pod *Pod, flow Flow) Deci
 	if pod == nil {
 		return decision
 	}
+	var misses []Miss
 	for _, policy := range policies {
 		if !policy.Isolates[d] || policy.Namespace != pod.Namespace || !policy.Pods.Matches(pod.Labels) {
 			continue
@@ -102,6 +112,8 @@ func (v *View) decide(policies []*Policy, d Direction, pod *Pod, flow Flow) Deci
 		for i, rule := range policy.Rules[d] {
 			if v.peerMatches(rule, d, flow) && v.portMatches(rule, flow) {
 				decision.Allowing = append(decision.Allowing, RuleRef{policy.Ref, i})
+			} else {
+				misses = append(misses, v.misses(RuleRef{policy.Ref, i}, rule, d, flow)...)
 			}
 		}
 	}
@@ -115,7 +127,7 @@ func (v *View) decide(policies []*Policy, d Direction, pod *Pod, flow Flow) Deci
 	case d == Ingress && v.isNode(pod.Node, flow.Src):
 		decision.Reason = OwnNode
 	default:
-		decision.Reason = NoRule
+		decision.Reason, decision.Misses = NoRule, misses
 	}
 	return decision
 }
@@ -130,22 +142,24 @@ func (v *View) peerMatches(rule Rule, d Direction, flow Flow) bool {
 	if rule.AnyPeer {
 		return true
 	}
-	addr := [2]netip.Addr{Ingress: flow.Src, Egress: flow.Dst}[d]
-	if pod := v.Owner(addr); pod != nil &&
+	if pod := v.Owner(flow.peer(d)); pod != nil &&
 		slices.ContainsFunc(rule.Peers, func(p Peer) bool { return v.selects(p, pod) }) {
 		return true
 	}
-	addrs := []netip.Addr{addr}
-	if nodeAddrs, ok := v.aliases[addr]; ok && d == Ingress {
-		addrs = nodeAddrs
-	}
+	addrs := v.blockAddrs(d, flow)
 	return slices.ContainsFunc(rule.Blocks, func(b Block) bool { return slices.ContainsFunc(addrs, b.contains) })
 }
 
-func (v *View) portMatches(rule Rule, flow Flow) bool {
-	inRange := func(r PortRange) bool {
-		return r.Protocol == flow.Protocol && r.First <= flow.Port && flow.Port <= r.Last
+// blockAddrs returns the addresses by which an ipBlock knows the flow's peer.
+func (v *View) blockAddrs(d Direction, flow Flow) []netip.Addr {
+	if nodeAddrs, ok := v.aliases[flow.peer(d)]; ok && d == Ingress {
+		return nodeAddrs
 	}
+	return []netip.Addr{flow.peer(d)}
+}
+
+func (v *View) portMatches(rule Rule, flow Flow) bool {
+	inRange := func(r PortRange) bool { return r.contains(flow.Protocol, flow.Port) }
 	named := func(name PortName) bool {
 		pod := v.Owner(flow.Dst)
 		return pod != nil && name.Protocol == flow.Protocol && slices.Contains(pod.Ports, NamedPort{name, flow.Port})

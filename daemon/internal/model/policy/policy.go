@@ -88,6 +88,10 @@ type PortRange struct {
 	First, Last uint16
 }
 
+func (r PortRange) contains(protocol Protocol, port uint16) bool {
+	return r.Protocol == protocol && r.First <= port && port <= r.Last
+}
+
 // PortName stands for whatever port the destination pod gives that name.
 type PortName struct {
 	Protocol Protocol
