@@ -2,8 +2,11 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"io"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -11,6 +14,7 @@ import (
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
@@ -21,7 +25,12 @@ const (
 	pageSize = 250
 	// slowAnswer is how long a request may hang before OnError hears of it.
 	slowAnswer = 10 * time.Second
+	// provenAfter is how long a watch with no event must stay open to count as healthy.
+	provenAfter = time.Second
 )
+
+// errNoAnswer stands for all the ways in which a closed connection shows, so that the problem's text is stable.
+var errNoAnswer = errors.New("the connection ends with no answer, as behind a balancer that has no live API server")
 
 // Object is a pointer to an API type, such as *corev1.Node.
 type Object interface {
@@ -42,7 +51,7 @@ type Watch[O Object, V any] struct {
 	// OnUpdate is also called when the cut-down object is unchanged.
 	OnUpdate, OnDelete func(V)
 	// OnError, which may be nil and must be safe for concurrent use, gets each
-	// failure to list or watch, and nil once a watch is open again.
+	// failure to list or watch, and nil once a watch works again.
 	OnError func(error)
 }
 
@@ -82,6 +91,9 @@ func (w Watch[O, V]) item(o O, bookmark bool) *item[V] {
 }
 
 func (w Watch[O, V]) report(ctx context.Context, err error) {
+	if utilnet.IsProbableEOF(err) || errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) {
+		err = errNoAnswer
+	}
 	if w.OnError != nil && ctx.Err() == nil {
 		w.OnError(err)
 	}
@@ -92,7 +104,8 @@ func (w Watch[O, V]) report(ctx context.Context, err error) {
 func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	all := &metainternalversion.List{}
 	request := func() *rest.Request {
-		return w.Group.Get().Resource(w.Resource).Param("limit", strconv.Itoa(pageSize)).Timeout(requestTimeout)
+		return w.Group.Get().Resource(w.Resource).Param("limit", strconv.Itoa(pageSize)).Timeout(requestTimeout).
+			MaxRetries(1)
 	}
 	for next := request(); next != nil; {
 		page, err := next.Do(ctx).Get()
@@ -113,7 +126,8 @@ func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 		if err != nil {
 			return nil, err
 		}
-		if all.ResourceVersion, next = info.GetResourceVersion(), nil; info.GetContinue() != "" {
+		all.ResourceVersion, next = info.GetResourceVersion(), nil
+		if info.GetContinue() != "" {
 			next = request().Param("continue", info.GetContinue())
 		}
 	}
@@ -123,13 +137,13 @@ func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 func (w Watch[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	slow := time.AfterFunc(slowAnswer, func() { w.report(ctx, context.DeadlineExceeded) })
-	source, err := w.Group.Get().Resource(w.Resource).
+	source, err := w.Group.Get().Resource(w.Resource).MaxRetries(1).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
 	slow.Stop()
-	if streaming := options.SendInitialEvents != nil; err == nil || !streaming || !isRefusedOption(err) {
-		w.report(ctx, err)
-	}
 	if err != nil {
+		if streaming := options.SendInitialEvents != nil; !streaming || !isRefusedOption(err) {
+			w.report(ctx, err)
+		}
 		return nil, err
 	}
 	r := &relay{events: make(chan watch.Event)}
@@ -137,18 +151,52 @@ func (w Watch[O, V]) watch(ctx context.Context, options metav1.ListOptions) (wat
 	r.stop = sync.OnceFunc(func() { close(stopped); source.Stop() })
 	go func() {
 		defer close(r.events)
-		for event := range source.ResultChan() {
+		w.forward(ctx, source, r.events, stopped)
+	}()
+	return r, nil
+}
+
+// forward passes a watch's events on, and judges its health. That it opened
+// proves nothing: where the connection is closed or times out before an answer,
+// client-go returns an empty watch and no error.
+func (w Watch[O, V]) forward(
+	ctx context.Context, source watch.Interface, events chan<- watch.Event, stopped <-chan struct{},
+) {
+	unproved := time.After(provenAfter)
+	for {
+		select {
+		case <-stopped:
+			return
+		case <-unproved:
+			unproved = nil
+			w.report(ctx, nil)
+		case event, open := <-source.ResultChan():
+			if unproved != nil {
+				unproved = nil
+				w.judgeFirst(ctx, event, open)
+			}
+			if !open {
+				return
+			}
 			if o, ok := event.Object.(O); ok {
 				event.Object = w.item(o, event.Type == watch.Bookmark)
 			}
 			select {
-			case r.events <- event:
+			case events <- event:
 			case <-stopped:
 				return
 			}
 		}
-	}()
-	return r, nil
+	}
+}
+
+func (w Watch[O, V]) judgeFirst(ctx context.Context, event watch.Event, open bool) {
+	switch {
+	case !open:
+		w.report(ctx, errNoAnswer)
+	case event.Type != watch.Error: // after an error the reflector lists, which tells
+		w.report(ctx, nil)
+	}
 }
 
 // relay is watch.Filter without its goroutine that outlives Stop.

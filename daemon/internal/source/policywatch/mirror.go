@@ -87,7 +87,8 @@ func (m *mirror[V]) report(resource string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err == nil {
-		if m.failingSince = (time.Time{}); m.err != nil {
+		m.failingSince = time.Time{}
+		if m.err != nil {
 			m.err = nil
 			m.changed()
 		}
