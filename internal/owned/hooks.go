@@ -22,6 +22,7 @@ const (
 	PriorityNodeFilter    = priorityFilter - 10 // NodeTable
 	PriorityPolicyEgress  = priorityFilter - 2  // PolicyTable: after destination NAT, before the host's firewall
 	PriorityPolicyIngress = priorityFilter - 1  // PolicyTable
+	PriorityPolicyCopy    = priorityFilter + 1  // PolicyCopyTable: after PolicyTable, which counts the drops
 
 	// Output.
 	PriorityUntrackTunnel = priorityRaw // NodeTable

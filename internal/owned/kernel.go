@@ -23,10 +23,14 @@ const (
 	PodsTable     = "podway-pods"   // source checks and hostPorts; rendered from the attachments
 	PolicyTable   = "podway-policy" // NetworkPolicy; the daemon's, and only while a policy exists
 	FastPathTable = "podway-fast"   // hands flows to the fast path; the daemon's
+	// PolicyCopyTable repeats PolicyTable where "flush ruleset" cannot reach. It ends with the daemon.
+	PolicyCopyTable = "podway-policy-copy"
 )
 
 // Tables lists all of Podway's nftables tables.
-func Tables() []string { return []string{NodeTable, PodsTable, PolicyTable, FastPathTable} }
+func Tables() []string {
+	return []string{NodeTable, PodsTable, PolicyTable, PolicyCopyTable, FastPathTable}
+}
 
 // MarkUnderlay is the packet mark bit that keeps a packet out of PeerTable, so
 // that it is answered on the underlay. kube-proxy has 0x4000 and 0x8000.

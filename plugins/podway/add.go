@@ -71,7 +71,7 @@ func awaitPolicy(c *cni.Call, r *attachment.Record) error {
 	if node == nil {
 		return err
 	}
-	if node.WaitForPolicy {
+	if node.WaitForPolicy || gate.Required(c.DataDir) {
 		err = gate.Ask(context.Background(), c.DataDir, gate.Request{
 			Network: r.Network, ContainerID: r.ContainerID, IfName: r.IfName, HostLink: r.HostLink, Addrs: r.Addrs,
 			PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,

@@ -88,6 +88,8 @@ func TestPodGetsOnlyWhatItsFeaturesNeed(t *testing.T) {
 	}
 	if out, err := render("--set=networkPolicy.enabled=false"); err != nil || strings.Contains(out, "[pods]") {
 		t.Errorf("without policy, the daemon may still read pods (%v):\n%s", err, out)
+	} else if !strings.Contains(out, "[networkpolicies]") {
+		t.Errorf("without policy, the daemon cannot see the policies that it has to report as ignored:\n%s", out)
 	}
 }
 

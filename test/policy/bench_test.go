@@ -5,10 +5,7 @@ package policy
 import (
 	"fmt"
 	"net/netip"
-	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -172,11 +169,14 @@ func BenchmarkPolicy(b *testing.B) {
 	repairs := measure(5, func(int) time.Duration {
 		time.Sleep(time.Second)
 		nft(n, "flush ruleset")
-		return until(b, p, false, func() {})
+		start := time.Now()
+		lab.Eventually(b, "the table is back", func() error {
+			_, err := listSet(n, "isolated-ingress")
+			return err
+		})
+		return time.Since(start)
 	})
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.Daemon.PID()))
-	lab.Must(b, "reading the daemon's memory", err)
-	peakKiB, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
+	peak := peakMiB(b, n)
 
 	row := func(what string, d []time.Duration) {
 		fmt.Printf("%-28s median %6.1f ms, slowest of %d %6.1f ms\n",
@@ -187,12 +187,12 @@ func BenchmarkPolicy(b *testing.B) {
 	row("ADD with no policy", plainAdds)
 	row("ADD with policies", gatedAdds)
 	row("repair after a flush", repairs)
-	fmt.Printf("%-28s %d MiB\n", "daemon's peak memory", peakKiB>>10)
+	fmt.Printf("%-28s %d MiB\n", "daemon's peak memory", peak)
 	for target, met := range map[string]bool{
 		"a label change takes effect in under 200 ms": median(labels) < 200*time.Millisecond,
 		"ADD takes under 50 ms more":                  median(gatedAdds)-median(plainAdds) < 50*time.Millisecond,
 		"the rules return within a second":            median(repairs) < time.Second,
-		"the daemon stays under 100 MiB":              peakKiB < 100<<10,
+		"the daemon stays under 100 MiB":              peak < 100,
 	} {
 		if !met {
 			b.Errorf("missed the target: %s", target)

@@ -1,10 +1,12 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -37,11 +39,23 @@ func (s *scene) structure(n *lab.Node) string {
 	return text
 }
 
-func podsChangeElementsAndNoChain(s *scene) {
+func onlyAPolicysFirstPodChangesChains(s *scene) {
 	n := s.Nodes[0]
 	s.policy("newcomer", "podSelector: {matchLabels: {app: newcomer}}, egress: [{to: [{namespaceSelector: {}}], "+
 		"ports: [{port: dns, protocol: UDP}]}]")
 	s.guarded()
+	if strings.Contains(s.structure(n), s.namespace+"/newcomer") {
+		s.Errorf("a policy that selects no pod of the node has rules there:\n%s", s.structure(n))
+	}
+	first := s.schedule(n, "first")
+	s.API.Patch(podsOf(s.namespace)+"/first", `{"metadata": {"labels": {"app": "newcomer"}}}`)
+	s.start(first)
+	lab.Eventually(s, "the policy's first pod brings its rules", func() error {
+		if !strings.Contains(s.structure(n), s.namespace+"/newcomer") {
+			return errors.New("they are missing")
+		}
+		return nil
+	})
 	before := s.structure(n)
 	pod := s.run(n, "newcomer")
 	link := s.hostLink(pod)
@@ -84,17 +98,46 @@ func restartOpensNoGapAndDropsNothing(s *scene) {
 	}
 }
 
-func rulesReturnAfterAFlush(s *scene) {
+func aFlushOpensNoPodAndTheRulesReturn(s *scene) {
+	n := s.Nodes[0]
 	allowed, denied := s.guarded()
+	stop := flood(s, denied...)
 	for _, damage := range []string{
 		"flush ruleset",
 		"flush table inet " + owned.PolicyTable,
 		"flush set inet " + owned.PolicyTable + " isolated-ingress",
 		"insert rule inet " + owned.PolicyTable + " select-ingress accept",
 	} {
-		nft(s.Nodes[0], damage)
+		want := ruleLines(s, n)
+		nft(n, damage)
+		lab.Eventually(s, "the table is back after "+damage, func() error {
+			if diff := cmp.Diff(want, ruleLines(s, n)); diff != "" {
+				return errors.New(diff)
+			}
+			return nil
+		})
 		converge(s, "the policy holds after "+damage, allowed, denied)
 	}
+	stop()
+
+	// An older release must find nothing that it cannot delete.
+	_ = n.Daemon.Stop(syscall.SIGKILL)
+	if tables := nft(n, "list tables"); strings.Contains(tables, owned.PolicyCopyTable) {
+		s.Errorf("the copy outlives the daemon:\n%s", tables)
+	}
+	converge(s, "the policy holds with no daemon", allowed, denied)
+	s.StartDaemon(n)
+	n.WaitReady()
+}
+
+// ruleLines returns the lines of the policy table in sorted order, or nothing if it is missing.
+func ruleLines(s *scene, n *lab.Node) []string {
+	s.Helper()
+	text, err := listTable(n, "--stateless")
+	if err != nil {
+		return nil
+	}
+	return slices.Sorted(strings.Lines(text))
 }
 
 func lostRecordsOpenNoPod(s *scene) {

@@ -14,6 +14,7 @@ import (
 // The tests share one cluster, since an API server is slow to start. Its first
 // two nodes share a LAN, and the third is reached through the tunnel.
 func TestPolicy(t *testing.T) {
+	t.Parallel()
 	c := testkit.NewCluster(t, lab.NewThreeNodes(t, lab.DualStack)).Start()
 	fastPath := true
 	run := func(t *testing.T, parallel bool, tests ...func(*scene)) {
@@ -33,11 +34,12 @@ func TestPolicy(t *testing.T) {
 	// These need a cluster with no other policy, or disturb a node.
 	run(t, false,
 		clusterWithoutPoliciesPaysNothing,
+		firstPolicyOnAFullDiskHoldsNewPods,
 		firstPolicyCatchesPodsThatAreStarting,
-		podsChangeElementsAndNoChain,
+		onlyAPolicysFirstPodChangesChains,
 		restartOpensNoGapAndDropsNothing,
 		noPodStartsAfterARebootBeforeTheRulesAreBack,
-		rulesReturnAfterAFlush,
+		aFlushOpensNoPodAndTheRulesReturn,
 		lostRecordsOpenNoPod,
 		switchedOffSaysThatPoliciesAreIgnored,
 	)
@@ -48,6 +50,7 @@ func TestPolicy(t *testing.T) {
 		ownNodeIsKnownByWhereAPacketStarts,
 		ipBlockMatchesANodeOnEitherPath,
 		reusedAddressInheritsNothing,
+		lateAnswerOpensNoFlowForAReusedAddress,
 		policySeesTheBackendOfServicesAndHostPorts,
 		establishedConnectionsOutliveAChange,
 	}

@@ -21,10 +21,11 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
-  {{- if .Values.networkPolicy.enabled }}
+  {{- /* Also with enforcement off, for the Event that says that policies are ignored. */}}
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  {{- if .Values.networkPolicy.enabled }}
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]

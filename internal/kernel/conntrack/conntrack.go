@@ -45,14 +45,9 @@ func Open() (*Table, error) {
 // recent nftables transaction, so a daemon keeps its Table open.
 func (t *Table) Close() { t.socket.Close() }
 
-// List returns the flows that match, of both families.
-func (t *Table) List(match func(Flow) bool) (flows []Flow, err error) {
-	err = t.each(func(flow Flow, _ []byte) {
-		if match(flow) {
-			flows = append(flows, flow)
-		}
-	})
-	return flows, err
+// Each calls visit for every flow, of both families.
+func (t *Table) Each(visit func(Flow)) error {
+	return t.each(func(flow Flow, _ []byte) { visit(flow) })
 }
 
 // Delete deletes the flows that match, of both families. After an error the

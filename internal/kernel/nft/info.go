@@ -26,6 +26,8 @@ type TableInfo struct {
 	TableID
 	// Dormant tables see no packets.
 	Dormant bool
+	// Owned tables can be changed only through the socket that made them.
+	Owned bool
 }
 
 // ChainInfo is a chain as the kernel has it.
@@ -91,7 +93,8 @@ func splitMessage(m []byte) (TableID, nlsock.Attributes) {
 }
 
 func parseTable(t TableID, a nlsock.Attributes) TableInfo {
-	return TableInfo{t, a.Get(unix.NFTA_TABLE_FLAGS).BigUint32()&unix.NFT_TABLE_F_DORMANT != 0}
+	flags := a.Get(unix.NFTA_TABLE_FLAGS).BigUint32()
+	return TableInfo{TableID: t, Dormant: flags&unix.NFT_TABLE_F_DORMANT != 0, Owned: flags&tableHasOwner != 0}
 }
 
 func parseChain(t TableID, a nlsock.Attributes) ChainInfo {

@@ -7,13 +7,13 @@ import (
 )
 
 // state returns the kernel's table, with the elements of the sets that want has too.
-func (r *Reader) state(table TableID, want *state) (*state, error) {
+func (r *Reader) state(table TableID, owned bool, want *state) (*state, error) {
 	info, err := r.Table(table)
 	if info == nil {
 		return &state{}, err
 	}
 	s := newState()
-	s.foreign = info.Dormant
+	s.foreign = info.Dormant || info.Owned != owned
 	if err := r.readChains(table, s); err != nil {
 		return nil, err
 	}

@@ -47,11 +47,13 @@ func (w *Writer) write(old, next *state, want Table) (changed bool, err error) {
 	}
 	tx := w.begin()
 	if !old.canBecome(next) {
-		tx.dropTable()
+		if !w.owned { // which addTable replaces
+			tx.dropTable()
+		}
 		old = &state{}
 	}
 	if !old.exists {
-		tx.conn().AddTable(w.table)
+		tx.addTable()
 	}
 	for _, chain := range want.Chains {
 		if old.chains[chain.Name] == nil {
@@ -80,6 +82,14 @@ func (w *Writer) write(old, next *state, want Table) (changed bool, err error) {
 		tx.conn().DelChain(chain)
 	}
 	return tx.commit()
+}
+
+func (tx *transaction) addTable() {
+	if tx.w.owned {
+		tx.err = tx.w.conn.createOwned(tx.w.table.Name)
+	} else {
+		tx.conn().AddTable(tx.w.table)
+	}
 }
 
 // dropTable deletes the table, whether or not it exists.

@@ -12,6 +12,7 @@ import (
 // is not safe for concurrent use.
 type Writer struct {
 	table *nftables.Table
+	owned bool
 	conn  *connection
 	known *state // what the kernel holds; nil when it has to be read
 }
@@ -36,7 +37,7 @@ func (w *Writer) ForgetElements() {
 	}
 }
 
-// Close releases the writer's socket and leaves the table in place.
+// Close releases the writer's socket and leaves the table in place, unless it is owned.
 func (w *Writer) Close() {
 	if w.conn != nil {
 		w.conn.close()
@@ -54,7 +55,7 @@ func (w *Writer) Apply(want Table) (changed bool, err error) {
 		if err := w.open(); err != nil {
 			return false, err
 		}
-		w.known, err = w.conn.reader.state(Inet(w.table.Name), next)
+		w.known, err = w.conn.reader.state(Inet(w.table.Name), w.owned, next)
 		if err != nil {
 			return false, w.fail("reading", err)
 		}
@@ -136,6 +137,10 @@ func (w *Writer) Exists() (bool, error) {
 func (w *Writer) Delete() (existed bool, err error) {
 	w.known = nil
 	existed, err = w.Exists()
+	if w.owned {
+		w.Close()
+		return existed, err
+	}
 	if !existed {
 		return false, err
 	}

@@ -74,12 +74,14 @@ func (e *enforcer) admit(ctx context.Context, req gate.Request) error {
 	if req.Network != owned.Network {
 		return nil
 	}
+	// Before a pass can list the pod, which would make its addresses look used.
+	stale := e.eraser.admit(req.Addrs)
 	w := &waiter{link: req.HostLink, news: make(chan admission, 1)}
 	defer e.waiting.enter(w)()
 	e.runner.Hurry()
 	brief, long := time.After(briefPatience), time.After(patience)
 
-	if err := e.eraser.erase(req.Addrs); err != nil {
+	if err := e.eraser.erase(stale); err != nil {
 		return fmt.Errorf("ending the connections of the address's last owner: %w", err)
 	}
 	last := admission{err: errors.New("the rules are still being written")}

@@ -34,6 +34,7 @@ func slotMap(d policy.Direction, n int) string        { return fmt.Sprint(d, "-"
 func selectChain(d policy.Direction) string           { return "select-" + d.String() }
 func denyChain(d policy.Direction) string             { return "deny-" + d.String() }
 func portsChain(id policy.ID) string                  { return "ports-" + string(id) }
+func lateSet(f nft.Family) string                     { return "late-answers" + f.String() }
 func tunnelsSet(f nft.Family) string                  { return "tunnels" + f.String() }
 func peersSet(id policy.ID, f nft.Family) string      { return "peers" + f.String() + "-" + string(id) }
 func namedSet(id policy.ID, f nft.Family) string      { return "named" + f.String() + "-" + string(id) }
@@ -61,15 +62,15 @@ type builder struct {
 	chains  []nft.Chain
 }
 
-// layout returns a program's table, with only those elements that never change.
-func layout(program *policy.Program) nft.Table {
+// layout returns the table for a share of a program, with only those elements that never change.
+func layout(program *policy.Program, used inUse) nft.Table {
 	b := builder{program: program, sets: map[string]nft.Set{}}
 	b.baseChains()
 	for _, d := range policy.Directions {
-		b.selectAndDeny(d)
+		b.selectAndDeny(d, used.depth[d])
 	}
 	portUsers := map[policy.ID][]policy.Ref{}
-	for _, chain := range program.Chains {
+	for _, chain := range used.chains {
 		var rules []nft.Rule
 		for _, step := range chain.Steps {
 			rules = append(rules, b.step(chain, step)...)
@@ -117,13 +118,22 @@ func (b *builder) baseChains() {
 	}
 	b.chain("input-egress", nft.FilterHook(nft.Input, owned.PriorityPolicyEgress),
 		replies, neighbours, enter(policy.Egress))
-	b.chain("forward-egress", nft.FilterHook(nft.Forward, owned.PriorityPolicyEgress), replies, enter(policy.Egress))
+	forward := []nft.Rule{replies}
+	for _, f := range nft.Families {
+		late := b.set(nft.Set{Name: lateSet(f)},
+			f.AddrType(), f.AddrType(), nftables.TypeInetProto, nftables.TypeInetService)
+		forward = append(forward, nft.Join(
+			f.Match(), nft.Fields(f.Source(), f.Dest(), nft.L4Proto, nft.SourcePort).In(late), nft.Drop(),
+			nft.Comment("an answer to a deleted pod must not open a flow for the next owner of its address")))
+	}
+	forward = append(forward, enter(policy.Egress))
+	b.chain("forward-egress", nft.FilterHook(nft.Forward, owned.PriorityPolicyEgress), forward...)
 	b.chain("forward-ingress", nft.FilterHook(nft.Forward, owned.PriorityPolicyIngress), replies, enter(policy.Ingress))
 }
 
-func (b *builder) selectAndDeny(d policy.Direction) {
+func (b *builder) selectAndDeny(d policy.Direction, depth int) {
 	var rules []nft.Rule
-	for n := range b.program.Depth[d] {
+	for n := range depth {
 		slot := nft.Set{Name: slotMap(d, n), Value: []nftables.SetDatatype{nftables.TypeVerdict}}
 		rules = append(rules, nft.Join(podLink[d].Dispatch(b.set(slot, nftables.TypeIFName)),
 			nft.Comment(fmt.Sprint("try policy ", n+1, " of those that select the pod"))))

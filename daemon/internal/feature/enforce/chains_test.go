@@ -36,7 +36,7 @@ func TestGoldenRuleset(t *testing.T) {
 
 	node := lab.NewHost(t, "node")
 	tableIn(t, node)(func(tbl *table) error {
-		_, err := tbl.apply(program, program.Fill(view))
+		_, err := tbl.apply(program, program.Fill(view), nil)
 		return err
 	})
 	testkit.GoldenRuleset(t, node, owned.PolicyTable, owned.PolicyTable)

@@ -1,11 +1,12 @@
 // Package enforce keeps the kernel in step with the cluster's NetworkPolicies.
-// It writes the nftables table owned.PolicyTable, deletes
+// It writes the nftables table owned.PolicyTable and its copy, deletes
 // conntrack entries of reused pod addresses, and answers the ADDs that wait for
 // their rules. The table stays when the daemon stops.
 package enforce
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -55,7 +56,7 @@ type enforcer struct {
 
 // Start adds the parts that write the rules and end stale flows, and serves the ADDs that wait.
 func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
-	e := &enforcer{enabled: f.enabled, node: node}
+	e := &enforcer{enabled: f.enabled, node: node, eraser: eraser{dataDir: node.Folders.Data}}
 	r := newReconciler(e)
 	e.runner = node.AddBeforePods(reconcile.Spec{Name: "policy", Failure: NotEnforced}, r)
 	if node.API != nil {
@@ -63,7 +64,9 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 	}
 	if f.enabled {
 		spec := reconcile.Spec{Name: "policy flows", Failure: NotEnforced, LongestRest: longestSweepRest}
-		e.sweeper.runner = node.Parts.Add(spec, &e.sweeper)
+		e.sweeper.runner, e.sweeper.rules = node.Parts.Add(spec, &e.sweeper), e.runner
+		spec.Name = "policy addresses"
+		e.eraser.runner = node.Parts.Add(spec, &e.eraser)
 		node.Nodes.OnChange(e.runner.Wake)
 		node.Network.OnChange(e.runner.Wake)
 	}
@@ -73,7 +76,9 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 	return nil
 }
 
-// Remove takes away the table.
-func (*Feature) Remove(feature.Folders) ([]string, error) {
-	return feature.RemoveTable(owned.PolicyTable)
+// Remove takes away the table, and what makes ADD wait. The table's copy has ended with the daemon.
+func (*Feature) Remove(folders feature.Folders) ([]string, error) {
+	markErr := gate.SetRequired(folders.Data, false)
+	removed, err := feature.RemoveTable(owned.PolicyTable)
+	return removed, errors.Join(err, markErr)
 }

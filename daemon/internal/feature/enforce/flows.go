@@ -2,79 +2,50 @@ package enforce
 
 import (
 	"net/netip"
-	"slices"
-	"sync"
 
-	ct "github.com/podway/podway/internal/kernel/conntrack"
+	"github.com/podway/podway/internal/kernel/conntrack"
 )
 
 // Established connections pass without a look at the policies. So when an
 // address changes hands, its conntrack entries must go, or the new owner could
-// carry on where the old one stopped.
+// carry on where the old one stopped. The eraser sees to this node's addresses,
+// and the sweeper to those of other nodes.
 
 type addrSet map[netip.Addr]bool
 
-func (s addrSet) hasAny(addrs []netip.Addr) bool {
-	return slices.ContainsFunc(addrs, func(a netip.Addr) bool { return s[a] })
+// touches reports whether a flow has one of the addresses, before or after NAT.
+func (s addrSet) touches(flow conntrack.Flow) bool {
+	for _, addr := range flow.Addrs() {
+		if s[addr] {
+			return true
+		}
+	}
+	return false
 }
 
-// conntrack keeps its table open from one deletion to the next.
-type conntrack struct{ table *ct.Table }
+// flowTable keeps the conntrack table open from one use to the next.
+type flowTable struct{ table *conntrack.Table }
 
-// deleteFlows deletes the entries that match, given their addresses before and after NAT.
-func (c *conntrack) deleteFlows(match func(addrs []netip.Addr) bool) (err error) {
-	if c.table == nil {
-		c.table, err = ct.Open()
+// each calls visit for every flow.
+func (t *flowTable) each(visit func(conntrack.Flow)) error {
+	return t.use(func() error { return t.table.Each(visit) })
+}
+
+func (t *flowTable) delete(match func(conntrack.Flow) bool) error {
+	return t.use(func() error { return t.table.Delete(match) })
+}
+
+func (t *flowTable) use(action func() error) (err error) {
+	if t.table == nil {
+		t.table, err = conntrack.Open()
 		if err != nil {
 			return err
 		}
 	}
-	var addrs [4]netip.Addr
-	err = c.table.Delete(func(flow ct.Flow) bool {
-		addrs = flow.Addrs()
-		return match(addrs[:])
-	})
+	err = action()
 	if err != nil {
-		c.table.Close()
-		c.table = nil
+		t.table.Close()
+		t.table = nil
 	}
 	return err
-}
-
-// eraser deletes all flows of the addresses that ADDs hand out. Callers that
-// come while the table is being read share the next reading.
-type eraser struct {
-	reading   sync.Mutex
-	conntrack conntrack
-
-	mu   sync.Mutex
-	next *erasure
-}
-
-type erasure struct {
-	addrs addrSet
-	once  sync.Once
-	err   error
-}
-
-func (e *eraser) erase(addrs []netip.Addr) error {
-	e.mu.Lock()
-	if e.next == nil {
-		e.next = &erasure{addrs: addrSet{}}
-	}
-	batch := e.next
-	for _, addr := range addrs {
-		batch.addrs[addr] = true
-	}
-	e.mu.Unlock()
-
-	batch.once.Do(func() {
-		e.reading.Lock()
-		defer e.reading.Unlock()
-		e.mu.Lock()
-		e.next = nil
-		e.mu.Unlock()
-		batch.err = e.conntrack.deleteFlows(batch.addrs.hasAny)
-	})
-	return batch.err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"reflect"
 
 	"github.com/vishvananda/netlink"
@@ -14,6 +15,7 @@ import (
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/policywatch"
 	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/gate"
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
@@ -28,7 +30,7 @@ var errIncomplete = errors.New("it has not read all NetworkPolicies, Pods, Names
 type reconciler struct {
 	*enforcer
 	table    *table
-	roster   roster
+	lister   podLister
 	nodes    nodes
 	policies *policywatch.Policies
 	// pods is watched only while a policy exists.
@@ -71,7 +73,7 @@ func outOfDate(err error) error { return fmt.Errorf("NetworkPolicy rules are out
 func notEnforced(err error) problem.Problem { return problem.New(NotEnforced, "%v", outOfDate(err)) }
 
 func newReconciler(e *enforcer) *reconciler {
-	return &reconciler{enforcer: e, table: newTable(), roster: roster{store: attachment.Open(e.node.Folders.Data)}}
+	return &reconciler{enforcer: e, table: newTable(), lister: podLister{store: attachment.Open(e.node.Folders.Data)}}
 }
 
 // Sync makes a pass, and tells the waiting ADDs how it ended.
@@ -136,6 +138,10 @@ func (r *reconciler) pass(ctx context.Context) result {
 		res.problems = append(res.problems, notEnforced(gateErr))
 		res.retry = true
 	}
+	if err := r.table.copy.err; err != nil {
+		res.problems = append(res.problems, problem.New(Bypassed, "%v", err))
+		res.retry = true
+	}
 	if _, err := netlink.LinkByName(ipvsLink); err == nil {
 		res.problems = append(res.problems, problem.New(Bypassed,
 			"kube-proxy runs in IPVS mode (link %s exists), where connections through a Service look like the node's "+
@@ -178,18 +184,28 @@ func (r *reconciler) enforce(policyCount int) result {
 		cluster.Nodes = *now.nodes
 		r.cluster, r.inputs = policy.NewView(cluster, r.node.NodeName, nil), now
 	}
-	attachments, err := r.roster.list()
+	admitted := r.eraser.admitted()
+	attachments, err := r.lister.list()
 	if err != nil {
 		return result{err: err}
 	}
+	held := addrSet{}
+	for _, a := range attachments {
+		for _, addr := range a.Addrs {
+			held[addr] = true
+		}
+	}
+	r.eraser.setHeld(held, admitted)
 	view := r.cluster.With(attachments)
 	elements := r.program.Refill(view, r.table.elements)
 	r.absent = false
-	before := r.table.elements
-	rewritten, err := r.table.apply(r.program, elements)
+	before, answersBefore := r.table.elements, r.table.answers
+	answers, answersWritten := r.sweeper.held()
+	rewritten, err := r.table.apply(r.program, elements, answers)
 	if err != nil {
 		return result{err: err}
 	}
+	answersWritten()
 	if rewritten {
 		slog.Info("wrote the NetworkPolicy rules", "policies", policyCount)
 	}
@@ -198,12 +214,13 @@ func (r *reconciler) enforce(policyCount int) result {
 	if r.view != nil {
 		r.sweeper.add(r.vacatedElsewhere(view), now.addrs())
 	}
-	repaired := rewritten && r.applied == r.program && reflect.DeepEqual(elements, before)
+	repaired := rewritten && r.applied == r.program && maps.Equal(answers, answersBefore) &&
+		reflect.DeepEqual(elements, before)
 	r.view, r.applied = view, r.program
 	return result{program: r.program, view: view, wrote: rewritten, repaired: repaired}
 }
 
-// vacatedElsewhere leaves out this node's addresses, whose flows go at their next ADD.
+// vacatedElsewhere leaves out this node's addresses, which are the eraser's.
 func (r *reconciler) vacatedElsewhere(view *policy.View) addrSet {
 	vacated := addrSet{}
 	for _, addr := range view.Vacated(r.view) {
@@ -218,8 +235,9 @@ func (r *reconciler) vacatedElsewhere(view *policy.View) addrSet {
 func (r *reconciler) standDown() result {
 	if r.pods != nil {
 		r.stopPods()
+		r.eraser.reset()
 	}
-	r.pods, r.program, r.cluster, r.view, r.roster.started = nil, nil, nil, nil, false
+	r.pods, r.program, r.cluster, r.view, r.lister.started = nil, nil, nil, nil, false
 	r.applied, r.nodes = nil, nodes{}
 	r.enforced.Store(nil)
 	if !r.absent {
@@ -243,8 +261,9 @@ func (r *reconciler) setGate(closed bool) error {
 		return nil
 	}
 	r.gated = nil
-	_, err := r.node.State.Update(func(s *nodestate.State) { s.WaitForPolicy = closed })
-	if err != nil {
+	markErr := gate.SetRequired(r.node.Folders.Data, closed)
+	_, stateErr := r.node.State.Update(func(s *nodestate.State) { s.WaitForPolicy = closed })
+	if err := errors.Join(markErr, stateErr); err != nil {
 		return fmt.Errorf("telling the plugin whether new pods wait for their rules: %w", err)
 	}
 	r.gated = &closed

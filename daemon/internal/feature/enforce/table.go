@@ -14,7 +14,7 @@ import (
 // contents are the elements that follow from pods and nodes, by set.
 type contents map[string][]nft.Element
 
-func contentsOf(program *policy.Program, e policy.Elements) contents {
+func contentsOf(used inUse, e policy.Elements, answers lateAnswers) contents {
 	c := contents{}
 	add := func(set string, element nft.Element) { c[set] = append(c[set], element) }
 	for _, d := range policy.Directions {
@@ -28,7 +28,7 @@ func contentsOf(program *policy.Program, e policy.Elements) contents {
 					Key: link, Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: policyChain(chain)},
 				})
 			}
-			if n := len(pod.Chains); n < program.Depth[d] {
+			if n := len(pod.Chains); n < used.depth[d] {
 				add(slotMap(d, n), nft.Element{
 					Key: link, Verdict: expr.Verdict{Kind: expr.VerdictGoto, Chain: denyChain(d)},
 				})
@@ -51,6 +51,11 @@ func contentsOf(program *policy.Program, e policy.Elements) contents {
 			})
 		}
 	}
+	for a := range answers {
+		add(lateSet(nft.FamilyOf(a.client)), nft.Element{Key: nft.Concat(
+			nft.Addr(a.server.Addr()), nft.Addr(a.client), nft.Proto(a.protocol), nft.Port(a.server.Port()),
+		)})
+	}
 	return c
 }
 
@@ -63,51 +68,61 @@ func addrElements(addrs []netip.Addr, f nft.Family) (elements []nft.Element) {
 	return elements
 }
 
-// table keeps the kernel's policy table. While the program stays the same, it
-// sends only elements and never looks at the chains.
+// table keeps the kernel's policy table and its copy. While the policies in use
+// stay the same, it sends only elements and never looks at the chains.
 type table struct {
 	writer *nft.Writer
-	// What was last written. With no program, the kernel's state is unknown.
-	program  *policy.Program
+	copy   tableCopy
+	// known says that the kernel has what the other fields describe.
+	known    bool
+	inUse    inUse
 	sets     []string
 	elements policy.Elements
+	answers  lateAnswers
 }
 
-func newTable() *table { return &table{writer: nft.NewWriter(owned.PolicyTable)} }
+func newTable() *table {
+	return &table{
+		writer: nft.NewWriter(owned.PolicyTable), copy: tableCopy{writer: nft.NewOwnedWriter(owned.PolicyCopyTable)},
+	}
+}
 
 // forget makes the next apply compare with the kernel.
 func (t *table) forget() {
 	t.writer.Forget()
-	t.program = nil
+	t.known = false
 }
 
-// apply writes in one transaction, and reports whether it had to do more than update elements.
-func (t *table) apply(program *policy.Program, elements policy.Elements) (rewritten bool, err error) {
-	if program == t.program {
-		err := t.update(elements)
+// apply writes each table in one transaction, and reports whether it had to do more than update elements.
+func (t *table) apply(program *policy.Program, elements policy.Elements, answers lateAnswers) (bool, error) {
+	used := inUseBy(elements)
+	if t.known && used.sameRules(t.inUse) {
+		err := t.update(elements, answers)
 		if err == nil {
-			t.elements = elements
+			t.inUse, t.elements, t.answers = used, elements, answers
 			return false, nil
 		}
 	}
-	want, next := layout(program), contentsOf(program, elements)
-	t.program, t.sets = nil, nil
+	want, next := layout(program, used), contentsOf(used, elements, answers)
+	t.known, t.sets = false, nil
 	for i, set := range want.Sets {
 		if !set.Interval {
 			t.sets = append(t.sets, set.Name)
 			want.Sets[i].Elements = next[set.Name]
 		}
 	}
-	rewritten, err = t.writer.Apply(want)
-	if err == nil {
-		t.program, t.elements = program, elements
+	rewritten, err := t.writer.Apply(want)
+	if err != nil {
+		return false, err
 	}
-	return rewritten, err
+	t.copy.apply(want)
+	t.known, t.inUse, t.elements, t.answers = true, used, elements, answers
+	return rewritten, nil
 }
 
-func (t *table) update(elements policy.Elements) error {
-	last := contentsOf(t.program, t.elements.Without(elements))
-	next := contentsOf(t.program, elements.Without(t.elements))
+func (t *table) update(elements policy.Elements, answers lateAnswers) error {
+	last := contentsOf(t.inUse, t.elements.Without(elements), t.answers)
+	next := contentsOf(t.inUse, elements.Without(t.elements), answers)
 	var remove, add []nft.Member
 	for _, set := range t.sets {
 		if old, now := last[set], next[set]; !slices.Equal(old, now) {
@@ -115,7 +130,11 @@ func (t *table) update(elements policy.Elements) error {
 			add = appendMissing(add, set, now, old)
 		}
 	}
-	return t.writer.Update(remove, add)
+	if err := t.writer.Update(remove, add); err != nil {
+		return err
+	}
+	t.copy.update(remove, add)
+	return nil
 }
 
 func appendMissing(members []nft.Member, set string, from, in []nft.Element) []nft.Member {
@@ -133,6 +152,7 @@ func appendMissing(members []nft.Member, set string, from, in []nft.Element) []n
 
 func (t *table) remove() (existed bool, err error) {
 	t.forget()
-	t.elements = policy.Elements{}
+	t.inUse, t.elements, t.answers = inUse{}, policy.Elements{}, nil
+	t.copy.remove()
 	return t.writer.Delete()
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,11 +18,12 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) { testkit.Main(m, testkit.Tool("nft"), testkit.Tool("conntrack")) }
 
 func tableIn(t *testing.T, host *lab.Host) func(f func(*table) error) {
 	tbl := newTable()
 	t.Cleanup(tbl.writer.Close)
+	t.Cleanup(tbl.copy.remove)
 	return func(f func(*table) error) {
 		t.Helper()
 		lab.Must(t, "writing the table", host.Do(func() error { return f(tbl) }))
@@ -40,8 +42,7 @@ func TestUpdatesLeaveWhatAFreshWriteWould(t *testing.T) {
 	var program *policy.Program
 	for seed := range uint64(40) {
 		world := policymodel.Random(seed, slots, nil)
-		newProgram := seed%4 == 0
-		if newProgram {
+		if seed%4 == 0 {
 			var policies []*policy.Policy
 			for _, np := range world.Policies {
 				policies = append(policies, policywatch.Policy(np))
@@ -58,17 +59,31 @@ func TestUpdatesLeaveWhatAFreshWriteWould(t *testing.T) {
 			cluster.Pods = append(cluster.Pods, pod)
 			attachments = append(attachments, policy.Attachment{Link: pod.Name, Addrs: pod.Addrs, Pod: pod.Ref})
 		}
-		elements := program.Fill(policy.NewView(cluster, "node", attachments))
+		// Pods of another node come, which can change only elements.
+		later := cluster
+		for i, pod := range cluster.Pods {
+			remote := *pod
+			remote.Name, remote.Node = "remote-"+pod.Name, "other"
+			remote.Addrs = []netip.Addr{netip.AddrFrom4([4]byte{10, 244, 2, byte(2 + i)})}
+			later.Pods = append(slices.Clip(later.Pods), &remote)
+		}
+		answers := lateAnswers{{17, netip.AddrPortFrom(slots[0].Addrs[seed%2], 53), slots[1].Addrs[seed%2]}: true}
 		with(func(tbl *table) error {
-			rewritten, err := tbl.apply(program, elements)
-			if err != nil || rewritten != newProgram {
+			_, err := tbl.apply(program, program.Fill(policy.NewView(cluster, "node", attachments)), nil)
+			if err != nil {
+				return err
+			}
+			elements := program.Fill(policy.NewView(later, "node", attachments))
+			rewritten, err := tbl.apply(program, elements, answers)
+			if err != nil || rewritten {
 				return fmt.Errorf("seed %d: more than elements changed: %t, error %w", seed, rewritten, err)
 			}
 			tbl.forget()
-			if differed, err := tbl.apply(program, elements); err != nil || differed {
+			differed, err := tbl.apply(program, elements, answers)
+			if err != nil || differed {
 				return fmt.Errorf("seed %d: the kernel differed: %t, error %w", seed, differed, err)
 			}
-			return nil
+			return tbl.copy.err
 		})
 	}
 }
@@ -93,7 +108,7 @@ func TestStatusCountsEachPodsDrops(t *testing.T) {
 	program := policy.Compile([]*policy.Policy{deny})
 	elements := program.Fill(view)
 	tableIn(t, node)(func(tbl *table) error {
-		_, err := tbl.apply(program, elements)
+		_, err := tbl.apply(program, elements, nil)
 		return err
 	})
 	e := &enforcer{}

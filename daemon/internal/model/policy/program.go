@@ -26,8 +26,6 @@ func newID(meaning string) ID {
 type Program struct {
 	// Chains holds one chain for each policy and each direction that it isolates.
 	Chains []*Chain
-	// Depth is, by Direction, the most chains that can select one pod.
-	Depth [2]int
 
 	// Peers are sets of pod addresses.
 	Peers map[ID]Peer
@@ -80,9 +78,7 @@ func Compile(policies []*Policy) *Program {
 		Peers: map[ID]Peer{}, Blocks: map[ID][]netipx.IPRange{}, Ports: map[ID]Ports{}, Names: map[ID]Name{},
 		byNamespace: map[string][]*Chain{},
 	}
-	depths := map[string][2]int{}
 	for _, policy := range sorted(policies) {
-		depth := depths[policy.Namespace]
 		for _, d := range Directions {
 			if !policy.Isolates[d] {
 				continue
@@ -95,10 +91,7 @@ func Compile(policies []*Policy) *Program {
 			}
 			p.Chains = append(p.Chains, chain)
 			p.byNamespace[policy.Namespace] = append(p.byNamespace[policy.Namespace], chain)
-			depth[d]++
-			p.Depth[d] = max(p.Depth[d], depth[d])
 		}
-		depths[policy.Namespace] = depth
 	}
 	return p
 }

@@ -62,7 +62,7 @@ func accepts(p *policy.Program, e policy.Elements, link string, d policy.Directi
 		return p.Names[id].Protocol == f.Protocol && slices.Contains(e.Names[id], netip.AddrPortFrom(f.Dst, f.Port))
 	}
 	chains := e.Isolated[d][i].Chains
-	for _, chain := range chains[:min(len(chains), p.Depth[d])] {
+	for _, chain := range chains {
 		for _, s := range chain.Steps {
 			ports := p.Ports[s.Ports]
 			if peerMatches(s) && (s.Ports == "" || slices.ContainsFunc(ports.Ranges, inRange) ||

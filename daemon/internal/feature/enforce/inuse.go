@@ -1,0 +1,41 @@
+package enforce
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/podway/podway/daemon/internal/model/policy"
+)
+
+// inUse is the share of a program that the node's pods need. Only that goes
+// into the kernel, so a policy that selects no pod here costs no rule.
+type inUse struct {
+	chains []*policy.Chain
+	// depth is, by Direction, the most chains that select one pod.
+	depth [2]int
+}
+
+func inUseBy(e policy.Elements) (u inUse) {
+	chains := map[*policy.Chain]bool{}
+	for _, d := range policy.Directions {
+		for _, pod := range e.Isolated[d] {
+			u.depth[d] = max(u.depth[d], len(pod.Chains))
+			for _, chain := range pod.Chains {
+				chains[chain] = true
+			}
+		}
+	}
+	u.chains = slices.SortedFunc(maps.Keys(chains), func(a, b *policy.Chain) int {
+		return cmp.Or(cmp.Compare(a.Policy.Namespace, b.Policy.Namespace), cmp.Compare(a.Policy.Name, b.Policy.Name),
+			cmp.Compare(a.Direction, b.Direction))
+	})
+	return u
+}
+
+// sameRules also holds across programs, since the IDs in a step follow from its meaning.
+func (u inUse) sameRules(other inUse) bool {
+	return u.depth == other.depth && slices.EqualFunc(u.chains, other.chains, func(a, b *policy.Chain) bool {
+		return a.ID == b.ID && slices.Equal(a.Steps, b.Steps)
+	})
+}
