@@ -85,7 +85,7 @@ type pluginsPart struct {
 	applied own
 }
 
-// Sync does not wait for the routes: a refusal has to reach the plugin even if the kernel fails.
+// Sync keeps the plugins, and the file in which other features have put the node's state.
 func (p *pluginsPart) Sync(context.Context, bool) (reconcile.Result, error) {
 	network := p.node.Network.Get()
 	if network == nil {
@@ -93,12 +93,7 @@ func (p *pluginsPart) Sync(context.Context, bool) (reconcile.Result, error) {
 	}
 	result := reconcile.Result{Planned: ownPlan(network) != p.applied}
 	p.applied = ownPlan(network)
-	written, stateErr := p.node.State.Update(func(s *nodestate.State) {
-		local := network.Local
-		s.Ranges, s.MTU, s.Refusal = network.Self.Ranges, local.PodMTU, local.Refusal
-		s.ServiceCIDRs, s.ClusterCIDRs = local.ServiceCIDRs, local.ClusterCIDRs
-		s.Encrypted = network.Encrypt
-	})
+	written, stateErr := p.node.State.Update(func(*nodestate.State) {})
 	result.Note(written && stateErr == nil, p.node.State.Path())
 	paths, err := p.plugins.Apply()
 	for _, path := range paths {

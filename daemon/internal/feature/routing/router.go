@@ -32,6 +32,8 @@ type router struct {
 	// hostChanged says that links, addresses or settings have to be looked at.
 	hostChanged        atomic.Bool
 	syncs, failedSyncs atomic.Uint64
+	// shown is the plan as of the last pass that has ended, so that the status is never ahead of the kernel.
+	shown atomic.Pointer[plan.Network]
 
 	in    plan.Input
 	local *plan.Local // nil until the first plan
@@ -84,6 +86,7 @@ func (r *router) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 	if err != nil {
 		r.failedSyncs.Add(1)
 	}
+	r.shown.Store(r.node.Network.Get())
 	f := r.faults
 	result.Retry = len(f.host)+len(f.tunnel)+len(f.routes)+len(f.probes) > 0
 	result.Problems = slices.Concat(f.self, f.host, f.tunnel, f.routes, f.probes, r.peers.problems())

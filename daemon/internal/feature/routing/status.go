@@ -14,7 +14,7 @@ func (r *router) describe(s *status.Node) {
 	// Failures first, so that they never outnumber the passes.
 	s.Counters.FailedSyncs = r.failedSyncs.Load()
 	s.Counters.Syncs = r.syncs.Load()
-	network := r.node.Network.Get()
+	network := r.shown.Load()
 	if network == nil {
 		return
 	}
@@ -47,7 +47,10 @@ func describeRange(r plan.Range) status.PeerRange {
 }
 
 func (r *router) describePeers(peers []status.Peer) {
-	network := r.node.Network.Get()
+	network := r.shown.Load()
+	if network == nil {
+		return
+	}
 	for i := range peers {
 		s := &peers[i]
 		peer := network.Peers.Find(s.Name)

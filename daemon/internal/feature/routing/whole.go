@@ -11,6 +11,7 @@ import (
 	"github.com/podway/podway/daemon/internal/feature/routing/firewall"
 	"github.com/podway/podway/daemon/internal/feature/routing/route"
 	"github.com/podway/podway/daemon/internal/reconcile"
+	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -20,6 +21,7 @@ func (r *router) syncAll(result *reconcile.Result) error {
 	if err := r.planLocal(result); err != nil {
 		return err
 	}
+	r.tellPlugin(result)
 	r.links.Uplink = int32(r.in.Host.Underlay.Index)
 	r.applyTunnel(result)
 	r.planAllPeers()
@@ -75,6 +77,17 @@ func (r *router) planLocal(result *reconcile.Result) error {
 		r.local, result.Planned = local, true
 	}
 	return nil
+}
+
+// tellPlugin comes first, as a refusal has to reach the plugin even if the kernel then fails.
+// An error is left to the feature that keeps the plugin's files, which meets it too.
+func (r *router) tellPlugin(result *reconcile.Result) {
+	written, err := r.node.State.Update(func(s *nodestate.State) {
+		s.Ranges, s.MTU, s.Refusal = r.in.Self.Ranges, r.local.PodMTU, r.local.Refusal
+		s.ServiceCIDRs, s.ClusterCIDRs = r.local.ServiceCIDRs, r.local.ClusterCIDRs
+		s.Encrypted = r.in.Encrypt
+	})
+	result.Note(written && err == nil, r.node.State.Path())
 }
 
 // findWireGuard waits while the device is being made or repaired, since the kernel would refuse routes through it.
