@@ -11,8 +11,8 @@ func hasRules(table, chain string) bool {
 	return has
 }
 
-// NodeGuarded reports whether the daemon's table has its rules.
-func NodeGuarded() bool { return hasRules(owned.NodeTable, "") }
+// NodeTableHasRules reports whether the daemon's table has its rules.
+func NodeTableHasRules() bool { return hasRules(owned.NodeTable, "") }
 
 type element struct{ Key, Val []byte }
 

@@ -77,7 +77,7 @@ func awaitPolicy(c *cni.Call, r *attachment.Record) error {
 			PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,
 		})
 	}
-	if err == nil && node.Encrypted && !attachment.NodeGuarded() {
+	if err == nil && node.Encrypted && !attachment.NodeTableHasRules() {
 		return cni.Errorf(types.ErrTryAgainLater,
 			"this node encrypts pod traffic, and the rules that keep it from leaving in clear are missing: pods "+
 				"start once podwayd runs here")

@@ -13,7 +13,8 @@ const attempts = 100
 // Retry repeats a dump that a change interrupted, with ever longer pauses.
 func Retry[T any](dump func() (T, error)) (result T, err error) {
 	for attempt := range attempts {
-		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		result, err = dump()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 		time.Sleep(time.Duration(attempt) * time.Millisecond)

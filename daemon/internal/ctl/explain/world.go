@@ -47,7 +47,8 @@ func fetch(ctx context.Context, request *rest.Request, into runtime.Object) erro
 
 func readWorld(ctx context.Context, a *access.Access, namespace string) (w *world, err error) {
 	w = &world{known: policy.Cluster{Namespaces: map[string]policy.Labels{}}, podsOn: map[string][]corev1.Pod{}}
-	if w.nodes, err = a.Nodes(ctx); err != nil || a.ClusterFile != "" {
+	w.nodes, err = a.Nodes(ctx)
+	if err != nil || a.ClusterFile != "" {
 		return w, err
 	}
 	w.api, _ = a.API() // Nodes has used it

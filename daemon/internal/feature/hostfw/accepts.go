@@ -28,10 +28,10 @@ func (n *Node) accepts(f nft.Family) accept.Rules {
 		return rules
 	}
 	// A NodePort whose pod is on a direct peer.
-	through := nft.Join(nft.InName.Is(n.Underlay.Name+"\x00"), nft.OutName.Is(n.Underlay.Name+"\x00"))
+	through := nft.Join(nft.InName.Is(n.Uplink.Name+"\x00"), nft.OutName.Is(n.Uplink.Name+"\x00"))
 	for _, r := range ranges {
-		add(fmt.Sprintf("from %s on %s", r, n.Underlay.Name), through, f.Source().Within(r))
-		add(fmt.Sprintf("to %s on %s", r, n.Underlay.Name), through, f.Dest().Within(r))
+		add(fmt.Sprintf("from %s on %s", r, n.Uplink.Name), through, f.Source().Within(r))
+		add(fmt.Sprintf("to %s on %s", r, n.Uplink.Name), through, f.Dest().Within(r))
 	}
 	return rules
 }

@@ -12,10 +12,10 @@ import (
 // Node is what the firewall has to let through.
 type Node struct {
 	// Overlay is the tunnel or the WireGuard device, and may be zero.
-	Underlay, Overlay machine.Link
+	Uplink, Overlay machine.Link
 	// Port is the overlay's UDP port, or 0 if peers do not need it.
 	Port uint16
-	// Direct says that some peers' pod traffic may come on the underlay.
+	// Direct says that some peers' pod traffic may come on the uplink.
 	Direct bool
 	Self   Member
 	// Peers are a few that stand for all.
@@ -36,7 +36,7 @@ type Member struct {
 func describeNode(network *plan.Network, wireGuard *plan.WireGuard, peers []Member) *Node {
 	host := network.Host
 	node := &Node{
-		Underlay: host.Underlay, Peers: peers, PodRanges: podRanges(network),
+		Uplink: host.Underlay, Peers: peers, PodRanges: podRanges(network),
 		Direct: !network.Encrypt && network.Mode != plan.ModeVXLAN && network.Neighbours > 0,
 		Self: Member{
 			Addrs: []netip.Addr{host.V4, host.V6}, Endpoint: host.TunnelSource, Ranges: network.Local.Serves,

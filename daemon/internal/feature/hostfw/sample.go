@@ -76,7 +76,7 @@ func (n *Node) samples() (packets []sample) {
 		paths = append(paths, n.Overlay)
 	}
 	if n.Direct {
-		paths = append(paths, n.Underlay)
+		paths = append(paths, n.Uplink)
 	}
 	for _, f := range nft.Families {
 		node, pod := n.Self.addrs(f)
@@ -93,14 +93,14 @@ func (n *Node) samples() (packets []sample) {
 				add(podsToNode, path, machine.Link{}, peerPod, node)
 			}
 			if n.Direct {
-				add(podTraffic, n.Underlay, veth, peerNode, pod)
+				add(podTraffic, n.Uplink, veth, peerNode, pod)
 			}
 		}
 	}
 	for _, peer := range n.Peers {
 		if n.Port != 0 && peer.Endpoint.IsValid() && peer.Endpoint.BitLen() == n.Self.Endpoint.BitLen() {
 			packets = append(packets, sample{overlayPort, simulate.Packet{
-				Hook: nft.Input, In: n.Underlay, From: peer.Endpoint, To: n.Self.Endpoint,
+				Hook: nft.Input, In: n.Uplink, From: peer.Endpoint, To: n.Self.Endpoint,
 				Protocol: unix.IPPROTO_UDP, SourcePort: anySourcePort, DestPort: n.Port,
 				Untracked: n.Overlay.Name == owned.Tunnel,
 			}})

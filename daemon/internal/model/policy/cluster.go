@@ -50,7 +50,7 @@ func (p *Pod) outranks(other *Pod) bool {
 // Node is the addresses from which a node's own traffic comes.
 type Node struct {
 	Name string
-	// Addrs are its InternalIPs and its underlay address.
+	// Addrs are its InternalIPs and its address on the uplink.
 	Addrs []netip.Addr
 	// TunnelAddrs are the second address of each of its pod ranges. Toward a
 	// tunnelled pod one of them takes the place of Addrs as the source.
