@@ -5,8 +5,10 @@ CHART_VERSION := $(shell sed -n 's/^appVersion: //p' conf/chart/Chart.yaml)
 IMAGE ?= podway:$(CHART_VERSION)
 ARCHS ?= amd64 arm64
 DIST ?= dist
+# Where podwayctl runs besides the nodes.
+CLIENTS ?= darwin/amd64 darwin/arm64 windows/amd64
 
-.PHONY: manifests lint-chart binaries image push dist test-release
+.PHONY: manifests lint-chart lint-clients binaries clients image push dist test-release test-dockerfile
 
 manifests: ## Render conf/podway.yaml and conf/uninstall.yaml from the chart
 	scripts/manifest >conf/podway.yaml
@@ -17,6 +19,17 @@ lint-chart:
 	@tool=$$(scripts/tool helm) && set -x && $$tool lint --strict --quiet conf/chart
 	scripts/manifest | diff -u conf/podway.yaml -
 	scripts/manifest --uninstall | diff -u conf/uninstall.yaml -
+
+# Windows lacks all that macOS lacks, so one build finds node-side code that has no build tag.
+lint: lint-clients
+lint-clients:
+	GOOS=windows GOARCH=amd64 go build -o /dev/null ./daemon/podwayctl
+
+clients: ## Build podwayctl for macOS and Windows into dist/clients
+	for client in $(CLIENTS); do \
+		GOOS=$${client%/*} GOARCH=$${client#*/} \
+			go build -ldflags '$(LDFLAGS)' -o $(DIST)/clients/$${client/\//-}/ ./daemon/podwayctl || exit; \
+	done
 
 binaries:
 	for arch in $(ARCHS); do \
@@ -34,9 +47,12 @@ image: binaries ## Write the OCI archive dist/podway-image.tar, named IMAGE, for
 push: image ## Push the image as IMAGE=REGISTRY/REPOSITORY:TAG
 	scripts/image push $(DIST)/podway-image.tar '$(IMAGE)'
 
-dist: image ## Write the release files and their checksums into dist/release
+dist: image clients ## Write the release files and their checksums into dist/release
 	scripts/dist $(DIST) '$(VERSION)' '$(IMAGE)' $(ARCHS)
 
 test-release: ## Check a release as its users get it: unpacked, pushed, and by "go install"
 	test/release/run
 	go -C tools/image test -tags e2e -count 1 -run MakePush .
+
+test-dockerfile: ## Build the Dockerfile with buildah, and run the demo from its image
+	test/release/dockerfile

@@ -18,16 +18,31 @@ import (
 
 	"github.com/podway/podway/daemon/internal/agent"
 	"github.com/podway/podway/daemon/internal/controller/allocator"
+	"github.com/podway/podway/daemon/internal/feature/install"
+	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/internal/version"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	installTool()
 	err := command().ExecuteContext(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "podwayd:", err)
 		os.Exit(1)
+	}
+}
+
+// installTool puts podwayctl on the node if this is the DaemonSet's pod. That comes before the flags are read, since
+// the tool is needed most where the daemon cannot start.
+func installTool() {
+	folder := os.Getenv(owned.Variable("cni-bin-dir"))
+	if folder == "" || os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+		return
+	}
+	if err := install.Tool(folder); err != nil {
+		fmt.Fprintln(os.Stderr, "podwayd:", err)
 	}
 }
 

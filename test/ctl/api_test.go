@@ -24,6 +24,8 @@ func TestWithAnAPIServer(t *testing.T) {
 		{"ExplainAgreesWithPackets", explainAgreesWithPackets},
 		{"PreflightReadsTheCluster", preflightReadsTheCluster},
 		{"CheckNamesAPodThatDoesNotRun", checkNamesAPodThatDoesNotRun},
+		{"ReportHoldsTheNodeWhenItsPodDoesNotRun", reportHoldsTheNodeWhenItsPodDoesNotRun},
+		{"CheckFindsAPodWithoutALease", checkFindsAPodWithoutALease},
 		{"Encryption", encryptionIsShownAndChecked},
 	} {
 		t.Run(scenario.name, func(t *testing.T) { scenario.run(&cluster{shared.Cluster, t, shared.reach}) })

@@ -3,6 +3,7 @@ package ctl
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,8 @@ import (
 	"github.com/podway/podway/daemon/internal/ctl/check"
 )
 
+func init() { register(checkCommand) }
+
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
@@ -19,6 +22,7 @@ func checkCommand() *cobra.Command {
 		Long: fmt.Sprintf("Adds a pod to each node for a few seconds, with no image and no API object. Pods and "+
 			"nodes then send each other\n"+
 			"pings, pings of the full MTU and TCP, and compare the source that was seen with the one that was sent.\n"+
+			"A real pod from Podway's image then tries the runtime, DNS and a Service. What was not tried is listed.\n"+
 			"A cluster of more than %d nodes is checked in groups of that size. Exits with 1 if anything fails.",
 			check.GroupSize),
 		Example: "  podwayctl check\n  podwayctl check --node worker-1,worker-7\n  podwayctl check --cluster-file " +
@@ -29,27 +33,35 @@ func checkCommand() *cobra.Command {
 	names := cmd.Flags().StringSlice("node", nil, "`names` of the nodes to check (default: all)")
 	cmd.Flags().Uint16Var(&c.Port, "port", 0, "TCP `port` to listen on (default: a free one)")
 	cmd.Flags().DurationVar(&c.Timeout, "timeout", 3*time.Second, "how long an answer may take")
+	cmd.Flags().BoolVar(&c.RealPods, "pods", true, "start a real pod on each node, which tries DNS and a Service")
+	cmd.Flags().DurationVar(&c.PodTimeout, "pod-timeout", 2*time.Minute, "how long that pod may take")
+	cmd.Flags().StringVar(&c.Egress, "egress", "", "`HOST:PORT` outside the cluster that the real pod connects to")
 	a, output := accessFlags(cmd), outputFlag(cmd)
 	completeNodes(cmd, a)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if c.Timeout < 100*time.Millisecond || c.Timeout > 30*time.Second {
 			return fmt.Errorf("--timeout is %s, and must be from 100ms to 30s", c.Timeout)
 		}
+		if _, _, err := net.SplitHostPort(c.Egress); c.Egress != "" && err != nil {
+			return fmt.Errorf("--egress must be HOST:PORT: %w", err)
+		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		if len(*names) == 0 {
-			nodes, err := a.Nodes(ctx)
+			all, err := a.NodeNames(ctx)
 			if err != nil {
 				return err
 			}
-			for _, n := range nodes {
-				*names = append(*names, n.Name)
-			}
+			*names = all
 		}
 		if len(*names) == 0 || slices.Contains(*names, "") {
 			return errors.New("there is no node to check, or one has no name")
 		}
-		c.Dial, c.Progress = a.Dial, func(done int) {
+		if api, err := a.API(); err == nil {
+			c.API = &api
+		}
+		c.Dial, c.Namespace = a.Dial, a.Namespace
+		c.Progress = func(done int) {
 			if *output != "json" && done < len(*names) {
 				fmt.Fprintf(cmd.ErrOrStderr(), "Checking: %d of %s done\n", done, count(len(*names), "node"))
 			}
@@ -78,6 +90,9 @@ func showCheck(p *page, r check.Report) {
 	for _, note := range r.Notes {
 		p.item(warning, "Note on "+some(note.Nodes), note.Message)
 	}
+	for _, untried := range r.Untried {
+		p.item(warning, "Not tried on "+some(untried.Nodes), untried.Message)
+	}
 	for _, f := range r.Findings {
 		where := "on " + some(f.Nodes)
 		if len(f.Between) > 0 {
@@ -89,7 +104,11 @@ func showCheck(p *page, r check.Report) {
 		}
 		p.item(bad, fmt.Sprint(f.Cause, " ", where), f.Evidence, f.Remedy)
 	}
-	if p.gap(); len(r.Groups) > 1 {
+	p.gap()
+	if len(r.RealPods) > 0 {
+		p.line(plain, "The runtime started a real pod on %s.", count(len(r.RealPods), "node"))
+	}
+	if len(r.Groups) > 1 {
 		p.line(plain, "The nodes were checked in %d groups, so not every pair was. Name a pair with --node.",
 			len(r.Groups))
 	}

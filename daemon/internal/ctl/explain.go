@@ -11,6 +11,8 @@ import (
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
+func init() { register(explainCommand) }
+
 func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain SOURCE DESTINATION:PORT[/PROTOCOL]",

@@ -10,6 +10,8 @@ import (
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
+func init() { register(leasesCommand) }
+
 func leasesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "leases",

@@ -156,7 +156,8 @@ func (p *page) flush() {
 	}
 	for _, row := range p.table {
 		for i, c := range row {
-			if p.text.WriteString(p.paint(c.tone, c.text)); i < len(row)-1 {
+			p.text.WriteString(p.paint(c.tone, c.text))
+			if i < len(row)-1 {
 				p.text.WriteString(strings.Repeat(" ", widths[i]-utf8.RuneCountInString(c.text)+2))
 			}
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
+func init() { register(peersCommand) }
+
 func peersCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "peers [PEER...]",

@@ -23,17 +23,20 @@ type preflightOptions struct {
 	given                            preflight.Plan
 }
 
+func init() { register(preflightCommand) }
+
 func preflightCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "preflight",
-		Short: "Check an address plan before installing",
+		Short: "Check an address plan or a host before installing",
 		Long: "Says whether pod, service and node ranges collide and how many nodes and pods fit, and suggests " +
 			"ranges that work.\n" +
 			"It reads a cluster, a cluster file or a kubeadm config, and flags add to that. Exits with 1 if it finds " +
-			"a problem.",
+			"a problem.\nWith --host it checks this machine instead: its kernel, runtime, ports and network manager.",
 		Example: "  podwayctl preflight\n  podwayctl preflight --kubeadm-config kubeadm.yaml --node-cidr " +
 			"192.168.0.0/24\n" +
-			"  podwayctl preflight --cluster-cidr 10.244.0.0/16 --service-cidr 10.96.0.0/12 --nodes 500",
+			"  podwayctl preflight --cluster-cidr 10.244.0.0/16 --service-cidr 10.96.0.0/12 --nodes 500\n" +
+			"  podwayctl preflight --host",
 		Args: cobra.NoArgs,
 	}
 	var o preflightOptions
@@ -48,8 +51,11 @@ func preflightCommand() *cobra.Command {
 	f.IntVar(&o.given.MaskV6, "node-cidr-mask-size-ipv6", 0, "`length` of a node's IPv6 pod range (default 64)")
 	f.IntVar(&o.given.WantNodes, "nodes", 0, "`number` of nodes that must fit")
 	f.IntVar(&o.given.MaxPods, "max-pods", 0, "`number` of pods that must fit on a node")
-	output := outputFlag(cmd)
+	host, output := hostFlags(cmd), outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if host.wanted || cmd.Flags().Changed("host-root") {
+			return host.check(cmd, output)
+		}
 		plan, err := o.plan(cmd.Context())
 		if err != nil {
 			return err
@@ -78,7 +84,8 @@ func (o *preflightOptions) plan(ctx context.Context) (p preflight.Plan, err erro
 		}
 	}
 	if len(o.clusterCIDRs) > 0 {
-		if p.ClusterCIDRs, err = preflight.ParseCIDRs(strings.Join(o.clusterCIDRs, ",")); err != nil {
+		p.ClusterCIDRs, err = preflight.ParseCIDRs(strings.Join(o.clusterCIDRs, ","))
+		if err != nil {
 			return p, fmt.Errorf("--cluster-cidr: %w", err)
 		}
 	}
@@ -91,9 +98,11 @@ func (o *preflightOptions) plan(ctx context.Context) (p preflight.Plan, err erro
 	if err != nil {
 		return p, fmt.Errorf("--node-cidr: %w", err)
 	}
-	p.Networks, p.WantNodes, p.MaxPods = append(networks, p.Networks...), o.given.WantNodes,
-		cmp.Or(o.given.MaxPods, p.MaxPods)
-	p.MaskV4, p.MaskV6 = cmp.Or(o.given.MaskV4, p.MaskV4), cmp.Or(o.given.MaskV6, p.MaskV6)
+	p.Networks = append(networks, p.Networks...)
+	p.WantNodes = o.given.WantNodes
+	p.MaxPods = cmp.Or(o.given.MaxPods, p.MaxPods)
+	p.MaskV4 = cmp.Or(o.given.MaskV4, p.MaskV4)
+	p.MaskV6 = cmp.Or(o.given.MaskV6, p.MaskV6)
 	return p, nil
 }
 
@@ -123,16 +132,20 @@ func (o *preflightOptions) readCluster(ctx context.Context, p *preflight.Plan) e
 	}
 	api, err := o.API()
 	if errors.Is(err, access.ErrNoKubeconfig) {
-		return fmt.Errorf("%w; pass --kubeconfig, --cluster-file, --kubeadm-config or --cluster-cidr", err)
+		return fmt.Errorf("%w; pass --kubeconfig, --cluster-file, --kubeadm-config or --cluster-cidr, or --host to "+
+			"check this machine", err)
 	}
-	if p.Nodes, err = o.Nodes(ctx); err != nil {
+	p.Nodes, err = o.Nodes(ctx)
+	if err != nil {
 		return err
 	}
 	services, _, err := api.DiscoverServices(ctx)
 	if err != nil {
 		return fmt.Errorf("reading the service ranges: %w", err)
 	}
-	if p.Services, p.Partial = append(p.Services, services.Ranges...), services.Partial; len(p.ClusterCIDRs) == 0 {
+	p.Services = append(p.Services, services.Ranges...)
+	p.Partial = services.Partial
+	if len(p.ClusterCIDRs) == 0 {
 		p.ClusterCIDRs = services.ClusterCIDRs
 	}
 	return nil

@@ -16,9 +16,14 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/podway/podway/daemon/internal/ctl/demo"
 	"github.com/podway/podway/internal/version"
 )
+
+// commands has a constructor for each command. A command is one file, whose init function calls register.
+// One that works only on a node has a name that ends in _linux.go, so that podwayctl builds for macOS and Windows.
+var commands []func() *cobra.Command
+
+func register(command func() *cobra.Command) { commands = append(commands, command) }
 
 // errProblem ends a command that has shown a problem, so nothing is left to say.
 var errProblem = errors.New("a problem was found")
@@ -33,7 +38,7 @@ func failIf(problem bool) error {
 // Main runs the command line and returns the exit status.
 func Main() int {
 	klog.SetLogger(logr.Discard()) // client-go logs the errors that it also returns
-	root := command(filepath.Base(os.Args[0]))
+	root := rootCommand(strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe"))
 	err := root.Execute()
 	if err == nil {
 		return 0
@@ -46,14 +51,15 @@ func Main() int {
 	return 1
 }
 
-func command(program string) *cobra.Command {
+func rootCommand(program string) *cobra.Command {
 	root := &cobra.Command{
 		Use: "podwayctl", Short: "The operator's tool for Podway", Version: version.String(), SilenceUsage: true,
 		SilenceErrors: true,
 		Long:          "The operator's tool for Podway. Every command exits with 1 when it finds a problem.",
 	}
-	root.AddCommand(statusCommand(), peersCommand(), leasesCommand(), checkCommand(), explainCommand(), reportCommand(),
-		preflightCommand(), rotateKeyCommand(), uninstallCommand(), demo.Command(), sessionCommand())
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
 	switch program {
 	case "kubectl_complete-podway": // kubectl runs this name to complete a plugin's arguments
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))

@@ -7,6 +7,8 @@ import (
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
+func init() { register(rotateKeyCommand) }
+
 func rotateKeyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rotate-key",

@@ -9,6 +9,8 @@ import (
 	"github.com/podway/podway/daemon/internal/ctl/session"
 )
 
+func init() { register(sessionCommand) }
+
 func sessionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: session.Command, Short: "Answer another podwayctl on standard input and output",

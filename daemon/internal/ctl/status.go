@@ -3,14 +3,16 @@ package ctl
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
+
+func init() { register(statusCommand) }
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -18,12 +20,17 @@ func statusCommand() *cobra.Command {
 		Short: "Show whether a node is well",
 		Long: "Shows a node's ranges, addresses, MTU, paths and problems.\nExits with 1 if the daemon is not " +
 			"ready, has a problem, or has no address left.",
-		Example: "  podwayctl status\n  podwayctl status --node worker-2 -o json",
+		Example: "  podwayctl status\n  podwayctl status --node worker-2 -o json\n  podwayctl status --all",
 		Args:    cobra.NoArgs,
 	}
-	ask, output := nodeFlags(cmd, session.Status), outputFlag(cmd)
+	t, output := targetFlags(cmd), outputFlag(cmd)
+	all := cmd.Flags().BoolP("all", "A", false, "show one table of all nodes")
+	cmd.MarkFlagsMutuallyExclusive("all", "node")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		node, err := ask(session.None{})
+		if *all {
+			return statusOfAll(cmd, t.Access, output)
+		}
+		node, err := askTarget(cmd.Context(), *t, session.Status, session.None{})
 		if err == nil {
 			err = show(cmd, output, node, showStatus)
 		}
@@ -38,7 +45,7 @@ func statusCommand() *cobra.Command {
 func isFull(r status.Range) bool { return r.Served && r.Free == 0 }
 
 func isWell(n status.Node) bool {
-	return n.Ready && len(n.Problems) == 0 && !slices.ContainsFunc(n.Ranges, isFull)
+	return n.Ready && len(problemsOf(n)) == 0
 }
 
 // amount spares the reader the size of an IPv6 range.
@@ -49,15 +56,41 @@ func amount(n int64) string {
 	return fmt.Sprint(n)
 }
 
-func showStatus(p *page, n status.Node) {
-	state := cell{good, "well"}
-	if !n.Ready {
-		state = cell{bad, "not ready"}
-	} else if !isWell(n) {
-		state = cell{bad, "ready, with problems"}
+func stateOf(n status.Node) cell {
+	switch {
+	case !n.Ready:
+		return cell{bad, "not ready"}
+	case !isWell(n):
+		return cell{bad, "ready, with problems"}
 	}
+	return cell{good, "well"}
+}
+
+// pathsOf counts a node's peers by path.
+func pathsOf(n status.Node) (paths []string) {
+	for _, path := range status.Paths {
+		if n.Peers[path] > 0 {
+			paths = append(paths, fmt.Sprint(n.Peers[path], " ", path))
+		}
+	}
+	return paths
+}
+
+// problemsOf adds full ranges, which only podwayctl counts as a problem.
+func problemsOf(n status.Node) (problems []problem.Problem) {
+	for _, r := range n.Ranges {
+		if isFull(r) {
+			problems = append(problems, problem.New("RangeFull", "pod range %s has no free address, so new pods fail "+
+				"here; \"podwayctl leases\" shows who holds them. Lower kubelet's maxPods, or register the node with "+
+				"a larger range", r.Range))
+		}
+	}
+	return append(problems, n.Problems...)
+}
+
+func showStatus(p *page, n status.Node) {
 	p.row("Node", n.Name+", podwayd "+n.Version)
-	p.cells(cell{plain, "State"}, state)
+	p.cells(cell{plain, "State"}, stateOf(n))
 	for _, r := range n.Ranges {
 		if r.Served {
 			p.row("Pod range", fmt.Sprintf("%s, %d used, %s free", r.Range, r.Used, amount(r.Free)))
@@ -69,29 +102,17 @@ func showStatus(p *page, n status.Node) {
 		p.row("Service range", fmt.Sprintf("%s, from %s", s.Prefix, s.Origin))
 	}
 	if n.Underlay.Link != "" {
-		p.row("Underlay", fmt.Sprintf("%s, %s, MTU %d", n.Underlay.Link, join(n.Underlay.Addresses), n.Underlay.MTU))
+		p.row("Uplink", fmt.Sprintf("%s, %s, MTU %d", n.Underlay.Link, join(n.Underlay.Addresses), n.Underlay.MTU))
 		p.row("Pod MTU", fmt.Sprint(n.MTU))
 	}
 	showFeatures(p, n)
-	for _, r := range n.Ranges {
-		if isFull(r) {
-			p.item(bad, "RangeFull", fmt.Sprintf("pod range %s has no free address, so new pods fail here; "+
-				"\"podwayctl leases\" shows who holds them. Lower kubelet's maxPods, or register the node with a "+
-				"larger range", r.Range))
-		}
-	}
-	for _, problem := range n.Problems {
-		p.item(bad, string(problem.Kind), problem.Message)
+	for _, found := range problemsOf(n) {
+		p.item(bad, string(found.Kind), found.Message)
 	}
 }
 
 func showFeatures(p *page, n status.Node) {
-	paths := []string{"mode " + string(n.Mode)}
-	for _, path := range status.Paths {
-		if n.Peers[path] > 0 {
-			paths = append(paths, fmt.Sprint(n.Peers[path], " ", path))
-		}
-	}
+	paths := append([]string{"mode " + n.Mode}, pathsOf(n)...)
 	p.row("Peers", strings.Join(paths, ", "))
 	if e := n.Encryption; e == nil {
 		p.row("Encryption", "off")

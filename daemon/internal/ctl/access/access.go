@@ -57,26 +57,38 @@ type API struct {
 
 // API finds the kubeconfig as kubectl does.
 func (a *Access) API() (API, error) {
-	a.once.Do(func() {
-		if a.ClusterFile != "" {
-			a.err = fmt.Errorf("%w with --cluster-file", ErrNoKubeconfig)
-			return
-		}
-		rules := clientcmd.NewDefaultClientConfigLoadingRules()
-		rules.ExplicitPath, rules.MigrationRules = a.Kubeconfig, nil
-		loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules,
-			&clientcmd.ConfigOverrides{CurrentContext: a.Context})
-		switch a.api.config, a.err = loader.ClientConfig(); {
-		case clientcmd.IsEmptyConfig(a.err):
-			a.err = ErrNoKubeconfig
-		case a.err != nil:
-			a.err = fmt.Errorf("reading the kubeconfig: %w", a.err)
-		default:
-			a.api.Namespace, _, _ = loader.Namespace()
-			a.api.Client, a.err = kube.NewClient(a.api.config)
-		}
-	})
+	a.once.Do(func() { a.api, a.err = a.openAPI() })
 	return a.api, a.err
+}
+
+func (a *Access) openAPI() (API, error) {
+	if a.ClusterFile != "" {
+		return API{}, fmt.Errorf("%w with --cluster-file", ErrNoKubeconfig)
+	}
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = a.Kubeconfig
+	rules.MigrationRules = nil
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules,
+		&clientcmd.ConfigOverrides{CurrentContext: a.Context})
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return API{}, ErrNoKubeconfig
+	}
+	if err != nil {
+		return API{}, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	namespace, _, _ := loader.Namespace()
+	client, err := kube.NewClient(config)
+	return API{Client: client, Namespace: namespace, config: config}, err
+}
+
+// NodeNames returns the names of Nodes.
+func (a *Access) NodeNames(ctx context.Context) (names []string, err error) {
+	nodes, err := a.Nodes(ctx)
+	for _, n := range nodes {
+		names = append(names, n.Name)
+	}
+	return names, err
 }
 
 // Nodes returns the cluster's nodes by name, less those that do not run Linux.
@@ -87,11 +99,11 @@ func (a *Access) Nodes(ctx context.Context) (nodes []*cluster.Node, err error) {
 			return nil, err
 		}
 		nodes = c.Nodes
-	} else if nodes, err = a.listNodes(ctx); err != nil {
-		return nil, err
+	} else {
+		nodes, err = a.listNodes(ctx)
 	}
 	slices.SortFunc(nodes, func(x, y *cluster.Node) int { return strings.Compare(x.Name, y.Name) })
-	return nodes, nil
+	return nodes, err
 }
 
 func (a *Access) listNodes(ctx context.Context) (nodes []*cluster.Node, err error) {

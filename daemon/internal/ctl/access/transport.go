@@ -3,7 +3,6 @@ package access
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,21 +13,11 @@ import (
 	"time"
 
 	"github.com/mattn/go-shellwords"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/podway/podway/daemon/internal/ctl/session"
 )
-
-// What the chart calls the daemon's pod and container.
-const (
-	daemonSelector  = "app.kubernetes.io/name=podway"
-	daemonContainer = "podwayd"
-)
-
-// ErrNoDaemonPod is the cause when a node has no pod to exec into.
-var ErrNoDaemonPod = errors.New("no Podway pod runs")
 
 // CheckExec fails for a value of --exec that cannot work.
 func CheckExec(template string) error {
@@ -50,7 +39,8 @@ func program(template, node string) (session.Transport, error) {
 	return func(ctx context.Context, in *os.File, out io.Writer) error {
 		var complaints stderr
 		cmd := exec.CommandContext(ctx, words[0], append(words[1:], session.Command)...)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = in, out, &complaints, time.Second
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = in, out, &complaints
+		cmd.WaitDelay = time.Second
 		return complaints.explain("running "+strings.Join(words, " "), cmd.Run())
 	}, nil
 }
@@ -61,11 +51,11 @@ func (a *Access) pod(ctx context.Context, node string) (session.Transport, error
 	if err != nil {
 		return nil, err
 	}
-	name, err := a.findPod(ctx, api, node)
+	pod, err := api.RunningDaemonPod(ctx, a.Namespace, node)
 	if err != nil {
 		return nil, err
 	}
-	url := api.Core.Post().Namespace(a.Namespace).Resource("pods").Name(name).SubResource("exec").
+	url := api.Core.Post().Namespace(a.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
 		Param("container", daemonContainer).Param("command", "podwayctl").Param("command", session.Command).
 		Param("stdin", "true").Param("stdout", "true").Param("stderr", "true").URL()
 	websocket, err := remotecommand.NewWebSocketExecutor(api.config, http.MethodGet, url.String())
@@ -82,29 +72,8 @@ func (a *Access) pod(ctx context.Context, node string) (session.Transport, error
 	return func(ctx context.Context, in *os.File, out io.Writer) error {
 		var complaints stderr
 		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: in, Stdout: out, Stderr: &complaints})
-		return complaints.explain("running podwayctl in pod "+a.Namespace+"/"+name, err)
+		return complaints.explain("running podwayctl in pod "+a.Namespace+"/"+pod.Name, err)
 	}, err
-}
-
-func (a *Access) findPod(ctx context.Context, api API, node string) (string, error) {
-	var pods corev1.PodList
-	err := api.Core.Get().Namespace(a.Namespace).Resource("pods").Param("labelSelector", daemonSelector).
-		Param("fieldSelector", "spec.nodeName="+node).Timeout(Timeout).Do(ctx).Into(&pods)
-	if err != nil {
-		return "", fmt.Errorf("looking for Podway's pod on node %s: %w", node, err)
-	}
-	why := "namespace " + a.Namespace + " has none there; see the node's name, and --podway-namespace"
-	for _, pod := range pods.Items {
-		why = fmt.Sprintf("%s is %s", pod.Name, pod.Status.Phase)
-		for _, container := range pod.Status.ContainerStatuses {
-			if container.Name == daemonContainer && container.State.Running != nil && pod.DeletionTimestamp == nil {
-				return pod.Name, nil
-			} else if waiting := container.State.Waiting; waiting != nil {
-				why = fmt.Sprintf("%s is in %s", pod.Name, waiting.Reason)
-			}
-		}
-	}
-	return "", fmt.Errorf("%w on node %s: %s", ErrNoDaemonPod, node, why)
 }
 
 // stderr keeps the start of what a program complains of.

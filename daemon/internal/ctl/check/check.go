@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/podway/podway/daemon/internal/ctl/access"
 	"github.com/podway/podway/daemon/internal/ctl/session"
 )
 
@@ -25,6 +26,14 @@ type Check struct {
 	Port uint16
 	// Timeout is how long an answer may take.
 	Timeout time.Duration
+	// API is nil without an API server. Namespace holds Podway's pods.
+	API       *access.API
+	Namespace string
+	// RealPods has the runtime start a pod on each node, which may take PodTimeout. It connects to
+	// Egress, if that is set.
+	RealPods   bool
+	PodTimeout time.Duration
+	Egress     string
 	// Progress is told how many nodes are done. Calls may be concurrent.
 	Progress func(done int)
 }
@@ -36,7 +45,8 @@ func (c Check) Run(ctx context.Context, nodes []string) Report {
 	slots := make(chan struct{}, groupsAtOnce)
 	var groups []*group
 	for _, names := range split(nodes) {
-		if slots <- struct{}{}; ctx.Err() != nil {
+		slots <- struct{}{}
+		if ctx.Err() != nil {
 			break
 		}
 		g := newGroup(c, names)

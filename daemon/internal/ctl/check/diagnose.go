@@ -91,9 +91,9 @@ func (g *group) silence(w, back *way, p Probe) Finding {
 		return at(ForwardingBlocked, node, lost+", though the nodes reach each other on the same path.",
 			"The node does not forward pod traffic. Allow the pod ranges in its forward chain (\"iptables -S "+
 				"FORWARD\", \"nft list ruleset\"); \"podwayctl status\" there may give the command.")
-	case w.probes[underlay].dead():
+	case w.probes[uplinks].dead():
 		return w.between(NodeUnreachable,
-			lost+fmt.Sprintf(", nor is the node's own address %s.", w.probes[underlay].Address.Addr()),
+			lost+fmt.Sprintf(", nor is the node's own address %s.", w.probes[uplinks].Address.Addr()),
 			"The nodes do not reach each other, or a firewall drops everything between them. Open at least ICMP and "+
 				w.port()+".")
 	}

@@ -23,7 +23,7 @@ var (
 
 	// These two only tell causes apart: the pods' path with no forwarding, and the network below it.
 	gateways = leg{trial.Gateway, trial.Gateway}
-	underlay = leg{trial.Node, trial.Node}
+	uplinks  = leg{trial.Node, trial.Node}
 )
 
 // way is from one member to another, in one family.
@@ -84,11 +84,18 @@ func (g *group) run(ctx context.Context) {
 		}
 		if err := g.send(ctx, m); err != nil {
 			m.lose(err)
+			return
 		}
+		g.findPodsWithoutLease(ctx, m)
 	})
 	g.each(func(m *member) {
 		if m.session != nil {
 			m.session.Close()
+		}
+	})
+	g.each(func(m *member) {
+		if m.out == nil {
+			g.tryRealPod(ctx, m)
 		}
 	})
 	g.judge()
@@ -116,16 +123,17 @@ func (g *group) send(ctx context.Context, m *member) (err error) {
 		if w.from != m {
 			continue
 		}
-		if w.route, err = session.Lookup.Call(ctx, m.session, w.to.site.Listener(trial.Pod, w.v6).Addr()); err != nil {
+		w.route, err = session.Lookup.Call(ctx, m.session, w.to.site.Listener(trial.Pod, w.v6).Addr())
+		if err != nil {
 			return err
 		}
 		legs := []leg{podToNode, nodeToPod}
 		if w.to != m {
-			legs = append(legs, podToPod, gateways, underlay)
+			legs = append(legs, podToPod, gateways, uplinks)
 		}
 		for _, l := range legs {
 			to, size := w.to.site.Listener(l.to, w.v6), min(m.status.MTU, w.to.status.MTU)
-			if l == underlay { // the tunnel runs over IPv4 where it can, whatever it carries
+			if l == uplinks { // the tunnel runs over IPv4 where it can, whatever it carries
 				to = cmp.Or(w.to.site.Listener(trial.Node, false), w.to.site.Listener(trial.Node, true))
 			}
 			if !slices.Contains(promised, l) {
@@ -141,7 +149,8 @@ func (g *group) send(ctx context.Context, m *member) (err error) {
 	if err != nil {
 		return err
 	}
-	if m.probes = len(results); m.probes != len(probes) {
+	m.probes = len(results)
+	if m.probes != len(probes) {
 		return fmt.Errorf("%s answered %d probes with %d results", m.name, len(probes), m.probes)
 	}
 	for i, result := range results {
@@ -162,7 +171,8 @@ func (g *group) judge() {
 		}
 		if failed := w.failed(); len(failed) > 0 {
 			pair, finding := &g.pairs[len(g.pairs)-1], g.diagnose(w)
-			pair.Cause, pair.Failed = cmp.Or(pair.Cause, finding.Cause), append(pair.Failed, failed...)
+			pair.Cause = cmp.Or(pair.Cause, finding.Cause)
+			pair.Failed = append(pair.Failed, failed...)
 			g.findings = append(g.findings, finding)
 		}
 	}

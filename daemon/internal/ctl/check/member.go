@@ -20,9 +20,32 @@ type member struct {
 	peers   []status.Peer
 	site    trial.Site
 	// out, if set, is why the node takes no part.
-	out    *Finding
-	notes  []string
-	probes int
+	out *Finding
+	// findings are the node's own faults, which leave it in the check.
+	findings       []Finding
+	notes, untried []string
+	probes         int
+	// unleased are the pods that run without a lease, and realPod says that the runtime started the check's.
+	unleased []string
+	realPod  bool
+}
+
+const foreignRemedy = "Uninstall the other network, delete its file from the CNI config folder, and recreate the " +
+	"pods that it started."
+
+// runtimeRemedies has the daemon's problems that keep the runtime from giving pods to Podway. No probe shows those.
+var runtimeRemedies = map[Cause]string{
+	ForeignCNIConfig:     foreignRemedy,
+	RuntimeMissesPlugins: "No pod starts on the node until that value is set.",
+	RuntimeMissesConfig:  "No pod starts on the node until the runtime's folders and Podway's agree.",
+}
+
+func (m *member) runtimeFails() bool {
+	return slices.ContainsFunc(m.findings, func(f Finding) bool { return runtimeRemedies[f.Cause] != "" })
+}
+
+func (m *member) find(cause Cause, evidence, remedy string) {
+	m.findings = append(m.findings, at(cause, m, evidence, remedy))
 }
 
 func (m *member) leave(cause Cause, evidence, remedy string) {
@@ -38,14 +61,17 @@ func (m *member) join(ctx context.Context, g *group) {
 	const restart = "Start podwayd, or read why it ends: kubectl -n kube-system logs --previous POD. Meanwhile the " +
 		"node learns of no change and repairs nothing."
 	var err error
-	if m.session, err = g.Dial(ctx, m.name); errors.Is(err, access.ErrNoDaemonPod) {
+	m.session, err = g.Dial(ctx, m.name)
+	if errors.Is(err, access.ErrNoDaemonPod) {
 		m.leave(DaemonDown, err.Error(), restart)
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		m.lose(err)
 		return
 	}
-	switch m.status, err = session.Status.Call(ctx, m.session, session.None{}); {
+	m.status, err = session.Status.Call(ctx, m.session, session.None{})
+	switch {
 	case errors.Is(err, session.ErrTransport):
 		m.lose(err)
 	case err != nil:
@@ -68,7 +94,8 @@ func (m *member) join(ctx context.Context, g *group) {
 
 func (m *member) open(ctx context.Context, g *group) {
 	var err error
-	if m.peers, err = session.Peers.Call(ctx, m.session, g.names); err == nil {
+	m.peers, err = session.Peers.Call(ctx, m.session, g.names)
+	if err == nil {
 		m.site, err = session.OpenTrial.Call(ctx, m.session, g.Port)
 	}
 	if err != nil {
@@ -79,7 +106,9 @@ func (m *member) open(ctx context.Context, g *group) {
 			"). The pod range's second address stood in, so forwarding was not tested.")
 	}
 	for _, p := range m.status.Problems {
-		if p.Peer == "" {
+		if remedy, fails := runtimeRemedies[Cause(p.Kind)]; fails {
+			m.find(Cause(p.Kind), p.Message, remedy)
+		} else if p.Peer == "" {
 			m.notes = append(m.notes, fmt.Sprintf("%s: %s", p.Kind, p.Message))
 		}
 	}

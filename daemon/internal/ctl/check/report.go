@@ -37,13 +37,32 @@ const (
 	SourceTranslated    Cause = "SourceTranslated"
 )
 
+// The causes that no probe shows. The first three are named as the daemon's problems are.
+const (
+	ForeignCNIConfig     Cause = "ForeignCNIConfig"
+	RuntimeMissesPlugins Cause = "RuntimeMissesPlugins"
+	RuntimeMissesConfig  Cause = "RuntimeMissesConfig"
+	PodWithoutLease      Cause = "PodWithoutLease"
+	MTUMismatch          Cause = "MTUMismatch"
+	PodDoesNotStart      Cause = "PodDoesNotStart"
+	ServiceFails         Cause = "ServiceFails"
+	DNSFails             Cause = "DNSFails"
+	EgressFails          Cause = "EgressFails"
+)
+
 // Report is the outcome of a run. The promises hold if it has no finding.
 type Report struct {
 	Groups   []Group   `json:"groups"`
 	Findings []Finding `json:"findings"`
 	// Notes are what fails no promise: the daemons' problems, and limits of this run.
-	Notes  []Note `json:"notes"`
-	Probes int    `json:"probes"`
+	Notes []Note `json:"notes"`
+	// Untried is what this run could not or should not try, and why.
+	Untried []Note `json:"untried"`
+	Probes  int    `json:"probes"`
+	// RealPods are the nodes on which the runtime started the check's pod.
+	RealPods []string `json:"realPods"`
+	// PodsWithoutLease are named with their namespace.
+	PodsWithoutLease []string `json:"podsWithoutLease,omitempty"`
 }
 
 // Group is nodes that all sent to each other.
@@ -93,22 +112,36 @@ type Note struct {
 }
 
 func newReport(groups []*group) Report {
-	r := Report{Groups: []Group{}, Findings: []Finding{}, Notes: []Note{}}
+	r := Report{Groups: []Group{}, Findings: []Finding{}, Notes: []Note{}, Untried: []Note{}, RealPods: []string{}}
 	for _, g := range groups {
 		r.Groups = append(r.Groups, Group{g.names, append([]Pair{}, g.pairs...)})
 		for _, m := range g.members {
-			for _, message := range m.notes {
-				r.addNote(m.name, message)
-			}
-			if r.Probes += m.probes; m.out != nil {
-				r.addFinding(*m.out)
-			}
+			r.addMember(m)
 		}
 		for _, f := range g.findings {
 			r.addFinding(f)
 		}
 	}
+	for _, f := range mismatchedMTUs(groups) {
+		r.addFinding(f)
+	}
 	return r
+}
+
+func (r *Report) addMember(m *member) {
+	r.Probes += m.probes
+	r.Notes = withNotes(r.Notes, m.name, m.notes)
+	r.Untried = withNotes(r.Untried, m.name, m.untried)
+	r.PodsWithoutLease = append(r.PodsWithoutLease, m.unleased...)
+	if m.realPod {
+		r.RealPods = append(r.RealPods, m.name)
+	}
+	if m.out != nil {
+		r.addFinding(*m.out)
+	}
+	for _, f := range m.findings {
+		r.addFinding(f)
+	}
 }
 
 func (r *Report) addFinding(f Finding) {
@@ -118,15 +151,19 @@ func (r *Report) addFinding(f Finding) {
 		return
 	}
 	old := &r.Findings[i]
-	old.Nodes, old.Between = union(old.Nodes, f.Nodes), union(old.Between, f.Between)
+	old.Nodes = union(old.Nodes, f.Nodes)
+	old.Between = union(old.Between, f.Between)
 }
 
-func (r *Report) addNote(node, message string) {
-	if i := slices.IndexFunc(r.Notes, func(n Note) bool { return n.Message == message }); i >= 0 {
-		r.Notes[i].Nodes = append(r.Notes[i].Nodes, node)
-	} else {
-		r.Notes = append(r.Notes, Note{[]string{node}, message})
+func withNotes(notes []Note, node string, messages []string) []Note {
+	for _, message := range messages {
+		if i := slices.IndexFunc(notes, func(n Note) bool { return n.Message == message }); i >= 0 {
+			notes[i].Nodes = append(notes[i].Nodes, node)
+		} else {
+			notes = append(notes, Note{[]string{node}, message})
+		}
 	}
+	return notes
 }
 
 func union[T comparable](all, more []T) []T {

@@ -89,7 +89,8 @@ func (d *demo) connect(from, to party, family int) connection {
 	} else if from.isPod() {
 		want = from.addrs[family]
 	}
-	if c.OK = c.Seen == want; !c.OK {
+	c.OK = c.Seen == want
+	if !c.OK {
 		d.fail("%s saw %s as %s, not as %s", c.To, c.From, c.Seen, want)
 	}
 	return c

@@ -54,7 +54,8 @@ func (d *demo) run() error {
 	if err != nil {
 		return err
 	}
-	if d.report.OK = len(d.report.Failures) == 0; d.report.OK {
+	d.report.OK = len(d.report.Failures) == 0
+	if d.report.OK {
 		d.say("\nAll four promises hold.")
 	} else {
 		err = errors.New("a promise failed:\n  " + strings.Join(d.report.Failures, "\n  "))

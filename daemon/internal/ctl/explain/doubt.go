@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/podway/podway/daemon/internal/ctl/session"
-	"github.com/podway/podway/daemon/internal/feature/enforce"
 	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
 // sessionLife is how long WireGuard uses the keys of one handshake.
 const sessionLife = 3 * time.Minute
+
+// notEnforced is the kind of the problem enforce.NotEnforced, whose package builds only for Linux.
+const notEnforced = "NetworkPolicyNotEnforced"
 
 // doubts returns the reasons why packets may not do what the API's objects and the routes say.
 func (d *daemons) doubts(ctx context.Context, f *Flow) (doubts []string) {
@@ -76,7 +78,7 @@ func (n *daemon) rulesDoubt(node string) string {
 		return ""
 	}
 	for _, p := range n.status.Problems {
-		if p.Kind == enforce.NotEnforced || p.Kind == kube.APIUnavailable {
+		if p.Kind == notEnforced || p.Kind == kube.APIUnavailable {
 			return fmt.Sprintf("%s reports %s, %s", node, p.Kind, stale)
 		}
 	}

@@ -7,8 +7,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/podway/podway/daemon/internal/ctl/session"
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/report/status"
@@ -118,7 +116,7 @@ func (n *daemon) follow(ctx context.Context, f *Flow, pinned bool) error {
 			netip.Addr{}
 	case route.Error != "":
 		f.Path, f.Reason = status.NoPath, fmt.Sprintf("%s has %s", f.From.Node, route)
-	case f.To.Node == f.From.Node || route.Table == unix.RT_TABLE_LOCAL:
+	case f.To.Node == f.From.Node || route.Table == session.LocalTable:
 		f.Path, f.Reason = Local, "both ends are on one node"
 		if f.Service != nil && f.From.Address == to {
 			f.Seen = netip.Addr{} // kube-proxy masquerades a pod that reaches itself

@@ -84,7 +84,7 @@ func (j *judge) judgeNodes(assigned bool) {
 	}
 }
 
-// judgeServices finds what another pod range would not mend.
+// judgeServices finds what another pod range would not cure.
 func (j *judge) judgeServices() {
 	if len(j.Plan.Services) == 0 {
 		j.warn("no service range is known, so none was checked; pass --service-cidr")

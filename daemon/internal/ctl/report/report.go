@@ -3,22 +3,18 @@
 package report
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/ctl/local"
+	"github.com/podway/podway/daemon/internal/ctl/report/archive"
 	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/calllog"
 	"github.com/podway/podway/internal/nodestate"
@@ -34,7 +30,6 @@ type part struct {
 // Archive returns a gzipped tar file. What cannot be read, as when the daemon
 // is down, is named in its errors.txt.
 func Archive(ctx context.Context, dataDir, confDir string) ([]byte, error) {
-	var failures bytes.Buffer
 	daemon := local.Client{DataDir: dataDir}
 	parts := []part{
 		{"versions.txt", versions},
@@ -46,31 +41,20 @@ func Archive(ctx context.Context, dataDir, confDir string) ([]byte, error) {
 		{"cni.txt", func(w io.Writer) error { return configs(w, confDir) }},
 		{"links.txt", links}, {"routes.txt", routes}, {"rules.txt", rules}, {"neighbours.txt", neighbours},
 		{"nftables.txt", tables}, {"sysctls.txt", sysctls},
-		{"errors.txt", func(w io.Writer) error { _, err := failures.WriteTo(w); return err }},
 	}
-	var packed bytes.Buffer
-	compressor := gzip.NewWriter(&packed)
-	archive := tar.NewWriter(compressor)
+	files := archive.Files{}
 	for _, p := range parts {
 		var content bytes.Buffer
-		if err := p.write(&content); err != nil {
-			fmt.Fprintf(&failures, "%s: %v\n", p.name, err)
-		}
-		if content.Len() == 0 {
-			continue
-		}
-		err := archive.WriteHeader(&tar.Header{
-			Name: path.Join("podway-report", p.name), Mode: 0o644, Size: int64(content.Len()), ModTime: time.Now(),
-		})
-		if err == nil {
-			_, err = content.WriteTo(archive)
-		}
-		if err != nil {
-			return nil, err
-		}
+		err := p.write(&content)
+		files.Add(p.name, content.Bytes(), err)
 	}
-	err := errors.Join(archive.Close(), compressor.Close())
-	return packed.Bytes(), err
+	// The kubelet keeps a file for the daemon's present run and one for the last. A pod does not see them.
+	logs, _ := filepath.Glob("/var/log/pods/*_podway-*/podwayd/*.log")
+	for _, path := range logs {
+		content, err := os.ReadFile(path)
+		files.Add("podwayd-run-"+filepath.Base(path), content, err)
+	}
+	return files.Pack()
 }
 
 func asJSON[T any](read func() (T, error)) func(io.Writer) error {

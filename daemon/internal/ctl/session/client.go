@@ -59,12 +59,17 @@ func Start(transport Transport) (*Client, error) {
 
 // Close gives the node time to clean up.
 func (c *Client) Close() {
-	_, _ = c.in.Close(), c.out.Close()
+	c.hangUp()
 	select {
 	case <-c.ended:
 	case <-time.After(longestClose):
 	}
 	c.cancel()
+}
+
+func (c *Client) hangUp() {
+	_ = c.in.Close()
+	_ = c.out.Close()
 }
 
 // Call asks the node. Once ctx has ended, the session takes no more calls.
@@ -78,17 +83,20 @@ func (op Op[In, Out]) Call(parent context.Context, c *Client, in In) (out Out, e
 	ctx, cancel := context.WithTimeoutCause(parent, longestCall,
 		fmt.Errorf("%w: no answer came in %s", ErrTransport, longestCall))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _, _ = c.in.Close(), c.out.Close() })()
+	defer context.AfterFunc(ctx, c.hangUp)()
 	_ = json.NewEncoder(c.in).Encode(request{string(op), input}) // reading finds the cause
 	for {
 		line, err := c.lines.ReadBytes('\n')
-		var r response
-		switch {
-		case ctx.Err() != nil:
+		if ctx.Err() != nil {
 			return out, context.Cause(ctx)
-		case err != nil:
+		}
+		if err != nil {
 			return out, err
-		case json.Unmarshal(line, &r) != nil: // such as a login banner
+		}
+		var r response
+		err = json.Unmarshal(line, &r)
+		switch {
+		case err != nil: // such as a login banner
 		case r.Error != "":
 			return out, errors.New(r.Error)
 		case r.Output != nil:

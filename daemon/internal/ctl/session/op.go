@@ -14,6 +14,9 @@ import (
 // Command is the subcommand that serves a session.
 const Command = "session"
 
+// Node is the folders of the node that a session works on.
+type Node struct{ DataDir, SysctlDir, CNIConfDir string }
+
 // Op is something that a node can be asked. Its name and keys must stay, since
 // the two ends may be of different releases.
 type Op[In, Out any] string

@@ -1,3 +1,5 @@
+//go:build linux
+
 package session
 
 import (
@@ -18,9 +20,6 @@ import (
 
 // longestSilence ends a session whose client vanished, and with it any listener.
 const longestSilence = 5 * time.Minute
-
-// Node is the folders of the node that a session works on.
-type Node struct{ DataDir, SysctlDir, CNIConfDir string }
 
 type server struct {
 	handlers map[string]func(json.RawMessage) (json.RawMessage, error)

@@ -1,3 +1,5 @@
+//go:build linux
+
 package trial
 
 import (
@@ -14,9 +16,6 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 )
-
-// SmallPing is a size that every link carries.
-const SmallPing = 84
 
 const (
 	resendEvery   = 250 * time.Millisecond

@@ -1,3 +1,5 @@
+//go:build linux
+
 package trial
 
 import (
@@ -82,12 +84,16 @@ func onOwnThread(f func() error) error {
 	go func() {
 		runtime.LockOSThread() // a thread that cannot return ends with this goroutine
 		home, err := netns.Get()
-		if err == nil {
-			if err = f(); netns.Set(home) == nil {
-				runtime.UnlockOSThread()
-			}
-			_ = home.Close()
+		if err != nil {
+			done <- err
+			return
 		}
+		err = f()
+		returnErr := netns.Set(home)
+		if returnErr == nil {
+			runtime.UnlockOSThread()
+		}
+		_ = home.Close()
 		done <- err
 	}()
 	return <-done

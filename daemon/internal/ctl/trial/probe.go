@@ -1,34 +1,14 @@
+//go:build linux
+
 package trial
 
 import (
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"sync"
 	"syscall"
-	"time"
 )
-
-// Probe is a small ping, a ping of Size bytes that may not be fragmented, and a TCP exchange.
-type Probe struct {
-	From End            `json:"from"`
-	To   netip.AddrPort `json:"to"`
-	Size int            `json:"size"`
-	// Timeout is how long an answer may take.
-	Timeout time.Duration `json:"timeout"`
-}
-
-// Result is what came of a Probe.
-type Result struct {
-	// Largest is the size of the largest ping that was answered, or 0.
-	Largest int `json:"largestPing"`
-	// TCPError is empty if the exchange was completed.
-	TCPError string `json:"tcpError,omitempty"`
-	// Source is the sender's address as it sees it, and Seen as the listener does.
-	Source netip.Addr `json:"source,omitzero"`
-	Seen   netip.Addr `json:"seen,omitzero"`
-}
 
 // Send makes all probes at once. It fails only if it may not send.
 func (t *Trial) Send(probes []Probe) ([]Result, error) {

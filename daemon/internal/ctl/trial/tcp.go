@@ -1,3 +1,5 @@
+//go:build linux
+
 package trial
 
 import (
@@ -27,7 +29,8 @@ func echo(listener net.Listener) {
 			return
 		}
 		go func() {
-			defer func() { _ = conn.Close(); <-clients }()
+			defer func() { <-clients }()
+			defer conn.Close()
 			_ = conn.SetDeadline(time.Now().Add(longestEcho))
 			seen, payload := addrPort(conn.RemoteAddr()).Addr().As16(), make([]byte, payloadSize)
 			if _, err := conn.Write(seen[:]); err != nil {

@@ -1,5 +1,5 @@
-// Package trial is a node's part in "podwayctl check": a pod that lives only as
-// long as the check, listeners, and the packets that are sent to other nodes'.
+//go:build linux
+
 package trial
 
 import (
@@ -12,36 +12,6 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-// End is a place on a node where packets start and arrive.
-type End string
-
-// The ends.
-const (
-	Pod End = "pod"
-	// Gateway is a pod range's second address. It takes the pods' path, but
-	// belongs to the node, so its packets are not forwarded.
-	Gateway End = "gateway"
-	Node    End = "node"
-)
-
-// Site is where a node's trial listens.
-type Site struct {
-	// Listeners has at most one address of each family for each end.
-	Listeners map[End][]netip.AddrPort `json:"listeners"`
-	// NoPod, if set, is why Gateway stands in for Pod.
-	NoPod string `json:"noPod,omitempty"`
-}
-
-// Listener returns an end's address of a family, or the zero value.
-func (s Site) Listener(end End, v6 bool) netip.AddrPort {
-	for _, a := range s.Listeners[end] {
-		if a.Addr().Is6() == v6 {
-			return a
-		}
-	}
-	return netip.AddrPort{}
-}
-
 // Trial is a running Site.
 type Trial struct {
 	Site
@@ -53,7 +23,8 @@ type Trial struct {
 func Open(dataDir, sysctlDir string, node status.Node, port uint16) (*Trial, error) {
 	t := &Trial{Site: Site{Listeners: map[End][]netip.AddrPort{}}}
 	var err error
-	if t.pod, err = addPod(dataDir, sysctlDir, node); err != nil {
+	t.pod, err = addPod(dataDir, sysctlDir, node)
+	if err != nil {
 		t.NoPod = err.Error()
 	}
 	var gateways []netip.Addr
@@ -78,8 +49,8 @@ func (t *Trial) listen(end End, addrs []netip.Addr, port uint16) error {
 		if err != nil {
 			return fmt.Errorf("listening on the %s's address: %w", end, err)
 		}
-		t.listeners, t.Listeners[end] = append(t.listeners, listener),
-			append(t.Listeners[end], addrPort(listener.Addr()))
+		t.listeners = append(t.listeners, listener)
+		t.Listeners[end] = append(t.Listeners[end], addrPort(listener.Addr()))
 		go echo(listener)
 	}
 	return nil

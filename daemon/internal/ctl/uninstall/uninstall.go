@@ -1,5 +1,5 @@
-// Package uninstall takes Podway off a node: its files, links, routes, rules,
-// tables and programs. It leaves whatever another program put beside them.
+//go:build linux
+
 package uninstall
 
 import (
@@ -18,22 +18,6 @@ import (
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
-
-// Node names the folders that the daemon was given.
-type Node struct {
-	CNIConfDir, CNIBinDir, DataDir, SysctlDir string
-	// PluginDir holds the binaries that the daemon installed from.
-	PluginDir string
-}
-
-// Outcome is what a run did.
-type Outcome struct {
-	// Removed has a line for each thing.
-	Removed []string `json:"removed"`
-	// Missing are files that a daemon writes and that were not there, though
-	// other things were. The daemon may have had other folders.
-	Missing []string `json:"missing,omitempty"`
-}
 
 type removal struct {
 	Node
@@ -84,8 +68,8 @@ func (r *removal) note(format string, args ...any) {
 
 // keepDaemonOut fails while a daemon runs, which would put everything back.
 func (n Node) keepDaemonOut() (unlock func(), err error) {
-	const advice = "nothing was removed; stop it first (in Kubernetes, apply uninstall.yaml, which takes the " +
-		"DaemonSet's place)"
+	const advice = "nothing was removed; stop it first (in Kubernetes, \"podwayctl uninstall --cluster\" does that, " +
+		"and so does applying uninstall.yaml)"
 	lock, err := os.Open(owned.DaemonLock(n.DataDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; run this as root", err)

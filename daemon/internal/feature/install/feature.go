@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -42,7 +43,8 @@ func (f *Feature) Flags(flags *pflag.FlagSet) {
 		"cniVersion of the conflist")
 }
 
-// Start adds one part for the plugins and the node's state, and one for the conflist, which comes after all others.
+// Start adds one part for the plugins and the node's state, one for the conflist, which comes after all others,
+// and one that sees whether the runtime finds them.
 func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 	folders := node.Folders
 	plugins := node.AddBeforePods(reconcile.Spec{Name: "plugins", Failure: Failed, Gather: gather},
@@ -51,6 +53,10 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 		Name: "conflist", Failure: Failed, Gather: gather, After: node.BeforePods,
 	},
 		&conflistPart{node: node, cniVersion: f.cniVersion})
+
+	if node.API != nil {
+		node.Parts.Add(reconcile.Spec{Name: "runtime", After: []*wake.Latch{node.Ready}}, &runtimePart{node: node})
+	}
 
 	wake.OnChangeOf(&node.Network, ownPlan, plugins.Wake)
 	wake.OnChangeOf(&node.Network, ownPlan, conflist.Wake)
@@ -67,7 +73,7 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 // Remove takes away the conflist first, so that the runtime adds no pod meanwhile, and then the plugins.
 func (*Feature) Remove(folders feature.Folders) ([]string, error) {
 	plugins := Plugins{From: folders.Plugins, To: folders.CNIBin}
-	paths := []string{Conflist{Dir: folders.CNIConf}.Path()}
+	paths := []string{Conflist{Dir: folders.CNIConf}.Path(), filepath.Join(folders.CNIBin, toolName)}
 	return feature.RemoveFiles(append(paths, plugins.Installed()...)...)
 }
 

@@ -19,6 +19,7 @@ const (
 	ipamPlugin = "podway-ipam"
 	// loopback is called by containerd for every pod. The main plugin acts as it under that name.
 	loopback = "loopback"
+	toolName = "podwayctl"
 )
 
 // Plugins installs binaries from one folder into another.
@@ -34,28 +35,49 @@ type digest struct {
 
 // Apply installs what is missing or differs, and returns the paths it wrote.
 func (p *Plugins) Apply() (written []string, err error) {
-	copies := [][2]string{{mainPlugin, mainPlugin}, {ipamPlugin, ipamPlugin}}
+	type file struct{ source, target string }
+	files := []file{{mainPlugin, mainPlugin}, {ipamPlugin, ipamPlugin}}
 	if _, err := os.Lstat(filepath.Join(p.To, loopback)); errors.Is(err, fs.ErrNotExist) || p.ownsLoopback() {
 		// First, so that it is still recognised if the daemon dies in between.
-		copies = append([][2]string{{mainPlugin, loopback}}, copies...)
+		files = append([]file{{mainPlugin, loopback}}, files...)
 	}
-	for _, c := range copies {
-		from, to := filepath.Join(p.From, c[0]), filepath.Join(p.To, c[1])
-		if p.same(from, to) {
-			continue
-		}
-		source, err := os.Open(from)
+	for _, f := range files {
+		copied, err := p.copy(f.source, f.target)
 		if err != nil {
-			return written, fmt.Errorf("installing the plugin %s, which must lie beside podwayd: %w", c[0], err)
+			return written, fmt.Errorf("installing the plugin %s: %w", f.target, err)
 		}
-		err = atomicfile.Replace(to, source, 0o755)
-		_ = source.Close()
-		if err != nil {
-			return written, fmt.Errorf("installing the plugin %s: %w", c[1], err)
+		if copied {
+			written = append(written, filepath.Join(p.To, f.target))
 		}
-		written = append(written, to)
 	}
 	return written, nil
+}
+
+// Tool copies podwayctl from beside this program into the plugins' folder, where the node may run programs.
+func Tool(folder string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	p := Plugins{From: filepath.Dir(self), To: folder}
+	if _, err := p.copy(toolName, toolName); err != nil {
+		return fmt.Errorf("installing %s: %w", toolName, err)
+	}
+	return nil
+}
+
+func (p *Plugins) copy(source, target string) (copied bool, err error) {
+	from, to := filepath.Join(p.From, source), filepath.Join(p.To, target)
+	if p.same(from, to) {
+		return false, nil
+	}
+	content, err := os.Open(from)
+	if err != nil {
+		return false, fmt.Errorf("%s must lie beside podwayd: %w", source, err)
+	}
+	defer content.Close()
+	err = atomicfile.Replace(to, content, 0o755)
+	return err == nil, err
 }
 
 // Installed returns the paths of Podway's binaries in the target folder.

@@ -21,6 +21,12 @@ import (
 // AnnouncementFailed is the problem of a daemon that cannot write to its Node.
 const AnnouncementFailed problem.Kind = "AnnouncementFailed"
 
+// The reasons of the NetworkUnavailable condition, which mark it as Podway's.
+const (
+	reasonUp      = "PodwayIsUp"
+	reasonRefused = "PodRangeRefused"
+)
+
 // published is what a Node says, or should say, on Podway's behalf.
 type published struct {
 	announcement string
@@ -174,10 +180,10 @@ func patchFor(want, have published) (body []byte, needed bool) {
 		condition := corev1.NodeCondition{
 			Type: corev1.NodeNetworkUnavailable, Status: want.unavailable, LastHeartbeatTime: metav1.Now(),
 			LastTransitionTime: metav1.Now(),
-			Reason:             "PodwayIsUp", Message: "Podway routes this node's pods",
+			Reason:             reasonUp, Message: "Podway routes this node's pods",
 		}
 		if want.refusal != "" {
-			condition.Reason, condition.Message = "PodRangeRefused", want.refusal
+			condition.Reason, condition.Message = reasonRefused, want.refusal
 		}
 		patch.Status.Conditions, needed = []corev1.NodeCondition{condition}, true
 	}

@@ -1,0 +1,5 @@
+package ctl
+
+import "github.com/podway/podway/daemon/internal/ctl/demo"
+
+func init() { register(demo.Command) }
