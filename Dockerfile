@@ -15,4 +15,5 @@ LABEL org.opencontainers.image.source=https://github.com/podway/podway \
       org.opencontainers.image.licenses=Apache-2.0 \
       org.opencontainers.image.version=$VERSION
 COPY --from=build /src/dist/root/$TARGETARCH/ /
+ENV PATH=/usr/local/bin
 ENTRYPOINT ["/usr/local/bin/podwayd"]

@@ -1,13 +1,17 @@
 # Real Kubernetes on one machine. These targets need root. docs/development.md lists their settings.
 
-.PHONY: cluster e2e conformance conformance-policy
+.PHONY: cluster e2e test-kubeadm conformance conformance-policy
 
 cluster: ## Start three real nodes with Podway, and open a shell with kubectl
 	@scripts/lab go run ./test/cluster $(RUN)
 
 e2e: ## Run the scenarios on real kubelets, containerd and kube-proxy
 	PODWAY_LAB_TOOLS=traefik PODWAY_LAB_IMAGES=podway-next scripts/lab \
-		go test -tags e2e -count 1 -timeout 30m $(TESTFLAGS) ./test/e2e
+		go test -tags e2e -count 1 -timeout 30m -skip '^TestKubeadm$$' $(TESTFLAGS) ./test/e2e
+
+test-kubeadm: ## Run the commands of docs/install.md on a cluster that kubeadm made
+	PODWAY_LAB_TOOLS=kubeadm PODWAY_LAB_IMAGES='podway-next kubeadm' scripts/lab \
+		go test -tags e2e -count 1 -timeout 30m -v -run '^TestKubeadm$$' $(TESTFLAGS) ./test/e2e
 
 UPSTREAM := PODWAY_LAB_TOOLS='ginkgo e2e.test' PODWAY_LAB_IMAGES=upstream scripts/lab go run ./test/cluster test/conformance/run
 

@@ -9,7 +9,15 @@ VM_TESTS ?= \
 	internal/kernel/nft \
 	test/vm
 
-.PHONY: test-vm
+.PHONY: test-vm test-arm64 test-cgroup2
 
 test-vm: ## Run namespace tests on Linux 6.1 in a virtual machine
 	test/vm/run $(VM_TESTS)
+
+ARM64_TESTS ?= test/vm:SCTPReachesAPod test/plugin
+
+test-arm64: ## Run the plugin's tests, and pods on two nodes, on an emulated arm64 machine
+	VM_ARCH=arm64 test/vm/run $(ARM64_TESTS)
+
+test-cgroup2: ## Install the manifest on a real node with cgroup v2, in a virtual machine
+	scripts/lab test/vm/run test/e2e:TestManifestOnCgroupV2

@@ -35,6 +35,14 @@ func (s *scene) daemonLog(node string) (string, error) {
 	return s.TryKubectl("logs", "--namespace=kube-system", s.daemon(node).Name)
 }
 
+func podwayctlIsOnANodeWhoseDaemonCannotStart(s *scene) {
+	s.Helm(append(s.chartValues(), "extraArgs={--no-such-flag}")...)
+	s.await("the node's podwayctl reports the daemon's last words", func() error {
+		out, _ := s.Nodes[0].TryShell(s.CNIBinDir + "/podwayctl report - | tar -xzO")
+		return holds(out, "unknown flag: --no-such-flag")
+	})
+}
+
 // With no kube-proxy, the API server's ClusterIP leads nowhere.
 func logNamesTheSettingForTheAPIServer(s *scene) {
 	s.Helm(s.chartValues()...)

@@ -25,7 +25,7 @@ func prepareAsInTheField(c *kubelab.Cluster) {
 func podsStartWithNoOtherCNIBinary(s *scene) {
 	for _, n := range s.Nodes {
 		if got, want := strings.Fields(n.Shell("ls -A /opt/cni/bin")), []string{
-			"loopback", "podway", "podway-ipam",
+			"loopback", "podway", "podway-ipam", "podwayctl",
 		}; !slices.Equal(got, want) {
 			s.t.Errorf("%s has the plugins %v, want %v", n.Name, got, want)
 		}

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/internal/kubelab"
@@ -97,10 +99,12 @@ find %s %s/podway* %s %s /run/podway ! -type d 2>/dev/null || true
 		chartDataDir))
 }
 
-// The two functions below follow docs/install.md.
+// The two functions below take the ways of docs/install.md that need no podwayctl.
 
+// The DaemonSet gets no record of an earlier apply, as after "kubectl create" or a server-side apply.
 func uninstallLeavesNothing(s *scene) {
 	s.leavesNothing(func() {
+		s.Kubectl("annotate", "--namespace=kube-system", "daemonset/podway", corev1.LastAppliedConfigAnnotation+"-")
 		s.Kubectl("apply", "--filename="+kubelab.Repo("conf/uninstall.yaml"))
 		s.AwaitRollout()
 		s.Kubectl("delete", "--filename="+kubelab.Repo("conf/podway.yaml"))
@@ -120,7 +124,6 @@ func (s *scene) leavesNothing(uninstall func()) {
 		": pwv", "route ", "rule ", "table inet podway", "10-podway.conflist", "/podway-ipam", "/podway/node.json",
 		"/run/podway/"))
 	uninstall()
-	s.Kubectl("annotate", "nodes", "--all", owned.NodeAnnotation+"-")
 	s.await("Podway's pods are gone", func() error {
 		if pods := s.Kubectl("get", "pods", "--namespace=kube-system", "--selector=app.kubernetes.io/part-of=podway",
 			"--output=name"); pods != "" {
@@ -132,6 +135,12 @@ func (s *scene) leavesNothing(uninstall func()) {
 		if left := s.traces(n); left != "" {
 			s.t.Errorf("%s still has:\n%s", n.Name, left)
 		}
+		node, err := n.Object()
+		lab.Must(s.t, "reading "+n.Name, err)
+		if left := node.Annotations[owned.NodeAnnotation] + s.networkCondition(n).Reason; left != "" {
+			s.t.Errorf("the Node %s still says %s", n.Name, left)
+		}
 	}
-	s.pass(trips(s.machines[0], s.machines[2].addrs, report.Port, s.machines[2], true)...)
+	far := s.machines[len(s.machines)-1]
+	s.pass(trips(s.machines[0], far.addrs, report.Port, far, true)...)
 }

@@ -64,6 +64,7 @@ func TestManifest(t *testing.T) {
 				s.run("LoadBalancerAsOnK3s", loadBalancerAsOnK3s)
 			})
 		}
+		s.run("ExamplePoliciesOpenWhatTheySay", examplePoliciesOpenWhatTheySay)
 		s.run("KubectlPodwayReachesEveryNode", kubectlPodwayReachesEveryNode)
 		s.run("UpgradeAndRollbackLoseNoPacket", upgradeAndRollbackLoseNoPacket)
 		s.run("UninstallLeavesNothing", uninstallLeavesNothing)
@@ -79,7 +80,8 @@ func TestChart(t *testing.T) {
 			CNIConfDir: "/var/lib/rancher/k3s/agent/etc/cni/net.d", CNIBinDir: "/var/lib/rancher/k3s/data/cni",
 		}))
 		giveNode3AServiceRange(s)
-		_ = s.run("LogNamesTheSettingForTheAPIServer", logNamesTheSettingForTheAPIServer) &&
+		_ = s.run("PodwayctlIsOnANodeWhoseDaemonCannotStart", podwayctlIsOnANodeWhoseDaemonCannotStart) &&
+			s.run("LogNamesTheSettingForTheAPIServer", logNamesTheSettingForTheAPIServer) &&
 			s.run("AllocatorAssignsRanges", allocatorAssignsRanges) &&
 			s.run("AllocatorChangesOnlyRanges", allocatorChangesOnlyRanges) &&
 			s.run("OverlapIsExplainedAndContained", overlapIsExplainedAndContained) &&

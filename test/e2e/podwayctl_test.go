@@ -10,6 +10,7 @@ import (
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/internal/kubelab"
+	"github.com/podway/podway/test/internal/report"
 )
 
 // The operator is on no node, so each command goes by exec into a Podway pod.
@@ -27,11 +28,14 @@ func kubectlPodwayReachesEveryNode(s *scene) {
 		}
 		return out.String()
 	}
-	out := podway("check", "--timeout", "20s")
+	out := podway("check", "--timeout", "20s", "--egress", hostAndPort(s.outside.addrs[0], report.Port))
 	if strings.Contains(out, "No pod could be added") {
 		s.t.Errorf("the DaemonSet's rights do not suffice for the check's pod:\n%s", out)
 	}
-	lab.Must(s.t, "reading the check", holds(out, "ok direct", "ok vxlan", "Passed", "on 3 nodes"))
+	lab.Must(s.t, "reading the check", holds(out, "ok direct", "ok vxlan", "Passed", "real pod on 3 nodes"))
+	if strings.Contains(out, "Not tried") {
+		s.t.Errorf("something was left out:\n%s", out)
+	}
 	lab.Must(s.t, "reading the status",
 		holds(podway("status", "--node", "node3"), "node3, podwayd lab-current", "well"))
 	client, backend := s.clients[0], s.backends()[1]
@@ -44,4 +48,6 @@ func kubectlPodwayReachesEveryNode(s *scene) {
 		backend.addrs[0].String(), "vxlan: it is not on the same link", "not translated", "passes"))
 	lab.Must(s.t, "fetching a report",
 		holds(podway("report", "--node", "node2", filepath.Join(dir, "report.tar.gz")), "Wrote"))
+	lab.Must(s.t, "reading the report", holds(s.Control.Run("tar", "-xOf", filepath.Join(dir, "report.tar.gz"),
+		"podway-report/podwayd.log", "podway-report/kubernetes-node.json"), "msg=ready", "podCIDRs"))
 }

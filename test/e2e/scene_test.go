@@ -221,6 +221,9 @@ func (t trip) make(e report.Errand) error {
 // requestTimeout is long, since a request that passes at all must pass on a busy machine too.
 const requestTimeout = 15 * time.Second
 
+// refusalTimeout is short, for a request that should get no answer or is tried again.
+const refusalTimeout = time.Second
+
 // pass makes each trip, with no second try.
 func (s *scene) pass(all ...trip) {
 	s.t.Helper()

@@ -59,12 +59,19 @@ func service(name, spec string) string {
 		"PreferDualStack, %s}\n", name, spec)
 }
 
-// startPods runs a client on every node, and a backend on each side of the router.
-func (s *scene) startPods() {
+// startClients runs a client on every node.
+func (s *scene) startClients() []peer {
 	var manifest string
 	for _, n := range s.Nodes {
 		manifest += pod("client-"+n.Name, "client", n.Name, tester, "")
 	}
+	s.Apply(manifest)
+	return s.pods("client", len(s.Nodes))
+}
+
+// startPods runs the clients, and a backend on each side of the router.
+func (s *scene) startPods() {
+	var manifest string
 	for i, node := range []string{"node1", "node3"} {
 		name := "backend-" + node
 		manifest += pod(name, "backend", node, tester+fmt.Sprintf(
@@ -77,7 +84,7 @@ func (s *scene) startPods() {
 		manifest += service(name+"-local", fmt.Sprintf(spec, "Local", name, backendLocalNodePort+i))
 	}
 	s.Apply(manifest)
-	s.clients = s.pods("client", len(s.Nodes))
+	s.clients = s.startClients()
 }
 
 func (s *scene) backends() []peer { return s.pods("backend", 2) }

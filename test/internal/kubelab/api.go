@@ -14,7 +14,7 @@ import (
 )
 
 // patience bounds a wait for Kubernetes, which backs off and retries slowly on a busy machine.
-const patience = 2 * time.Minute
+var patience = 2 * lab.Patience
 
 // Await is lab.Eventually for what a cluster does: it asks less often, and waits longer.
 func Await(t lab.T, what string, check func() error) {
@@ -44,7 +44,7 @@ func (c *Cluster) request(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+adminToken)
+	request.Header.Set("Authorization", "Bearer "+c.token)
 	return Send(c.client, request)
 }
 

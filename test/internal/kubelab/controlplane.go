@@ -76,6 +76,7 @@ users: [{name: admin, user: {token: %s}}]
 func (c *Cluster) startControlPlane() {
 	addr := netip.MustParseAddrPort(strings.TrimPrefix(c.APIServer, "https://")).Addr()
 	c.cert, c.key = Certificate(c.t, "kubernetes.default.svc", addr, c.ServiceCIDR[0].Addr().Next())
+	c.token = adminToken
 	c.client = HTTPClient(c.Control, c.cert, "")
 	c.Kubeconfig = c.write(filepath.Join(c.Dir, "kubeconfig"), c.kubeconfig())
 	c.write(filepath.Join(c.Dir, "cert.pem"), c.cert)

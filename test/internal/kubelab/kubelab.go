@@ -51,6 +51,8 @@ type Options struct {
 	NoRanges bool
 	// Flat puts node3 beside the others, at 192.168.0.103.
 	Flat bool
+	// OneNode leaves out node2 and node3.
+	OneNode bool
 	// CNIConfDir and CNIBinDir are containerd's, where they are not the usual ones.
 	CNIConfDir, CNIBinDir string
 }
@@ -73,36 +75,47 @@ type Cluster struct {
 	t         lab.T
 	client    *http.Client
 	cert, key []byte
+	token     string
 }
 
 // Start returns a cluster whose Nodes are registered, and which has no pod
 // network, kube-proxy or DNS yet.
 func Start(t lab.T, options Options) *Cluster {
 	t.Helper()
+	c := newCluster(t, options)
+	c.startControlPlane()
+	for _, n := range c.Nodes {
+		n.boot()
+		n.startContainerd(c.containerdConfig())
+	}
+	c.describeOnFailure()
+	for _, n := range c.Nodes {
+		n.loadImages("images")
+	}
+	c.awaitControlPlane()
+	for _, n := range c.Nodes {
+		n.startKubelet()
+	}
+	c.awaitNodes()
+	return c
+}
+
+func newCluster(t lab.T, options Options) *Cluster {
 	// Not t.TempDir: a test's name makes paths too long for a socket or a mount option.
 	dir, err := os.MkdirTemp("", "cluster")
 	lab.Must(t, "making the cluster's folder", err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	c := &Cluster{Options: options, Dir: dir, t: t, ServiceCIDR: options.Stack.Pick("10.96.0.0/12", "fd00:10:96::/108")}
 	c.wire()
-	c.startControlPlane()
-	for _, n := range c.Nodes {
-		n.boot()
+	if options.OneNode {
+		c.Nodes = c.Nodes[:1]
 	}
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("%s", c.describe())
-		}
-	})
+	return c
+}
+
+func (c *Cluster) awaitNodes() {
 	for _, n := range c.Nodes {
-		n.loadImages()
-	}
-	c.awaitControlPlane()
-	for _, n := range c.Nodes {
-		n.startKubelet()
-	}
-	for _, n := range c.Nodes {
-		lab.Eventually(t, n.Name+" is registered", func() error {
+		lab.Eventually(c.t, n.Name+" is registered", func() error {
 			node, err := n.Object()
 			if err == nil && !c.NoRanges && len(node.Spec.PodCIDRs) == 0 {
 				return errors.New("it has no pod range")
@@ -110,7 +123,14 @@ func Start(t lab.T, options Options) *Cluster {
 			return err
 		})
 	}
-	return c
+}
+
+func (c *Cluster) describeOnFailure() {
+	c.t.Cleanup(func() {
+		if c.t.Failed() {
+			c.t.Logf("%s", c.describe())
+		}
+	})
 }
 
 // For returns the same cluster, failing t where it would fail the test that started it.
@@ -197,6 +217,7 @@ func (c *Cluster) describe() string {
 		"get nodes,pods --all-namespaces --output=wide",
 		"get events --all-namespaces --field-selector=type=Warning,reason!=CgroupV1",
 		"logs --namespace=kube-system --selector=app.kubernetes.io/part-of=podway --prefix --tail=25 --ignore-errors",
+		"logs --namespace=kube-system --selector=k8s-app=kube-dns --prefix --tail=5 --ignore-errors",
 	} {
 		text, _ := c.TryKubectl(append(strings.Fields(command), "--request-timeout=10s")...)
 		fmt.Fprintf(&out, "$ kubectl %s\n%s\n", command, text)

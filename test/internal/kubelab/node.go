@@ -76,9 +76,6 @@ func (n *Node) service(program string, args ...string) {
 
 func (n *Node) boot() {
 	lab.Must(n.c.t, "making the node's folder", os.Mkdir(n.Dir, 0o755))
-	n.file("kubeconfig", string(n.c.kubeconfig()))
-	n.file("cert.pem", string(n.c.cert))
-	n.file("key.pem", string(n.c.key))
 	process := n.Start(exec.Command("bash", n.file("node.sh", string(nodeScript)), "boot", n.Name, n.Dir))
 	n.pid = process.PID()
 	lab.Eventually(n.c.t, n.Name+" has booted", func() error {
@@ -88,30 +85,61 @@ func (n *Node) boot() {
 		_, err := os.Stat(filepath.Join(n.Dir, "booted"))
 		return err
 	})
-	// containerd v2 reads this format too.
-	n.service("containerd", "--log-level=warn", "--config="+n.file("containerd.toml", fmt.Sprintf(`version = 2
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "pause:lab"
+}
+
+// nestedContainerd is what containerd's CRI section needs on a machine that is not its own.
+const nestedContainerd = `
   restrict_oom_score_adj = true
   disable_apparmor = true
+`
+
+// containerdConfig has a format that containerd v2 reads too.
+func (c *Cluster) containerdConfig() string {
+	return fmt.Sprintf(`version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "pause:lab"%s
 [plugins."io.containerd.grpc.v1.cri".cni]
   conf_dir = %q
   bin_dir = %q
-`, cmp.Or(n.c.CNIConfDir, owned.CNIConfDir), cmp.Or(n.c.CNIBinDir, owned.CNIBinDir))))
+`, nestedContainerd, cmp.Or(c.CNIConfDir, owned.CNIConfDir), cmp.Or(c.CNIBinDir, owned.CNIBinDir))
 }
 
-func (n *Node) loadImages() {
+func (n *Node) startContainerd(config string) {
+	n.service("containerd", "--log-level=warn", "--config="+n.file("containerd.toml", config))
+}
+
+// loadImages imports the archives in some of the folders that scripts/lab-images wrote.
+func (n *Node) loadImages(folders ...string) {
 	lab.Eventually(n.c.t, "containerd runs on "+n.Name, func() error {
 		_, err := n.TryShell("test -S /run/containerd/containerd.sock")
 		return err
 	})
-	n.Shell(`for archive in "$PODWAY_LAB_DIR"/images/*.tar; do ctr -n k8s.io images import "$archive"; done`)
+	for _, folder := range folders {
+		n.Shell(`for archive in "$PODWAY_LAB_DIR"/` + folder +
+			`/*.tar; do ctr -n k8s.io images import "$archive"; done`)
+	}
 }
 
 // RestartKubelet starts the kubelet again, which then registers a Node that was deleted.
 func (n *Node) RestartKubelet() { n.startKubelet() }
 
+// kubeletSettings are those that every kubelet in the lab needs.
+const kubeletSettings = `
+nodeStatusUpdateFrequency: 2s
+# The machine is not the kubelet's to tune or to clean.
+protectKernelDefaults: true
+oomScoreAdj: 0
+failSwapOn: false
+failCgroupV1: false
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 1Mi}
+localStorageCapacityIsolation: false
+`
+
 func (n *Node) startKubelet() {
+	n.file("kubeconfig", string(n.c.kubeconfig()))
+	n.file("cert.pem", string(n.c.cert))
+	n.file("key.pem", string(n.c.key))
 	n.service("kubelet", "--kubeconfig="+n.Dir+"/kubeconfig", "--node-ip="+Join(n.Addrs),
 		"--config="+n.file("kubelet.yaml", fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -122,17 +150,8 @@ tlsCertFile: cert.pem
 tlsPrivateKeyFile: key.pem
 clusterDomain: cluster.local
 clusterDNS: [%q]
-nodeStatusUpdateFrequency: 2s
 allowedUnsafeSysctls: [net.ipv4.ip_forward, net.ipv6.conf.all.forwarding]
-# The machine is not the kubelet's to tune or to clean.
-protectKernelDefaults: true
-oomScoreAdj: 0
-failSwapOn: false
-failCgroupV1: false
-imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 1Mi}
-localStorageCapacityIsolation: false
-`, n.c.dnsAddr())))
+`, n.c.dnsAddr())+kubeletSettings))
 }
 
 // StartProxy runs kube-proxy on every node, in place of one that runs in another mode.

@@ -62,11 +62,11 @@ mount_files() {
 	mkdir -p "$dir/run${dir#/run}"
 	mount --bind "$dir" "$dir/run${dir#/run}"
 	mount --rbind "$dir/run" /run
-	for path in /etc /opt /usr/libexec /var/lib /var/log; do
+	for path in /etc /opt /usr/lib /usr/libexec /var/lib /var/log; do
 		mkdir -p "/run/layers$path"/{upper,work}
 		mount -t overlay -o "lowerdir=$path,upperdir=/run/layers$path/upper,workdir=/run/layers$path/work" overlay "$path"
 	done
-	for path in /etc/cni /opt/cni /var/lib/{cni,containerd,kubelet,podway} /var/log/{containers,pods}; do
+	for path in /etc/cni /opt/cni /usr/lib/cni /var/lib/{cni,containerd,kubelet,podway} /var/log/{containers,pods}; do
 		mkdir -p "$path"
 		mount -t tmpfs -o mode=755 tmpfs "$path"
 	done
