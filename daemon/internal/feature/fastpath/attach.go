@@ -89,7 +89,8 @@ func replace(index int, want program) error {
 				Target: index, Attach: ebpf.AttachTCXIngress, Program: old,
 			})
 		}
-		if _ = old.Close(); err != nil {
+		_ = old.Close()
+		if err != nil {
 			return err
 		}
 	}

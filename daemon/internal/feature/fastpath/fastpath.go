@@ -88,12 +88,8 @@ func (p *Path) Forget() {
 // cannot run the fast path: the status then says why, and nothing is left behind.
 func (p *Path) Apply(want Desired) (Status, error) {
 	if p.programs == nil && p.unsupported == "" {
-		if p.unsupported = obstacle(); p.unsupported == "" {
-			if err := p.load(want); err != nil {
-				if p.unsupported = explain(err); p.unsupported == "" {
-					return Status{State: Off}, fmt.Errorf("loading the eBPF programs: %w", err)
-				}
-			}
+		if err := p.load(want); err != nil {
+			return Status{State: Off}, fmt.Errorf("loading the eBPF programs: %w", err)
 		}
 	}
 	if p.unsupported != "" {
@@ -102,10 +98,23 @@ func (p *Path) Apply(want Desired) (Status, error) {
 	return p.apply(want)
 }
 
-func (p *Path) load(want Desired) (err error) {
+// load sets either programs or unsupported, unless it meets an error that may pass.
+func (p *Path) load(want Desired) error {
+	p.unsupported = obstacle()
+	if p.unsupported != "" {
+		return nil
+	}
 	// The table makes the kernel load conntrack, which the programs call. An error here recurs in apply.
 	_, _ = p.table.Apply(grants(want))
-	p.programs, err = load()
+	programs, err := load()
+	if err == nil {
+		p.programs = programs
+		return nil
+	}
+	p.unsupported = explain(err)
+	if p.unsupported != "" {
+		return nil
+	}
 	return err
 }
 
@@ -114,12 +123,14 @@ func (p *Path) apply(want Desired) (Status, error) {
 	if err := p.open(); err != nil {
 		return off, err
 	}
-	if !p.routesKnown.Swap(true) {
-		var err error
-		if p.routeMTUs, err = unlockedMTUs(p.netlink); err != nil {
+	routesKnown := p.routesKnown.Swap(true)
+	if !routesKnown {
+		mtus, err := unlockedMTUs(p.netlink)
+		if err != nil {
 			p.routesKnown.Store(false)
 			return off, fmt.Errorf("listing routes: %w", err)
 		}
+		p.routeMTUs = mtus
 	}
 	found, err := survey(p.netlink, want, p.routeMTUs)
 	if err != nil {
@@ -182,9 +193,9 @@ func (p *Path) place(places map[int]program) error {
 	var errs []error
 	for index := range p.occupied {
 		want, stays := places[index]
-		if err := setProgram(index, want); err != nil {
-			errs = append(errs, err)
-		} else if !stays {
+		err := setProgram(index, want)
+		errs = append(errs, err)
+		if err == nil && !stays {
 			delete(p.occupied, index)
 		}
 	}

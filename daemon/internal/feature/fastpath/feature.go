@@ -62,7 +62,8 @@ func (*Feature) Remove(folders feature.Folders) (removed []string, err error) {
 	defer table.Close()
 	defer path.Close()
 	existed, _ := table.Exists() // Remove meets the same error
-	if err := path.Remove(); err != nil || !existed {
+	err = path.Remove()
+	if err != nil || !existed {
 		return nil, err
 	}
 	return []string{"eBPF programs and nftables table inet " + owned.FastPathTable}, nil
@@ -115,7 +116,8 @@ func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 	p.applied = want
 
 	now := &status.FastPath{State: status.FastPathState(outcome.State), Reason: outcome.Reason, Pods: outcome.Pods}
-	if was := p.status.Swap(now); was.State != now.State || was.Reason != now.Reason {
+	was := p.status.Swap(now)
+	if was.State != now.State || was.Reason != now.Reason {
 		slog.Info("fast path", "state", now.State, "reason", now.Reason)
 	}
 	return result, errors.Join(err, listErr)

@@ -89,7 +89,8 @@ func explain(err error) string {
 func (l *loaded) setPods(veths map[netip.Addr]int) error {
 	for addr := range l.veths {
 		if _, keep := veths[addr]; !keep {
-			if err := l.Pods.Delete(addr.As16()); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+			err := l.Pods.Delete(addr.As16())
+			if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 				return fmt.Errorf("taking %s off the fast path: %w", addr, err)
 			}
 			delete(l.veths, addr)

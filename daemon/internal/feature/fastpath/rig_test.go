@@ -65,6 +65,7 @@ func (r *rig) apply(p *Path) (status Status) {
 		status, err = p.Apply(r.want)
 		return err
 	}))
+	status.Wrote = false // it depends on the pass before
 	return status
 }
 
