@@ -20,6 +20,7 @@ func TestWithAnAPIServer(t *testing.T) {
 		name string
 		run  func(*cluster)
 	}{
+		{"RuntimesOtherFolderIsNamed", runtimesOtherFolderIsNamed},
 		{"ExplainTakesPodsNodesServicesAndAddresses", explainTakesEveryKindOfEnd},
 		{"ExplainAgreesWithPackets", explainAgreesWithPackets},
 		{"PreflightReadsTheCluster", preflightReadsTheCluster},

@@ -1,11 +1,15 @@
 package ctl
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/podway/podway/internal/lab"
 )
@@ -35,6 +39,25 @@ func (c *cluster) createPod(name, status string) {
 	c.API.Create(pods, fmt.Sprintf("{metadata: {name: %s}, spec: {nodeName: node3, terminationGracePeriodSeconds: 0, "+
 		"containers: [{name: main, image: none}]}}", name))
 	c.API.Patch(pods+"/"+name+"/status", `{"status": `+status+`}`)
+}
+
+// The Event is in the words of containerd 1.6. This scenario comes first, since a node that has
+// had a pod stops looking.
+func runtimesOtherFolderIsNamed(c *cluster) {
+	const path = "/api/v1/namespaces/default/pods/stuck"
+	c.createPod("stuck", `{"phase": "Pending"}`)
+	body, err := c.API.Request(http.MethodGet, path, "", "")
+	lab.Must(c.t, "reading the pod", err)
+	var pod metav1.PartialObjectMetadata
+	lab.Must(c.t, "decoding the pod", json.Unmarshal(body, &pod))
+	c.API.Create("/api/v1/namespaces/default/events", fmt.Sprintf(`{metadata: {name: stuck}, type: Warning,
+		involvedObject: {kind: Pod, namespace: default, name: stuck, uid: %q}, reason: FailedCreatePodSandBox,
+		message: 'plugin type="loopback" failed (add): failed to find plugin "loopback" in path [/usr/lib/cni]'}`,
+		pod.UID))
+	c.API.WaitEvent("node3", "cni.binDir (--cni-bin-dir) to /usr/lib/cni")
+	c.ctl("check", "--node", "node3").want(1, "RuntimeMissesPlugins on node3", "the runtime does not use Podway")
+	c.API.Delete(path)
+	c.soon([]string{"status", "--node", "node3"}, 0, "well")
 }
 
 func checkFindsAPodWithoutALease(c *cluster) {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -27,10 +26,8 @@ func newReader(s *scene) *reader {
 	page, err := os.ReadFile(kubelab.Repo("docs/install.md"))
 	lab.Must(s.t, "reading the docs", err)
 	r := &reader{page: string(page), folder: s.t.TempDir()}
-	podwayctl := kubelab.Repo("dist/lab/podway/root/" + runtime.GOARCH + "/usr/local/bin/podwayctl")
 	for name, target := range map[string]string{
-		"conf": kubelab.Repo("conf"), "scripts": kubelab.Repo("scripts"),
-		"podwayctl": podwayctl, "kubectl-podway": podwayctl,
+		"conf": kubelab.Repo("conf"), "scripts": kubelab.Repo("scripts"), "podwayctl": podwayctl(),
 	} {
 		lab.Must(s.t, "linking "+name, os.Symlink(target, filepath.Join(r.folder, name)))
 	}

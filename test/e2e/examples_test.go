@@ -26,7 +26,7 @@ func examplePoliciesOpenWhatTheySay(s *scene) {
 		return strings.NewReplacer("metadata: {", "metadata: {namespace: examples, ",
 			"\nmetadata:\n", "\nmetadata:\n  namespace: examples\n", "192.168.0.10", api.Hostname()).Replace(manifest)
 	}
-	s.Apply(inNamespace(pod("webhook", "webhook", "node3", tester+", ports: [{name: webhook, containerPort: 3000}]",
+	s.Apply(inNamespace(pod("webhook", "webhook", s.Nodes[1].Name, tester+", ports: [{name: webhook, containerPort: 3000}]",
 		"")))
 	webhook, other := s.pods("webhook", 1)[0], s.pods("client", len(s.Nodes))[0]
 
@@ -53,8 +53,8 @@ func examplePoliciesOpenWhatTheySay(s *scene) {
 		"from another pod": between(other, webhook),
 		"to another pod":   between(webhook, other),
 	}
-	for name, connect := range connections {
-		s.await(name+" passes with no policy", connect)
+	for _, name := range []string{"from another pod", "to another pod"} {
+		s.await(name+" passes with no policy", connections[name])
 	}
 	apply := func(name string) {
 		example, err := os.ReadFile(kubelab.Repo("conf/examples/" + name + ".yaml"))

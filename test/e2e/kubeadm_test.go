@@ -16,12 +16,13 @@ import (
 func TestKubeadm(t *testing.T) {
 	s := newScene(t, kubelab.StartKubeadm(t))
 	s.CNIBinDir = "/usr/lib/cni"
-	s.Kubectl("taint", "node/node1", "node-role.kubernetes.io/control-plane-")
+	s.Kubectl("taint", "node", "node1", "node-role.kubernetes.io/control-plane-")
 	r := newReader(s)
 	for _, step := range []struct {
 		name string
 		run  func(*scene)
 	}{
+		{"WrongConfigFolderIsNamed", r.wrongConfigFolderIsNamed},
 		{"DefaultInstallNamesTheFolder", r.defaultInstallNamesTheFolder},
 		{"TheValueItNamesWorks", r.valueForTheFolderWorks},
 		{"ExamplePoliciesOpenWhatTheySay", examplePoliciesOpenWhatTheySay},
@@ -37,8 +38,16 @@ func TestKubeadm(t *testing.T) {
 	}
 }
 
+func (r *reader) wrongConfigFolderIsNamed(s *scene) {
+	r.set(s, "cni:\n  confDir: /var/lib/rancher/k3s/agent/etc/cni/net.d\n")
+	r.follow(s, "With the manifest")
+	s.await("the Node has the Event", func() error {
+		return holds(s.Kubectl("describe", "node/node3"), "RuntimeMissesConfig", "cni.confDir", "not initialized")
+	})
+}
+
 func (r *reader) defaultInstallNamesTheFolder(s *scene) {
-	out, _ := s.Nodes[0].TryShell(r.folder + "/podwayctl preflight --host")
+	out, _ := s.Nodes[0].TryShell(podwayctl() + " preflight --host")
 	lab.Must(s.t, "reading the preflight", holds(unwrapped(out), "cni.binDir to /usr/lib/cni"))
 	s.t.Log(out)
 

@@ -13,11 +13,15 @@ import (
 	"github.com/podway/podway/test/internal/report"
 )
 
+// podwayctl returns the path of the one in the lab's image.
+func podwayctl() string {
+	return kubelab.Repo("dist/lab/podway/root/" + runtime.GOARCH + "/usr/local/bin/podwayctl")
+}
+
 // The operator is on no node, so each command goes by exec into a Podway pod.
 func kubectlPodwayReachesEveryNode(s *scene) {
 	dir := s.t.TempDir()
-	built := kubelab.Repo("dist/lab/podway/root/" + runtime.GOARCH + "/usr/local/bin/podwayctl")
-	lab.Must(s.t, "installing the kubectl plugin", os.Symlink(built, filepath.Join(dir, "kubectl-podway")))
+	lab.Must(s.t, "installing the kubectl plugin", os.Symlink(podwayctl(), filepath.Join(dir, "kubectl-podway")))
 	podway := func(args ...string) string {
 		s.t.Helper()
 		var out strings.Builder
