@@ -26,8 +26,8 @@ func examplePoliciesOpenWhatTheySay(s *scene) {
 		return strings.NewReplacer("metadata: {", "metadata: {namespace: examples, ",
 			"\nmetadata:\n", "\nmetadata:\n  namespace: examples\n", "192.168.0.10", api.Hostname()).Replace(manifest)
 	}
-	s.Apply(inNamespace(pod("webhook", "webhook", s.Nodes[1].Name, tester+", ports: [{name: webhook, containerPort: 3000}]",
-		"")))
+	const container = tester + ", ports: [{name: webhook, containerPort: 3000}]"
+	s.Apply(inNamespace(pod("webhook", "webhook", s.Nodes[1].Name, container, "")))
 	webhook, other := s.pods("webhook", 1)[0], s.pods("client", len(s.Nodes))[0]
 
 	inPod := func(script string) func() error {

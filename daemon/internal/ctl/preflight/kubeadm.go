@@ -121,7 +121,8 @@ func (p *Plan) addClusterConfiguration(d kubeadmDocument) (err error) {
 			return fmt.Errorf("networking has the key %.80q; kubeadm knows podSubnet, serviceSubnet and dnsDomain", key)
 		}
 	}
-	if p.ClusterCIDRs, err = ParseCIDRs(d.Networking["podSubnet"]); err != nil {
+	p.ClusterCIDRs, err = ParseCIDRs(d.Networking["podSubnet"])
+	if err != nil {
 		return fmt.Errorf("networking.podSubnet: %w", err)
 	}
 	subnet, origin := d.Networking["serviceSubnet"], "kubeadm's serviceSubnet"

@@ -83,7 +83,7 @@ func (n Node) Serve(parent context.Context, in io.Reader, out io.Writer) (err er
 		defer close(requests)
 		for decoder := json.NewDecoder(in); ; {
 			var r request
-			if decoder.Decode(&r) != nil {
+			if err := decoder.Decode(&r); err != nil {
 				return
 			}
 			select {

@@ -7,11 +7,10 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/source/kube"
 	"github.com/podway/podway/internal/attachment"
 )
 
@@ -81,7 +80,7 @@ func (p *runtimePart) look(ctx context.Context) ([]problem.Problem, error) {
 		return nil, nil
 	}
 	searched, err := api.FoldersThatLackPlugins(ctx, name)
-	p.mayNotReadPods = apierrors.IsForbidden(err)
+	p.mayNotReadPods = kube.IsForbidden(err)
 	// An Event that names the daemon's own folder is from before the plugins were there.
 	isOurs := func(dir string) bool { return filepath.Clean(dir) == folders.CNIBin }
 	if len(searched) == 0 || slices.ContainsFunc(searched, isOurs) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 )
 
@@ -62,6 +63,9 @@ func (c *Client) FoldersThatLackPlugins(ctx context.Context, node string) ([]str
 	}
 	return nil, nil
 }
+
+// IsForbidden reports whether a request failed for lack of a right.
+func IsForbidden(err error) bool { return apierrors.IsForbidden(err) }
 
 // NetworkComplaint returns the kubelet's words if it holds a Node NotReady for lack of a CNI config, or else "".
 func (c *Client) NetworkComplaint(ctx context.Context, node string) (string, error) {
