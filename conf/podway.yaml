@@ -252,12 +252,15 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        operations: [UPDATE]
-        resources: [nodes/status]
+        operations: [CREATE, UPDATE]
+        resources: [nodes, nodes/status]
   matchConditions:
-    - name: is-podwayd
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podway'
+    - name: has-a-nodes-credentials
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:kube-system:podway' ||
+        request.userInfo.username.startsWith('system:node:')
   variables:
+    - {name: isKubelet, expression: "request.userInfo.username.startsWith('system:node:')"}
     - {name: newMetadata, expression: dyn(object.metadata)}
     - {name: oldMetadata, expression: dyn(oldObject.metadata)}
     - {name: newAnnotations, expression: "object.metadata.?annotations.orValue({})"}
@@ -266,10 +269,16 @@ spec:
     - {name: oldStatus, expression: dyn(oldObject.status)}
   validations:
     - expression: >-
+        object.?spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.?spec.?podCIDRs.orValue([]))
+      message: a node may not choose its own pod range
+      reason: Forbidden
+    - expression: >-
+        variables.isKubelet ||
         object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
       message: podwayd may change only the Node that its pod runs on
       reason: Forbidden
     - expression: |-
+        variables.isKubelet ||
         variables.newMetadata.all(k, k in ['annotations', 'managedFields'] || k in variables.oldMetadata) &&
         variables.oldMetadata.all(k, k in ['annotations', 'managedFields'] ||
           k in variables.newMetadata && variables.newMetadata[k] == variables.oldMetadata[k]) &&
@@ -279,6 +288,7 @@ spec:
       message: podwayd may change no metadata but the annotation podway.github.io/node
       reason: Forbidden
     - expression: |-
+        variables.isKubelet ||
         variables.newStatus.all(k, k in ['conditions'] || k in variables.oldStatus) &&
         variables.oldStatus.all(k, k in ['conditions'] ||
           k in variables.newStatus && variables.newStatus[k] == variables.oldStatus[k]) &&

@@ -22,11 +22,11 @@ groups:
           description: Node {{ $labels.node }} reports a refused range. "kubectl describe node" names both ranges and the remedy.
       - alert: PodwayPeerUnreachable
         expr: podway_problems{kind="PeerUnreachable"} > 0
-        for: 5m
-        labels: {severity: warning}
+        for: 2m
+        labels: {severity: critical}
         annotations:
           summary: A node cannot reach another node's pods.
-          description: Node {{ $labels.node }} has {{ $value }} unreachable peers. Run "podwayctl check" there.
+          description: Node {{ $labels.node }} has unreachable peers. "podwayctl status" there names them, and the port.
       - alert: PodwaySyncFailing
         expr: increase(podway_syncs_total{result="error"}[5m]) > 0
         for: 10m
@@ -34,3 +34,45 @@ groups:
         annotations:
           summary: A daemon cannot bring its node up to date.
           description: Syncs keep failing on node {{ $labels.node }}. The daemon's log has the cause.
+      - alert: PodwayProblem
+        # All kinds but those with an alert of their own, and those that harm no traffic.
+        expr: >-
+          podway_problems{kind!~"PodRangeRefused|PeerUnreachable|ClusterCIDROverlap|ServiceRangeCheckPartial|PeerBehindRouter|PeerRangeRefused|InvalidNode|FastPathFailed|NetworkPolicyIgnored"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A node has a problem that can stop pods or their traffic, or leave them unprotected.
+          description: Node {{ $labels.node }} reports {{ $labels.kind }}. "podwayctl status" there gives the remedy.
+      - alert: PodwayWarning
+        expr: >-
+          podway_problems{kind=~"ClusterCIDROverlap|ServiceRangeCheckPartial|PeerRangeRefused|InvalidNode|FastPathFailed|NetworkPolicyIgnored"} > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: A node has a problem that harms no traffic now.
+          description: Node {{ $labels.node }} reports {{ $labels.kind }}. "podwayctl status" there gives the remedy.
+      - alert: PodwayAddFailing
+        expr: increase(podway_plugin_call_failures_total{verb="ADD"}[5m]) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods cannot get their network.
+          description: ADD keeps failing on node {{ $labels.node }}. "kubectl describe pod" shows the cause.
+      - alert: PodwayNotReady
+        expr: podway_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A daemon does not get its node ready for pods.
+          description: Run "podwayctl status" on node {{ $labels.node }}.
+      - alert: PodwayDaemonMissing
+        # The first term needs kube-state-metrics. The second finds a daemon that cannot be scraped, the third none at all.
+        expr: >-
+          (group by (node) (kube_node_info{os_image!~"Windows.*"}) unless on (node) podway_build_info)
+          or group by (node) (up{job=~".*podway.*"} == 0)
+          or absent(podway_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A node has no running daemon, so it learns of no change and repairs nothing.
+          description: See "kubectl -n kube-system get pods -o wide" for node {{ $labels.node }}.

@@ -49,7 +49,7 @@ fastPath:
   capabilities: [SYS_ADMIN]
 
 encryption:
-  # "off" or wireguard.
+  # "off", permissive or wireguard. On a running cluster, go through permissive.
   type: "off"
   port: 51871
   # Mounts /dev/net/tun, for kernels without WireGuard. The node must have that device.

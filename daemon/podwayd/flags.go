@@ -15,23 +15,15 @@ import (
 	"github.com/podway/podway/daemon/internal/agent"
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/flagvalue"
+	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/internal/owned"
 )
 
-type encryption string
-
-const (
-	encryptionOff       encryption = "off"
-	encryptionWireGuard encryption = "wireguard"
-	maxMTU                         = 65535
-)
-
 type options struct {
 	agent.Config
-	features   []feature.Feature
-	encryption encryption
-	logLevel   slog.Level
+	features []feature.Feature
+	logLevel slog.Level
 }
 
 func (o *options) define(f *pflag.FlagSet) {
@@ -53,7 +45,8 @@ func (o *options) define(f *pflag.FlagSet) {
 		"a range that pod ranges are cut from; not needed for routing (repeatable)")
 	f.IntVar(&o.MTU, "mtu", 0, "MTU of pods (default: the link's, less room for the tunnel)")
 	f.Uint16Var(&o.VXLANPort, "vxlan-port", 4789, "UDP `port` of the tunnel, the same on all nodes")
-	f.Var(flagvalue.OneOf(&o.encryption, encryptionOff, encryptionWireGuard), "encryption",
+	f.Var(flagvalue.OneOf(&o.Encryption, plan.EncryptionOff, plan.EncryptionPermissive, plan.EncryptionStrict),
+		"encryption",
 		"encrypt pod traffic between nodes")
 	f.Uint16Var(&o.WireGuardPort, "wireguard-port", 51871, "UDP `port` of WireGuard, the same on all nodes")
 	for _, one := range o.features {
@@ -85,7 +78,6 @@ func (o *options) config(flags *pflag.FlagSet) (agent.Config, error) {
 		return agent.Config{}, err
 	}
 	cfg := o.Config
-	cfg.Encrypt = o.encryption == encryptionWireGuard
 	hostName, _ := os.Hostname()
 	cfg.NodeName = strings.TrimSpace(cmp.Or(cfg.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(hostName)))
 	self, err := os.Executable()
@@ -126,8 +118,8 @@ func check(cfg agent.Config) error {
 			"and --api-server")
 	case cfg.APIServer != "" && (err != nil || server.Host == "" || server.Scheme != "https"):
 		return fmt.Errorf("--api-server is %q, and must be a URL such as https://192.168.0.10:6443", cfg.APIServer)
-	case cfg.MTU != 0 && (cfg.MTU < plan.MinMTU || cfg.MTU > maxMTU):
-		return fmt.Errorf("--mtu is %d, and must be from %d to %d", cfg.MTU, plan.MinMTU, maxMTU)
+	case cfg.MTU != 0 && (cfg.MTU < cluster.MinMTU || cfg.MTU > cluster.MaxMTU):
+		return fmt.Errorf("--mtu is %d, and must be from %d to %d", cfg.MTU, cluster.MinMTU, cluster.MaxMTU)
 	case cfg.VXLANPort == 0:
 		return errors.New("--vxlan-port is 0, and must be from 1 to 65535")
 	case cfg.WireGuardPort == 0:

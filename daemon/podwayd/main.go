@@ -62,7 +62,7 @@ func command() *cobra.Command {
 			}
 			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
 			klog.SetLogger(logr.Discard()) // what client-go logs reaches the problem list anyway
-			stayLean(cfg.Encrypt)
+			stayLean(cfg.UsesWireGuard())
 			return agent.Run(cmd.Context(), cfg, o.features)
 		},
 	}

@@ -25,13 +25,14 @@ func TestPeerNodesConnectionToANodePortIsAnsweredOnTheUnderlay(t *testing.T) {
 	t.Parallel()
 	c, pods := threeNodes(t)
 	forward(c.Nodes[0], 30000, pods[0])
-	tunnelled := func() uint64 { return c.Nodes[0].Link(tunnel).Attrs().Statistics.TxPackets }
-	before := tunnelled()
+	c.Nodes[0].Run("nft", `table inet watch { counter answers {}
+		chain out { type filter hook postrouting priority 0; oifname pw-vxlan meta l4proto tcp counter name answers; }
+	}`)
 	for family, addr := range c.Nodes[0].Addrs {
 		wantSeen(t, c.Nodes[2].Host, netip.AddrPortFrom(addr, 30000), c.Nodes[2].Addrs[family])
 	}
-	if n := tunnelled() - before; n > 0 {
-		t.Errorf("%d packets of the answers took the tunnel", n)
+	if out := c.Nodes[0].Sh("nft list counter inet watch answers"); !strings.Contains(out, "packets 0 ") {
+		t.Errorf("answers took the tunnel: %s", out)
 	}
 }
 

@@ -19,15 +19,17 @@ import (
 
 // DaemonStatus is the part of a daemon's JSON that tests look at.
 type DaemonStatus struct {
-	MTU        int
-	Refusal    string
-	Peers      map[string]int
-	Counters   struct{ Syncs, Repairs, Writes int }
-	Problems   []struct{ Kind, Message string }
-	FastPath   struct{ State, Reason string }
-	Encryption struct {
-		PublicKey string
-		InProcess bool
+	MTU               int
+	Underlay          struct{ Link string }
+	Refusal           string
+	Peers, PeerHealth map[string]int
+	Counters          struct{ Syncs, Repairs, Writes int }
+	Problems          []struct{ Kind, Message string }
+	FastPath          struct{ State, Reason string }
+	Encryption        struct {
+		PublicKey                string
+		InProcess                bool
+		NotProved, OnlyEncrypted int
 	}
 }
 

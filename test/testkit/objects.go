@@ -21,10 +21,21 @@ import (
 
 // Request calls the API as the administrator. An answer outside 2xx is an error.
 func (a *APIServer) Request(method, path, contentType, body string) ([]byte, error) {
+	return a.request(http.Header{}, method, path, contentType, body)
+}
+
+// RequestAsNode is Request with a kubelet's identity.
+func (a *APIServer) RequestAsNode(node, method, path, contentType, body string) ([]byte, error) {
+	as := http.Header{"Impersonate-User": {"system:node:" + node}, "Impersonate-Group": {"system:nodes"}}
+	return a.request(as, method, path, contentType, body)
+}
+
+func (a *APIServer) request(header http.Header, method, path, contentType, body string) ([]byte, error) {
 	request, err := http.NewRequest(method, a.URL+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
+	request.Header = header
 	request.Header.Set("Authorization", "Bearer "+AdminToken)
 	request.Header.Set("Content-Type", contentType)
 	response, err := a.http.Do(request)

@@ -146,7 +146,7 @@ volumeMounts:
 {{- end }}
 
 {{- define "podway.needsTun" -}}
-{{ if and (eq (include "podway.encryption" .) "wireguard") .Values.encryption.userspace }}true{{ end }}
+{{ if and (ne (include "podway.encryption" .) "off") .Values.encryption.userspace }}true{{ end }}
 {{- end }}
 
 {{/* Binds a role to the service account of the same name. Takes the kind, the name and the account's namespace. */}}

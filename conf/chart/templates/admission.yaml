@@ -11,12 +11,15 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        operations: [UPDATE]
-        resources: [nodes/status]
+        operations: [CREATE, UPDATE]
+        resources: [nodes, nodes/status]
   matchConditions:
-    - name: is-podwayd
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:podway'
+    - name: has-a-nodes-credentials
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:podway' ||
+        request.userInfo.username.startsWith('system:node:')
   variables:
+    - {name: isKubelet, expression: "request.userInfo.username.startsWith('system:node:')"}
     - {name: newMetadata, expression: dyn(object.metadata)}
     - {name: oldMetadata, expression: dyn(oldObject.metadata)}
     - {name: newAnnotations, expression: "object.metadata.?annotations.orValue({})"}
@@ -25,15 +28,22 @@ spec:
     - {name: oldStatus, expression: dyn(oldObject.status)}
   validations:
     - expression: >-
+        object.?spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.?spec.?podCIDRs.orValue([]))
+      message: a node may not choose its own pod range
+      reason: Forbidden
+    - expression: >-
+        variables.isKubelet ||
         object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
       message: podwayd may change only the Node that its pod runs on
       reason: Forbidden
     - expression: |-
+        variables.isKubelet ||
         {{- include "podway.sameExcept" (list "Metadata" "['annotations', 'managedFields']") | nindent 8 }} &&
         {{- include "podway.sameExcept" (list "Annotations" "['podway.github.io/node']") | nindent 8 }}
       message: podwayd may change no metadata but the annotation podway.github.io/node
       reason: Forbidden
     - expression: |-
+        variables.isKubelet ||
         {{- include "podway.sameExcept" (list "Status" "['conditions']") | nindent 8 }} &&
         object.status.?conditions.orValue([]).filter(c, c.type != 'NetworkUnavailable') ==
           oldObject.status.?conditions.orValue([]).filter(c, c.type != 'NetworkUnavailable')

@@ -63,7 +63,8 @@ func Run(parent context.Context, cfg Config, features []feature.Feature) error {
 	if err := a.serve(ctx, cfg); err != nil {
 		return err
 	}
-	slog.Info("started", "version", version.String(), "node", cfg.NodeName, "mode", cfg.Mode, "encryption", cfg.Encrypt)
+	slog.Info("started", "version", version.String(), "node", cfg.NodeName, "mode", cfg.Mode, "encryption",
+		cfg.Encryption)
 	a.node.Parts.Run(ctx)
 	tasks.Wait()
 	if parent.Err() == nil {

@@ -4,6 +4,7 @@ import (
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/feature/enforce"
 	"github.com/podway/podway/daemon/internal/feature/fastpath"
+	"github.com/podway/podway/daemon/internal/feature/health"
 	"github.com/podway/podway/daemon/internal/feature/hostfw"
 	"github.com/podway/podway/daemon/internal/feature/install"
 	"github.com/podway/podway/daemon/internal/feature/pods"
@@ -21,6 +22,7 @@ func Features() []feature.Feature {
 		&routing.Feature{},
 		wireguard.Feature{},
 		&fastpath.Feature{},
+		health.Feature{},
 		pods.Feature{},
 		&install.Feature{},
 	}

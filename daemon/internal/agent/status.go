@@ -46,11 +46,17 @@ func (a *agent) healthz(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (a *agent) readyz(w http.ResponseWriter, _ *http.Request) {
-	if a.node.Ready.IsOpen() {
+	ready, text := a.node.Ready.IsOpen(), "not ready"
+	for _, condition := range a.node.BeforeReady {
+		if ready && !condition.Met.IsOpen() {
+			ready = false
+			text += ": " + condition.Unmet
+		}
+	}
+	if ready {
 		_, _ = fmt.Fprintln(w, "ok")
 		return
 	}
-	text := "not ready"
 	for _, p := range a.problems.All() {
 		text += "\n" + p.Message
 	}

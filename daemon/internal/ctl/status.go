@@ -113,11 +113,20 @@ func showStatus(p *page, n status.Node) {
 
 func showFeatures(p *page, n status.Node) {
 	paths := append([]string{"mode " + n.Mode}, pathsOf(n)...)
+	for _, health := range []status.PeerHealth{status.PeerCut, status.PeerDown} {
+		if n.PeerHealth[health] > 0 {
+			paths = append(paths, fmt.Sprint(n.PeerHealth[health], " ", health))
+		}
+	}
 	p.row("Peers", strings.Join(paths, ", "))
 	if e := n.Encryption; e == nil {
 		p.row("Encryption", "off")
 	} else {
 		p.row("Encryption", fmt.Sprintf("WireGuard on UDP port %d, public key %s", e.Port, e.PublicKey))
+		if e.Permissive {
+			p.row(" ", "permissive: traffic in clear is accepted too")
+			showStep(p, e)
+		}
 		if e.InProcess {
 			p.cells(cell{plain, " "}, cell{
 				warning, "the kernel has no WireGuard, so podwayd carries the traffic, which pauses while it restarts",

@@ -88,14 +88,8 @@ func showAll(p *page, answers []nodeAnswer) {
 		p.cells(cell{plain, n.Name}, cell{plain, n.Version}, stateOf(*n), cell{plain, strings.Join(pathsOf(*n), ", ")},
 			cell{plain, encryptionOf(*n)}, cell{plain, strings.Join(slices.Compact(own), ", ")})
 	}
+	showClusterStep(p, answers)
 	for _, kind := range kinds {
 		p.item(bad, kind+" on "+some(nodes[kind]), words[kind])
 	}
-}
-
-func encryptionOf(n status.Node) string {
-	if n.Encryption == nil {
-		return "off"
-	}
-	return "wireguard"
 }

@@ -85,11 +85,15 @@ type Node struct {
 	Network wake.Value[plan.Network]
 	// WireGuard is set each time that the device was written to.
 	WireGuard wake.Value[plan.WireGuard]
+	// Silent names peers that have a problem in the plan, and do not answer on their path.
+	Silent wake.Value[map[string]bool]
 	// State is what the plugin is told.
 	State *StateFile
 
 	// BeforePods holds back the conflist until all of these are open.
 	BeforePods []*wake.Latch
+	// BeforeReady must all be met too before /readyz passes.
+	BeforeReady []Condition
 	// Routed opens once the routes first match the plan, and Ready once the conflist is written.
 	Routed, Ready *wake.Latch
 
@@ -97,6 +101,13 @@ type Node struct {
 	Status  status.Sources
 	Control *http.ServeMux
 	Metrics prometheus.Registerer
+}
+
+// Condition is something that has to happen once.
+type Condition struct {
+	Met *wake.Latch
+	// Unmet says for people what is missing.
+	Unmet string
 }
 
 // AddBeforePods adds a part that must have had a good pass before the node takes pods.

@@ -38,7 +38,7 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 	p := &part{node: node, path: New(string(node.Folders.Sysctls)), store: attachment.Open(node.Folders.Data)}
 	p.status.Store(&status.FastPath{State: status.FastPathOff})
 	node.Status.AddNode(func(s *status.Node) { s.FastPath = *p.status.Load() })
-	if !f.enabled || node.Encrypt {
+	if !f.enabled || node.UsesWireGuard() {
 		// At once: an earlier daemon's programs could carry flows past the rules of encryption.
 		// If this fails, so does the part below, which reports it.
 		_, _ = f.Remove(node.Folders)
@@ -96,7 +96,7 @@ func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 	var result reconcile.Result
 	network := p.node.Network.Get()
 	want := Desired{TunnelPort: network.VXLANPort}
-	if !network.Encrypt {
+	if !network.UsesWireGuard() {
 		want.Uplink = network.Host.Underlay.Name
 	}
 	if network.Tunnel != 0 {

@@ -24,6 +24,10 @@ func (n *Node) accepts(f nft.Family) accept.Rules {
 		add("from "+name, nft.InName.Is(name+"\x00"))
 		add("to "+name, nft.OutName.Is(name+"\x00"))
 	}
+	if n.Permissive {
+		add("from "+owned.WireGuard, nft.InName.Is(owned.WireGuard+"\x00"))
+		add("to "+owned.WireGuard, nft.OutName.Is(owned.WireGuard+"\x00"))
+	}
 	if n.Overlay.Name == owned.WireGuard {
 		return rules
 	}

@@ -13,6 +13,8 @@ import (
 type Node struct {
 	// Overlay is the tunnel or the WireGuard device, and may be zero.
 	Uplink, Overlay machine.Link
+	// Permissive says that WireGuard carries pod traffic beside the overlay.
+	Permissive bool
 	// Port is the overlay's UDP port, or 0 if peers do not need it.
 	Port uint16
 	// Direct says that some peers' pod traffic may come on the uplink.
@@ -37,13 +39,14 @@ func describeNode(network *plan.Network, wireGuard *plan.WireGuard, peers []Memb
 	host := network.Host
 	node := &Node{
 		Uplink: host.Underlay, Peers: peers, PodRanges: podRanges(network),
-		Direct: !network.Encrypt && network.Mode != plan.ModeVXLAN && network.Neighbours > 0,
+		Direct: !network.OnlyEncrypted() && network.Mode != plan.ModeVXLAN && network.Neighbours > 0,
 		Self: Member{
 			Addrs: []netip.Addr{host.V4, host.V6}, Endpoint: host.TunnelSource, Ranges: network.Local.Serves,
 		},
 	}
+	node.Permissive = network.Encryption == plan.EncryptionPermissive
 	switch {
-	case network.Encrypt:
+	case network.OnlyEncrypted():
 		node.Overlay, node.Port = machine.Link{Name: owned.WireGuard}, network.WireGuardPort
 		if wireGuard != nil {
 			node.Overlay.Index = int(wireGuard.Link)

@@ -38,7 +38,7 @@ func (r *router) findSelf() {
 
 // inspectHost finds this node on the machine. Here too the last good answer stands in for a missing one.
 func (r *router) inspectHost(result *reconcile.Result) {
-	facts, err := host.Inspect(r.devices.Handle, r.in.Self, r.iface)
+	facts, err := r.readHost()
 	hadAddress := r.in.Host != nil && len(r.faults.host) == 0
 	if r.node.API != nil && hadAddress && (err != nil || lostAddress(r.in.Host, facts)) {
 		r.node.API.Reconnect()
@@ -49,6 +49,12 @@ func (r *router) inspectHost(result *reconcile.Result) {
 	}
 }
 
+func (r *router) readHost() (*machine.Facts, error) {
+	return host.Inspect(r.devices.Handle, host.Question{
+		Self: r.in.Self, Uplinks: r.uplinks, WithRoutes: r.in.Mode == plan.ModeDirect,
+	})
+}
+
 func lostAddress(was, is *machine.Facts) bool {
 	return was.V4.IsValid() && was.V4 != is.V4 || was.V6.IsValid() && was.V6 != is.V6
 }
@@ -56,7 +62,7 @@ func lostAddress(was, is *machine.Facts) bool {
 // syncHost looks at the machine, and repairs the tunnel and the settings, at a cost that
 // does not grow with the cluster. It reports whether the rest has to be looked at too.
 func (r *router) syncHost(result *reconcile.Result) (differs bool) {
-	facts, err := host.Inspect(r.devices.Handle, r.in.Self, r.iface)
+	facts, err := r.readHost()
 	if err != nil || len(r.faults.host) > 0 || !reflect.DeepEqual(facts, r.in.Host) {
 		return true
 	}
@@ -67,12 +73,12 @@ func (r *router) syncHost(result *reconcile.Result) (differs bool) {
 	return err != nil || result.Writes > writes || links != r.links || reversePath != r.reversePath
 }
 
-// applyTunnel makes the tunnel in every mode, since a peer may choose it. Only encryption does without.
+// applyTunnel makes the tunnel in every mode, since a peer may choose it. Only full encryption does without.
 func (r *router) applyTunnel(result *reconcile.Result) {
 	var index int32
 	var written bool
 	var err error
-	if r.in.Encrypt {
+	if r.in.OnlyEncrypted() {
 		written, err = r.devices.Remove(owned.Tunnel)
 	} else {
 		want := tunnel{

@@ -10,6 +10,7 @@ import (
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/internal/owned"
 )
 
 // peers is the plan for the other nodes, and what follows from all of them together.
@@ -41,7 +42,9 @@ func (p *peers) cover(peer *plan.Peer) (widened bool) {
 // inheritPaths learns what an earlier daemon routed and how, so that a restart changes no path.
 func (r *router) inheritPaths() error {
 	state, err := r.kernel.Read(0)
-	r.in.Routed, r.in.Proven = plan.Ranges{}, plan.Ranges{}
+	r.in.Routed = plan.Ranges{}
+	r.inheritOwners(state.Routes)
+	wireGuard, _ := r.devices.Find(owned.WireGuard)
 	for _, old := range state.Routes {
 		if old.Table != route.MainTable || old.Kind != route.Unicast {
 			continue
@@ -50,12 +53,16 @@ func (r *router) inheritPaths() error {
 		if int(old.Link) == r.in.Host.Underlay.Index {
 			r.in.Proven[old.Dst] = true
 		}
+		if wireGuard != nil && int(old.Link) == wireGuard.Attrs().Index {
+			r.in.ProvenEncrypted[old.Dst] = true
+		}
 	}
 	return err
 }
 
 func (r *router) planAllPeers() {
 	first := r.peers.covers == nil
+	r.rememberOwners()
 	r.peers.covers = plan.Covers{}
 	for _, own := range r.local.Serves {
 		r.peers.covers.Add(own)
@@ -71,9 +78,11 @@ func (r *router) planAllPeers() {
 	old := r.peers.list
 	r.peers.list = cluster.NewList(next)
 	if first {
-		// What was inherited has served; from now on both follow the peers.
+		// What was inherited has served; from now on it follows the peers.
 		clear(r.in.Routed)
-		clear(r.in.Proven)
+		for _, path := range r.probes.all() {
+			path.forgetOthers(next)
+		}
 		r.peers.troubled = map[*plan.Peer]bool{}
 	} else {
 		logChanges(old, r.peers.list)
@@ -138,7 +147,9 @@ func (r *router) replacePeers(old, next cluster.List[*plan.Peer]) {
 			r.in.Routed[routed] = true
 		}
 	}
-	r.probes.replacePeers(&r.in, old, next)
+	for _, path := range r.probes.all() {
+		path.replacePeers(old, next)
+	}
 }
 
 func isNeighbour(peer *plan.Peer) bool {

@@ -30,8 +30,10 @@ func drawNode(t *rapid.T, name string) *cluster.Node {
 		rapid.SampledFrom([]int{24, 24, 24, 25, 22}).Draw(t, "bits")))
 	ip := fmt.Sprint(rapid.SampledFrom([]string{"192.168.1.", "192.168.2.", "192.168.2.", "10.244.7."}).
 		Draw(t, "subnet"), rapid.IntRange(10, 20).Draw(t, "host"))
-	return plantest.Node(name, rapid.Int64Range(0, 3).Draw(t, "created"), ip, r.Masked().String(),
+	n := plantest.Node(name, rapid.Int64Range(0, 3).Draw(t, "created"), ip, r.Masked().String(),
 		rapid.Bool().Draw(t, "serves"))
+	n.FromFile = rapid.Bool().Draw(t, "from a file")
+	return n
 }
 
 // The daemon plans only the nodes that changed, unless the feed says that the change is broad.

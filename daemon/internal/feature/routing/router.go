@@ -27,7 +27,7 @@ type router struct {
 	devices  device.Links
 	settings *settings.Settings
 	firewall firewall.Firewall
-	probes   *probes
+	probes   probes
 
 	// hostChanged says that links, addresses or settings have to be looked at.
 	hostChanged        atomic.Bool
@@ -103,10 +103,14 @@ func (r *router) sync(result *reconcile.Result, full bool) error {
 	}
 	r.publishNodes(view, changes.Nodes)
 	r.in.View = view
-	dirty := slices.Concat(changes.Nodes, r.probes.takeVerdicts(&r.in))
-	result.Planned = changes.Broad || len(dirty) > 0 || !r.matches
+	dirty := changes.Nodes
+	for _, path := range r.probes.all() {
+		dirty = append(dirty, path.takeVerdicts(&r.in)...)
+	}
+	broad := changes.Broad || r.contestChanged()
+	result.Planned = broad || len(dirty) > 0 || !r.matches
 
-	whole := full || changes.Broad || !r.matches || r.selfChanged(dirty) || r.node.WireGuard.Get() != r.wireGuard
+	whole := full || broad || !r.matches || r.selfChanged(dirty) || r.node.WireGuard.Get() != r.wireGuard
 	if hostChanged := r.hostChanged.Swap(false); hostChanged && !whole {
 		whole = r.syncHost(result)
 	}

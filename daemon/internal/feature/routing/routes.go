@@ -55,7 +55,7 @@ func (w wantedRoutes) ofNode(covers plan.Covers) (s route.State) {
 	}
 	for _, r := range l.Covered {
 		s.Routes = append(s.Routes, route.Route{Table: route.MainTable, Dst: r, Kind: route.Unreachable})
-		if in.Encrypt {
+		if in.OnlyEncrypted() {
 			continue
 		}
 		// A route and no address, so that nothing ever picks it as a source.
@@ -70,7 +70,7 @@ func (w wantedRoutes) ofNode(covers plan.Covers) (s route.State) {
 			Priority: owned.RulePods, To: cover, Table: route.MainTable, MinBits: uint32(cover.Bits()),
 		})
 	}
-	if source := in.Host.TunnelSource; !in.Encrypt && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
+	if source := in.Host.TunnelSource; !in.OnlyEncrypted() && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
 		rule := route.Rule{
 			Priority: owned.RuleTunnel, From: ips.Single(source), UDPPort: in.VXLANPort, Table: route.MainTable,
 		}
@@ -107,6 +107,12 @@ func (w wantedRoutes) ofPeer(p *plan.Peer) (s route.State) {
 			uplink := route.Route{Kind: route.Unicast, Via: r.Via, Link: links.Uplink}
 			s.Routes = append(s.Routes, hostRoute(uplink, owned.ProbeTable, owned.ProbeAddr(r.Prefix)))
 		}
+		if r.ProbeEncrypted && links.WireGuard != 0 {
+			// This node's probes, and its answers to the peer's.
+			encrypted := route.Route{Kind: route.Unicast, Link: links.WireGuard}
+			s.Routes = append(s.Routes, hostRoute(encrypted, owned.ProbeTable, owned.NodeAddr(r.Prefix)),
+				hostRoute(encrypted, owned.PeerTable, owned.ProbeAddr(r.Prefix)))
+		}
 		if _, serves := plan.RangeOfFamily(l.Serves, r.Prefix.Addr().Is6()); serves {
 			for _, a := range p.Addresses {
 				if a.Is6() == r.Prefix.Addr().Is6() {
@@ -128,6 +134,7 @@ func (w wantedRoutes) hop(r plan.Range, mac route.MAC) route.Route {
 	switch path := r.Reason.Path(); {
 	case path == plan.Direct:
 		hop.Link, hop.Via = links.Uplink, r.Via
+		hop.OnLink = !v6 && r.Via.IsValid() && !in.Host.OnLink(r.Via) // an uplink with a /32
 	case path == plan.Tunnelled:
 		hop.Link, hop.Via, hop.OnLink = links.Tunnel, nextHop(r.Prefix, mac), !v6
 	case path == plan.Encrypted && links.WireGuard != 0:

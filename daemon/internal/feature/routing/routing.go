@@ -17,6 +17,8 @@ import (
 	"github.com/podway/podway/daemon/internal/feature/routing/route"
 	"github.com/podway/podway/daemon/internal/feature/routing/settings"
 	"github.com/podway/podway/daemon/internal/flagvalue"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/kernelwatch"
@@ -36,13 +38,15 @@ const (
 
 // Feature is routing, which is always on.
 type Feature struct {
-	iface      string
+	uplinks    cluster.Uplinks
 	masquerade firewall.Masquerade
 }
 
 // Flags defines the uplink and masquerade.
 func (f *Feature) Flags(flags *pflag.FlagSet) {
-	flags.StringVar(&f.iface, "iface", "", "the `link` that joins the nodes (default: the one with the InternalIP)")
+	flags.Var(&f.uplinks, "iface",
+		"the link that joins the nodes: names, patterns and ranges, of which the first that fits counts (default: "+
+			"the link with the InternalIP)")
 	flags.BoolVar(&f.masquerade.Enabled, "masquerade", true,
 		"give pod traffic that leaves the cluster the node's address")
 	flags.Var(flagvalue.CIDRs(&f.masquerade.Except), "no-masquerade-cidr",
@@ -67,7 +71,7 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 	node.Kernel.IgnoreWritesOf(port)
 	node.Kernel.OnTable(owned.NodeTable, runner.Damaged)
 	node.Kernel.OnNetwork(func(e kernelwatch.Event) {
-		switch r.kernel.Judge(e) {
+		switch r.kernel.Judge(e, node.Mode == plan.ModeDirect) {
 		case route.Damaged:
 			runner.Damaged()
 		case route.HostChanged:
@@ -75,7 +79,8 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 			runner.Disturbed()
 		}
 	})
-	r.probes = startProbes(node, runner.Wake)
+	node.Silent.OnChange(runner.Wake)
+	r.probes = startProbes(node, &r.in, runner.Wake)
 	node.Status.AddNode(r.describe)
 	node.Status.AddPeers(r.describePeers)
 	return nil

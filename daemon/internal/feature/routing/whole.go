@@ -73,6 +73,9 @@ func (r *router) planLocal(result *reconcile.Result) error {
 		return err
 	}
 	r.in.InUse = inUse
+	if err := r.verifyClaims(); err != nil {
+		return err
+	}
 	if local := r.in.Local(); !reflect.DeepEqual(local, r.local) {
 		r.local, result.Planned = local, true
 	}
@@ -85,14 +88,14 @@ func (r *router) tellPlugin(result *reconcile.Result) {
 	written, err := r.node.State.Update(func(s *nodestate.State) {
 		s.Ranges, s.MTU, s.Refusal = r.in.Self.Ranges, r.local.PodMTU, r.local.Refusal
 		s.ServiceCIDRs, s.ClusterCIDRs = r.local.ServiceCIDRs, r.local.ClusterCIDRs
-		s.Encrypted = r.in.Encrypt
+		s.Encrypted = r.in.OnlyEncrypted()
 	})
 	result.Note(written && err == nil, r.node.State.Path())
 }
 
 // findWireGuard waits while the device is being made or repaired, since the kernel would refuse routes through it.
 func (r *router) findWireGuard() error {
-	if !r.in.Encrypt {
+	if !r.in.UsesWireGuard() {
 		return nil
 	}
 	r.wireGuard = r.node.WireGuard.Get()
@@ -109,8 +112,9 @@ func (r *router) findWireGuard() error {
 func (r *router) firewallNode() firewall.Node {
 	r.reversePath = r.settings.ReversePath(r.in.Host.Underlay.Name)
 	node := firewall.Node{
-		Ranges: r.local.Serves, ClusterCIDRs: r.local.PodsOnly, Masquerade: r.masquerade, Encrypt: r.in.Encrypt,
+		Ranges: r.local.Serves, ClusterCIDRs: r.local.PodsOnly, Masquerade: r.masquerade, Encrypt: r.in.OnlyEncrypted(),
 		Underlay: r.in.Host.Underlay.Name, ReversePath: r.reversePath, TunnelPort: r.in.VXLANPort,
+		Sources: r.in.Host.Sources,
 	}
 	if r.links.Tunnel != 0 {
 		node.TunnelSource = r.in.Host.TunnelSource

@@ -34,8 +34,7 @@ type Peer struct {
 	Allowed  []netip.Prefix
 }
 
-// Apply gives the device its key, its port and exactly these peers. Of peers
-// that share a key, the first keeps it.
+// Apply gives the device its key, its port and exactly these peers.
 func (d *Device) Apply(peers []Peer) (changed bool, problems []problem.Problem, err error) {
 	have, err := d.read()
 	if err != nil {
@@ -52,22 +51,18 @@ func (d *Device) Apply(peers []Peer) (changed bool, problems []problem.Problem, 
 	for i := range have.Peers {
 		present[have.Peers[i].PublicKey.String()] = &have.Peers[i]
 	}
-	holders, applied := map[string]string{d.PublicKey(): "this node"}, make(map[string]Peer, len(peers))
+	peers, problems = d.usable(peers)
+	wanted, applied := map[string]bool{}, make(map[string]Peer, len(peers))
 	for _, p := range peers {
-		key, err := wgtypes.ParseKey(p.PublicKey)
-		p.PublicKey = key.String()
-		if err != nil || holders[p.PublicKey] != "" {
-			problems = append(problems, badKey(p.Name, err, holders[p.PublicKey]))
-			continue
-		}
-		holders[p.PublicKey], applied[p.Name] = "node "+p.Name, p
+		key, _ := wgtypes.ParseKey(p.PublicKey)
+		wanted[p.PublicKey], applied[p.Name] = true, p
 		if c, needed := d.configFor(p, present); needed {
 			c.PublicKey = key
 			config.Peers = append(config.Peers, c)
 		}
 	}
 	for text, p := range present {
-		if holders[text] == "" {
+		if !wanted[text] {
 			config.Peers = append(config.Peers, wgtypes.PeerConfig{PublicKey: p.PublicKey, Remove: true})
 		}
 	}
@@ -81,15 +76,38 @@ func (d *Device) Apply(peers []Peer) (changed bool, problems []problem.Problem, 
 	return changed, problems, nil
 }
 
-func badKey(node string, invalid error, holder string) problem.Problem {
-	p := problem.New(BadKey, "node %s is unreachable, as it announces the same WireGuard key as %s; run \"podwayctl "+
-		"rotate-key\" on it", node, holder)
-	if invalid != nil {
-		p = problem.New(BadKey, "node %s is unreachable, as the publicKey it announces is not 32 bytes in base64; "+
-			"restart its daemon", node)
+// usable leaves out the peers whose key is malformed or this node's. Peers that share
+// a key become one, so that no node can cut another off by announcing its key.
+func (d *Device) usable(peers []Peer) (usable []Peer, problems []problem.Problem) {
+	report := func(node, format string, args ...any) {
+		p := problem.New(BadKey, format, args...)
+		p.Peer = node
+		problems = append(problems, p)
 	}
-	p.Peer = node
-	return p
+	own, byKey := d.PublicKey(), map[string]int{}
+	for _, p := range peers {
+		key, err := wgtypes.ParseKey(p.PublicKey)
+		p.PublicKey = key.String()
+		switch i, shared := byKey[p.PublicKey]; {
+		case err != nil:
+			report(p.Name, "node %s is unreachable, as the publicKey it announces is not 32 bytes in base64; "+
+				"restart its daemon", p.Name)
+		case p.PublicKey == own:
+			report(p.Name, "node %s is unreachable, as it announces the same WireGuard key as this node; "+
+				"run \"podwayctl rotate-key\" on it", p.Name)
+		case shared:
+			report(p.Name, "node %s announces the same WireGuard key as node %s, so only one of them is reached; "+
+				"run \"podwayctl rotate-key\" on both", p.Name, usable[i].Name)
+			usable[i].Allowed = slices.Concat(usable[i].Allowed, p.Allowed)
+			if d.applied[p.Name].PublicKey == p.PublicKey { // it had the key first
+				usable[i].Name, usable[i].Endpoint = p.Name, p.Endpoint
+			}
+		default:
+			byKey[p.PublicKey] = len(usable)
+			usable = append(usable, p)
+		}
+	}
+	return usable, problems
 }
 
 func (d *Device) configFor(p Peer, present map[string]*wgtypes.Peer) (c wgtypes.PeerConfig, needed bool) {

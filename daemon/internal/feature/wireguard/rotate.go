@@ -13,7 +13,7 @@ import (
 func (p *part) rotateKey(request *http.Request) (*status.Encryption, error) {
 	publisher := p.node.Publisher
 	switch {
-	case !p.node.Encrypt:
+	case !p.node.UsesWireGuard():
 		return nil, errors.New("this node has no key, as encryption is off; turn it on with --encryption wireguard")
 	case !p.node.Routed.IsOpen():
 		return nil, errors.New("the key was not replaced, as the daemon is not ready; see \"podwayctl status\"")

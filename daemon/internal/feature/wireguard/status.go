@@ -1,6 +1,7 @@
 package wireguard
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,9 +14,27 @@ import (
 func (p *part) describe() *status.Encryption {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return &status.Encryption{
+	s := &status.Encryption{
 		PublicKey: p.device.PublicKey(), Port: p.node.WireGuardPort, InProcess: p.device.InProcess(),
+		Permissive: !p.node.OnlyEncrypted(),
 	}
+	network := p.node.Network.Get()
+	if network == nil || !s.Permissive {
+		return s
+	}
+	for _, peer := range network.Peers {
+		if slices.ContainsFunc(peer.Ranges, notProved) {
+			s.NotProved++
+		}
+		if peer.OnlyEncrypted() {
+			s.OnlyEncrypted++
+		}
+	}
+	return s
+}
+
+func notProved(r plan.Range) bool {
+	return r.Routed && r.Reason != plan.EncryptedProbesPass
 }
 
 func (p *part) handshakes() map[string]time.Time {

@@ -2,7 +2,9 @@ package wireguard
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -25,6 +27,11 @@ type userspace struct{ device *device.Device }
 
 func startUserspace(mtu int) (backend, error) {
 	link, err := tun.CreateTUN(owned.WireGuard, mtu)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("the kernel has no WireGuard, and the container runtime's device rules forbid "+
+			"/dev/net/tun, which wireguard-go needs (%w); load the module with \"modprobe wireguard\", or "+
+			"upgrade the runtime: runc 1.2.0 to 1.2.3 and older crun forbid the device", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the kernel has no WireGuard, and wireguard-go needs /dev/net/tun: %w", err)
 	}

@@ -9,8 +9,10 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/spf13/pflag"
+	"github.com/vishvananda/netlink"
 
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/kernel/device"
@@ -38,10 +40,8 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 	spec := reconcile.Spec{Name: "wireguard", Failure: Failed}
 	p := &part{node: node}
 	feature.Answer(node, http.MethodPost+" "+status.RotateKeyPath, p.rotateKey)
-	if !node.Encrypt {
-		// Afterwards, so that no route goes with the device. The key stays for the next time.
-		spec.After = []*wake.Latch{node.Routed}
-		node.ClearAway(spec, func(feature.Folders) ([]string, error) { return feature.RemoveLink(owned.WireGuard) })
+	if !node.UsesWireGuard() {
+		clearAway(node, spec)
 		return nil
 	}
 	links, err := device.Open(node.Folders.Sysctls)
@@ -62,6 +62,21 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 	node.Status.AddNode(func(s *status.Node) { s.Encryption = p.describe() })
 	node.Status.AddPeers(p.describePeers)
 	return node.Metrics.Register(handshakeMetrics{p})
+}
+
+// clearAway deletes an earlier daemon's device, once this node's routes have left it and peers
+// have had a moment to hear that its key is withdrawn. The key stays for the next time.
+func clearAway(node *feature.Node, spec reconcile.Spec) {
+	spec.After = []*wake.Latch{node.Routed}
+	if node.Publisher != nil {
+		spec.After = append(spec.After, node.Publisher.Announced)
+	}
+	node.ClearAway(spec, func(feature.Folders) ([]string, error) {
+		if _, err := netlink.LinkByName(owned.WireGuard); err == nil {
+			time.Sleep(time.Second)
+		}
+		return feature.RemoveLink(owned.WireGuard)
+	})
 }
 
 // Remove takes away the device and the key.

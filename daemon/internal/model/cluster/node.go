@@ -24,9 +24,31 @@ type Node struct {
 	Announcement *Announcement
 	// Endpoint, if valid, is where the operator wants tunnel packets sent.
 	Endpoint netip.Addr
+	// Uplinks and MTU, if set, take the place of the node's --iface and --mtu.
+	Uplinks   Uplinks
+	MTU       int
+	Readiness Readiness
+	// FromFile says that the operator wrote all this, and not the node itself.
+	FromFile bool
 	// Invalid describes what could not be understood, and is ignored.
 	Invalid string
 }
+
+// Readiness is what the Node's Ready condition says.
+type Readiness uint8
+
+// The answers.
+const (
+	Unreported Readiness = iota
+	Ready
+	NotReady
+)
+
+// The limits of a pod's MTU.
+const (
+	MinMTU = 576
+	MaxMTU = 65535
+)
 
 // Equal reports whether two nodes, either of which may be nil, are the same to the plan.
 func (n *Node) Equal(other *Node) bool { return reflect.DeepEqual(n, other) }
@@ -53,7 +75,8 @@ func (n *Node) Addresses() []netip.Addr {
 // Senders returns the addresses that the node's tunnel packets may come from.
 func (n *Node) Senders() []netip.Addr { return distinct(n.Addresses(), n.Endpoint) }
 
-func (n *Node) allAddresses() []netip.Addr { return distinct(n.Senders(), n.ExternalIPs...) }
+// AllAddresses returns every address that the node reports.
+func (n *Node) AllAddresses() []netip.Addr { return distinct(n.Senders(), n.ExternalIPs...) }
 
 func distinct(addrs []netip.Addr, more ...netip.Addr) []netip.Addr {
 	addrs = slices.Clip(addrs)

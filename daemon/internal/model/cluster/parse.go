@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 	"net/netip"
+	"strconv"
 	"strings"
 )
 
@@ -34,4 +35,13 @@ func ParseCIDR(text string) (netip.Prefix, error) {
 		return p.Masked(), fmt.Errorf("%q has host bits set; write %s", text, p.Masked())
 	}
 	return p, nil
+}
+
+// ParseMTU reads a pod's MTU as a person wrote it.
+func ParseMTU(text string) (int, error) {
+	mtu, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil || mtu < MinMTU || mtu > MaxMTU {
+		return 0, fmt.Errorf("%.80q is not a number from %d to %d", text, MinMTU, MaxMTU)
+	}
+	return mtu, nil
 }

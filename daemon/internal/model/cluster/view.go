@@ -56,7 +56,7 @@ func (v *View) eachEntry(n *Node, f func(*index, entry)) {
 	for _, r := range n.Ranges {
 		f(&v.ranges, entry{r, n})
 	}
-	for _, a := range n.allAddresses() {
+	for _, a := range n.AllAddresses() {
 		f(&v.addresses, entry{ips.Single(a), n})
 	}
 }
@@ -107,7 +107,7 @@ func (v *View) Entangled(n *Node) bool {
 			return true
 		}
 	}
-	for _, a := range n.allAddresses() {
+	for _, a := range n.AllAddresses() {
 		if other(v.ranges.overlapping(ips.Single(a))) {
 			return true
 		}

@@ -3,6 +3,7 @@
 package machine
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -10,7 +11,7 @@ import (
 // Facts describe the machine, less what Podway itself put there.
 type Facts struct {
 	Underlay Link
-	// V4 and V6 are the node's addresses on the underlay; one may be zero.
+	// V4 and V6 are the node's addresses on the uplink; one may be zero.
 	V4, V6 netip.Addr
 	// TunnelSource is the address that tunnel packets leave from.
 	TunnelSource netip.Addr
@@ -20,7 +21,13 @@ type Facts struct {
 	Subnets []Subnet
 	// Gateways are the next hops of the default routes.
 	Gateways []Gateway
-	DNS      []netip.Addr
+	// Routes are the uplink's other routes. They are read only for --mode direct.
+	Routes []Route
+	// Sources are the ways out on which masquerade would not pick the address that the node itself uses.
+	Sources []Source
+	// CapturingRules take packets for pods away before Podway's rules see them.
+	CapturingRules []Rule
+	DNS            []netip.Addr
 }
 
 // Link names a network interface.
@@ -41,9 +48,33 @@ type Gateway struct {
 	Addr netip.Addr
 	Link int
 	V6   bool
+	// Source is the route's preferred source, if it has one.
+	Source netip.Addr
 }
 
-// Addr returns the node's underlay address of a family.
+// Route is a route on the uplink. Via is zero if it needs no gateway.
+type Route struct {
+	To  netip.Prefix
+	Via netip.Addr
+}
+
+// Source is the address that the node uses through a link's default route.
+type Source struct {
+	Link string
+	Addr netip.Addr
+	// OnLink are the link's subnets, for which the default route does not count.
+	OnLink []netip.Prefix
+}
+
+// Rule is another program's routing rule.
+type Rule struct {
+	Priority, Table int
+	// From is zero for all sources.
+	From netip.Prefix
+	V6   bool
+}
+
+// Addr returns the node's uplink address of a family.
 func (f *Facts) Addr(v6 bool) netip.Addr {
 	if v6 {
 		return f.V6
@@ -51,12 +82,29 @@ func (f *Facts) Addr(v6 bool) netip.Addr {
 	return f.V4
 }
 
-// OnLink reports whether the underlay reaches an address without a router.
+// OnLink reports whether the uplink reaches an address without a router.
 func (f *Facts) OnLink(a netip.Addr) bool {
 	return slices.ContainsFunc(f.Subnets, func(s Subnet) bool { return s.Link == f.Underlay && s.Prefix.Contains(a) })
 }
 
-// Gateway returns the underlay's default route of a family.
+// InSubnet reports whether any link reaches an address without a router.
+func (f *Facts) InSubnet(a netip.Addr) bool {
+	return slices.ContainsFunc(f.Subnets, func(s Subnet) bool { return s.Prefix.Contains(a) })
+}
+
+// NextHop returns the gateway through which the uplink reaches an address, or the address itself if it needs none.
+func (f *Facts) NextHop(a netip.Addr) (via netip.Addr, found bool) {
+	gateway, found := f.Gateway(a.Is6())
+	via, bits := gateway.Addr, 0
+	for _, r := range f.Routes {
+		if r.To.Contains(a) && r.To.Bits() > bits {
+			via, bits, found = cmp.Or(r.Via, a), r.To.Bits(), true
+		}
+	}
+	return via, found
+}
+
+// Gateway returns the uplink's default route of a family.
 func (f *Facts) Gateway(v6 bool) (Gateway, bool) {
 	for _, g := range f.Gateways {
 		if g.V6 == v6 && g.Link == f.Underlay.Index {

@@ -1,9 +1,9 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
 )
@@ -35,7 +35,7 @@ var reserved = []netip.Prefix{
 // Check returns what is wrong with a node's pod range, or nil. With a nil Host
 // and Self it finds what every node would.
 func (in *Input) Check(n *cluster.Node, r netip.Prefix) *Fault {
-	alone := in.checkAlone(r)
+	alone := cmp.Or(in.checkAlone(r), in.checkAddresses(n, r))
 	if alone != nil && alone.fatal {
 		return alone
 	}
@@ -49,7 +49,7 @@ func (in *Input) Check(n *cluster.Node, r netip.Prefix) *Fault {
 	return nil
 }
 
-// checkAlone finds what does not depend on other nodes' ranges.
+// checkAlone finds what does not depend on other nodes.
 func (in *Input) checkAlone(r netip.Prefix) *Fault {
 	if longest := r.Addr().BitLen() - 2; r.Bits() > longest {
 		return &Fault{What: "has no room for a pod", Avoid: fmt.Sprintf("of size /%d or larger", longest), fatal: true}
@@ -68,9 +68,6 @@ func (in *Input) checkAlone(r netip.Prefix) *Fault {
 				Avoid: "outside " + s.Prefix.String(),
 			}
 		}
-	}
-	for a, holder := range in.View.AddressesIn(r) {
-		return covers(a, "the address of node "+holder.Name)
 	}
 	return nil
 }
@@ -103,7 +100,7 @@ func (in *Input) checkLocal(r netip.Prefix) *Fault {
 }
 
 // checkOlder finds an older node that keeps an overlapping range. One that is
-// itself refused takes nothing from others, unless pods already run in it.
+// itself refused takes nothing from others.
 func (in *Input) checkOlder(n *cluster.Node, r netip.Prefix) (fault *Fault) {
 	for other, m := range in.View.RangesOverlapping(r) {
 		if m.Name == n.Name || in.View.Node(n.Name) != nil && cluster.CompareAge(m, n) > 0 || !in.keeps(m, other) {
@@ -122,10 +119,9 @@ func (in *Input) checkOlder(n *cluster.Node, r netip.Prefix) (fault *Fault) {
 	return fault
 }
 
+// keeps goes by nothing that a node can write, but for the addresses that the operator gives.
 func (in *Input) keeps(n *cluster.Node, r netip.Prefix) bool {
-	serves := n.Announcement != nil && slices.Contains(n.Announcement.Ranges, r)
-	alone := in.checkAlone(r)
-	if alone != nil && (alone.fatal || !serves) {
+	if in.checkAlone(r) != nil || (n.FromFile || in.Host == nil) && in.checkAddresses(n, r) != nil {
 		return false
 	}
 	return in.checkOlder(n, r) == nil

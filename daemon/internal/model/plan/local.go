@@ -16,7 +16,6 @@ import (
 
 // MTU limits, and the bytes that each encapsulation adds over IPv4.
 const (
-	MinMTU            = 576
 	minMTUWithIPv6    = 1280
 	vxlanOverhead     = 50
 	wireGuardOverhead = 60
@@ -54,6 +53,7 @@ func (in *Input) Local() *Local {
 	in.planRanges(l)
 	in.planMTU(l)
 	l.Announcement = cluster.Announcement{Version: cluster.AnnouncementVersion, Ranges: l.Serves}
+	l.Announcement.AcceptsClear = in.Encryption == EncryptionPermissive
 	if h := in.Host; h.V4 != cluster.OfFamily(in.Self.InternalIPs, false) ||
 		h.V6 != cluster.OfFamily(in.Self.InternalIPs, true) {
 		l.Announcement.Underlay = cmp.Or(h.V4, h.V6)
@@ -109,25 +109,29 @@ func (in *Input) conflict(r netip.Prefix) string {
 
 func (in *Input) planMTU(l *Local) {
 	room := in.Host.MTU - vxlanOverhead
-	if in.Encrypt {
+	if in.UsesWireGuard() {
 		room = in.Host.MTU - wireGuardOverhead
 	}
 	if in.Host.TunnelSource.Is6() {
 		room -= ipv6Surcharge
 	}
 	l.PodMTU, l.OverlayMTU = room, room
-	if in.Mode == ModeDirect && !in.Encrypt {
+	if in.Mode == ModeDirect && !in.UsesWireGuard() {
 		l.PodMTU = in.Host.MTU
 	}
-	if in.MTU > l.PodMTU {
-		l.Problems = append(l.Problems, problem.New(MTUTooLarge, "--mtu is %d, but only %d fits through %s: "+
-			"large packets between nodes depend on path MTU discovery; lower --mtu or leave it out",
-			in.MTU, l.PodMTU, in.Host.Underlay.Name))
+	chosen, origin := in.MTU, "--mtu"
+	if in.Self.MTU != 0 {
+		chosen, origin = in.Self.MTU, "the annotation "+owned.MTUAnnotation
 	}
-	if in.MTU != 0 {
-		l.PodMTU, l.OverlayMTU = in.MTU, min(in.MTU, room)
+	if chosen > l.PodMTU {
+		l.Problems = append(l.Problems, problem.New(MTUTooLarge, "%s is %d, but only %d fits through %s: "+
+			"large packets between nodes depend on path MTU discovery; lower it or leave it out",
+			origin, chosen, l.PodMTU, in.Host.Underlay.Name))
 	}
-	smallest := MinMTU
+	if chosen != 0 {
+		l.PodMTU, l.OverlayMTU = chosen, min(chosen, room)
+	}
+	smallest := cluster.MinMTU
 	if _, ok := RangeOfFamily(in.Self.Ranges, true); ok {
 		smallest = minMTUWithIPv6
 	}
@@ -149,6 +153,9 @@ func (in *Input) warnings(l *Local) (problems []problem.Problem) {
 			}
 		}
 	}
+	for _, rule := range in.Host.CapturingRules {
+		problems = append(problems, capturing(rule))
+	}
 	if in.Self.Invalid != "" {
 		problems = append(problems, invalid(in.Self))
 	}
@@ -156,6 +163,22 @@ func (in *Input) warnings(l *Local) (problems []problem.Problem) {
 		problems = append(problems, p)
 	}
 	return problems
+}
+
+func capturing(rule machine.Rule) problem.Problem {
+	ip, selector := "ip", "from all"
+	if rule.V6 {
+		ip = "ip -6"
+	}
+	if rule.From.IsSingleIP() {
+		selector = "from " + rule.From.Addr().String()
+	} else if rule.From.IsValid() {
+		selector = "from " + rule.From.String()
+	}
+	return problem.New(RuleCapturesPods, "the routing rule \"%d: %s lookup %d\" comes before Podway's and sends "+
+		"packets for pods elsewhere; remove it with \"%s rule del priority %d\", and add it again with a priority "+
+		"above %d, also where it is configured",
+		rule.Priority, selector, rule.Table, ip, rule.Priority, owned.RuleTunnel)
 }
 
 func invalid(n *cluster.Node) problem.Problem {

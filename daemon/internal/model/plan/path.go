@@ -39,6 +39,8 @@ const (
 	NoAddress
 	NoTunnel
 	RangeTaken
+	EncryptedProbesPass
+	PeerOnlyEncrypted
 )
 
 var reasons = [...]struct {
@@ -52,16 +54,18 @@ var reasons = [...]struct {
 	ProbesFail: {
 		Tunnelled, "it is on the same link, but probes have not shown that the link carries pod addresses",
 	},
-	NotAnnounced:      {Tunnelled, "it does not run Podway yet"},
-	NotProbed:         {Tunnelled, "a refused range cannot be probed"},
-	OffLink:           {Tunnelled, "it is not on the same link"},
-	NoAddressOfFamily: {Tunnelled, "the nodes share no address of this family"},
-	ModeIsVXLAN:       {Tunnelled, "the mode is vxlan"},
-	EncryptionOn:      {Encrypted, "encryption is on"},
-	NoKey:             {NoPath, "it has announced no WireGuard key"},
-	NoAddress:         {NoPath, "it has no address that this node can send to"},
-	NoTunnel:          {NoPath, "it is not on the same link, and there is no tunnel"},
-	RangeTaken:        {NoPath, "its range is refused"},
+	NotAnnounced:        {Tunnelled, "it does not run Podway yet"},
+	NotProbed:           {Tunnelled, "a refused range cannot be probed"},
+	OffLink:             {Tunnelled, "it is not on the same link"},
+	NoAddressOfFamily:   {Tunnelled, "the nodes share no address of this family"},
+	ModeIsVXLAN:         {Tunnelled, "the mode is vxlan"},
+	EncryptionOn:        {Encrypted, "encryption is on"},
+	EncryptedProbesPass: {Encrypted, "probes show that encrypted packets pass"},
+	PeerOnlyEncrypted:   {Encrypted, "it takes only encrypted traffic"},
+	NoKey:               {NoPath, "it has announced no WireGuard key"},
+	NoAddress:           {NoPath, "it has no address that this node can send to"},
+	NoTunnel:            {NoPath, "it is not on the same link, and there is no tunnel"},
+	RangeTaken:          {NoPath, "its range is refused"},
 }
 
 // Path returns the path that follows from the reason.
@@ -71,14 +75,23 @@ func (r Reason) String() string { return reasons[r].text }
 
 func (in *Input) choosePath(l *Local, p *Peer, r *Range) {
 	r.Reason = in.reason(l, p, r)
+	in.preferEncryption(l, p, r)
 	n := p.Node
 	switch {
 	case !r.Routed:
+	case p.OnlyEncrypted() && !in.UsesWireGuard():
+		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as it takes only encrypted traffic; "+
+			"run this node with --encryption permissive or wireguard", n.Name))
+	case in.Mode == ModeDirect && r.Reason.Path() == Tunnelled:
+		p.report(problem.New(PeerBehindRouter, "--mode is direct, but %s has no route to node %s in the family of %s, "+
+			"so it is tunnelled, and the pods' MTU is too large for that; add the route, or use --mode auto",
+			in.Host.Underlay.Name, n.Name, r.Prefix))
 	case r.Reason == ViaGateway:
 		p.report(problem.New(PeerBehindRouter, "node %s is not on the same link, and --mode is direct: its pods are "+
 			"reached only if the gateway routes pod ranges; if it does not, use --mode auto", n.Name))
 	case r.Reason == NoKey && n.Announced:
-		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s; run it with --encryption wireguard too",
+		p.report(problem.New(PeerUnreachable,
+			"node %s is unreachable, as %s; run it with --encryption permissive or wireguard too",
 			n.Name, r.Reason))
 	case r.Reason == NoAddress && len(n.Addresses()) > 0:
 		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s: it reports %v, and this node sends "+
@@ -90,7 +103,7 @@ func (in *Input) choosePath(l *Local, p *Peer, r *Range) {
 }
 
 func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
-	if in.Encrypt {
+	if in.OnlyEncrypted() {
 		if p.PublicKey() == "" {
 			return NoKey
 		}
@@ -105,11 +118,14 @@ func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
 		r.Via, r.Probe = addr, covered && r.Routed && p.Node.Announced
 	}
 	tunnel := !in.NoTunnel && p.Endpoint.IsValid()
-	switch gateway, hasGateway := in.Host.Gateway(v6); {
+	switch gateway, hasGateway := in.Host.NextHop(addr); {
 	case in.Mode == ModeDirect && onLink:
 		return ModeIsDirect
 	case in.Mode == ModeDirect && shared && hasGateway:
-		r.Via = gateway.Addr
+		r.Via = gateway
+		if gateway == addr {
+			return ModeIsDirect
+		}
 		return ViaGateway
 	case !tunnel && onLink:
 		return OnlyDirect

@@ -29,8 +29,10 @@ type Range struct {
 	Routed bool
 	// Probe says that probes are answered for this peer, and Probed that they are sent too.
 	Probe, Probed bool
-	Reason        Reason
-	// Via is the next hop on the underlay: of the direct path, or of probes.
+	// ProbeEncrypted says that probes go both ways through WireGuard.
+	ProbeEncrypted bool
+	Reason         Reason
+	// Via is the next hop on the uplink: of the direct path, or of probes.
 	Via netip.Addr
 }
 
@@ -51,10 +53,14 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 		p.Ranges[i] = Range{Prefix: r, Routed: in.admit(p, r, fault)}
 		if fault != nil && fault.fatal {
 			p.Ranges[i].Reason = RangeTaken
-			if i == 0 && !in.Encrypt {
+			if i == 0 && !in.OnlyEncrypted() {
 				p.Endpoint = netip.Addr{} // its tunnel MAC may be another node's
 			}
 		}
+	}
+	onPods := in.claimsOnPods(l, p)
+	if slices.Contains(onPods, p.Endpoint) {
+		p.Endpoint = netip.Addr{}
 	}
 	for i := range p.Ranges {
 		if r := &p.Ranges[i]; r.Reason != RangeTaken {
@@ -62,10 +68,11 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 		}
 	}
 	// Under encryption, a node that is not ready yet must not be reached in clear.
-	if n.Announced || in.Encrypt {
+	if n.Announced || in.OnlyEncrypted() {
 		p.Addresses = slices.DeleteFunc(slices.Clone(n.Addresses()), func(a netip.Addr) bool {
 			r := p.rangeOf(a.Is6())
-			return r == nil || r.Reason.Path() == NoPath && !in.Encrypt || in.owner(a) != n
+			return r == nil || r.Reason.Path() == NoPath && !in.OnlyEncrypted() || in.owner(a) != n ||
+				slices.Contains(onPods, a)
 		})
 	}
 	return p
@@ -127,27 +134,13 @@ func (in *Input) isOwn(a netip.Addr) bool {
 	return a == in.Host.V4 || a == in.Host.V6 || slices.Contains(in.Self.InternalIPs, a)
 }
 
-// owner settles an address that several Nodes report. An old Node object that
-// outlived its machine is the usual cause, so the youngest has it.
-func (in *Input) owner(a netip.Addr) (owner *cluster.Node) {
-	if in.isOwn(a) {
-		return in.Self
-	}
-	for n := range in.View.Holders(a) {
-		if slices.Contains(n.Addresses(), a) {
-			owner = n // they come oldest first
-		}
-	}
-	return owner
-}
-
 func (in *Input) endpoint(n *cluster.Node) netip.Addr {
 	v6 := in.Host.TunnelSource.Is6()
 	a := cmp.Or(n.Endpoint, n.Underlay(v6))
-	if in.Encrypt && in.Host.Addr(!v6).IsValid() { // WireGuard has a socket of each family
+	if in.OnlyEncrypted() && in.Host.Addr(!v6).IsValid() { // WireGuard has a socket of each family
 		a = cmp.Or(a, n.Underlay(!v6))
 	}
-	if !a.IsValid() || in.isOwn(a) || a.Is6() != v6 && !in.Encrypt {
+	if !a.IsValid() || in.isOwn(a) || a.Is6() != v6 && !in.OnlyEncrypted() {
 		return netip.Addr{}
 	}
 	return a

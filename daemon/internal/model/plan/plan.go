@@ -32,13 +32,14 @@ const (
 	PeerUnreachable     problem.Kind = "PeerUnreachable"
 	PeerBehindRouter    problem.Kind = "PeerBehindRouter"
 	RouteConflict       problem.Kind = "RouteConflict"
+	RuleCapturesPods    problem.Kind = "RoutingRuleCapturesPods"
 	MTUTooLarge         problem.Kind = "MTUTooLarge"
 )
 
 // Settings are the operator's choices.
 type Settings struct {
-	Mode    Mode
-	Encrypt bool
+	Mode       Mode
+	Encryption Encryption
 	// MTU is that of pods; 0 to work it out.
 	MTU                      int
 	VXLANPort, WireGuardPort uint16
@@ -62,6 +63,15 @@ type Input struct {
 	Routed Ranges
 	// Proven are the peers' ranges that, as probes show, the uplink carries.
 	Proven Ranges
+	// ProvenEncrypted are those that probes reach through WireGuard.
+	ProvenEncrypted Ranges
+
+	// Answering are the addresses inside this node's ranges at which another machine answers.
+	Answering map[netip.Addr]bool
+	// Owners names the peer that each contested address has been routed to so far.
+	Owners map[netip.Addr]string
+	// Silent are peers that do not answer on their path.
+	Silent map[string]bool
 }
 
 // Ranges is a set of pod ranges.

@@ -27,7 +27,9 @@ func TestOwnRangeIsRefusedWithTheCause(t *testing.T) {
 		"10.244.1.0/31":  "has no room for a pod",
 		"127.1.0.0/24":   "reserved range 127.0.0.0/8",
 	} {
-		l := input(node("self", 1, "192.168.1.11", cidr, false), older).Local()
+		in := input(node("self", 1, "192.168.1.11", cidr, false), older)
+		in.Answering = map[netip.Addr]bool{older.InternalIPs[0]: true}
+		l := in.Local()
 		if refused := want != ""; refused != (l.Refusal != "") || !strings.Contains(l.Refusal, want) ||
 			refused != (len(l.Serves)+len(l.Covered) == 0) {
 			t.Errorf("%s: the plan is %+v, want the refusal %q", cidr, l, want)
@@ -90,7 +92,7 @@ func TestPathFollowsModeLinkAndProbes(t *testing.T) {
 		{near, true, func(in *Input) { in.NoTunnel = true }, OnlyDirect},
 		{far, true, func(in *Input) { in.NoTunnel = true }, NoTunnel},
 		{"fd00::1", true, func(*Input) {}, NoAddress},
-		{near, true, func(in *Input) { in.Encrypt, in.Mode = true, ModeDirect }, NoKey},
+		{near, true, func(in *Input) { in.Encryption, in.Mode = EncryptionStrict, ModeDirect }, NoKey},
 	} {
 		peer := node("peer", 2, c.ip, "10.244.2.0/24", c.announced)
 		in := input(self(), peer)
@@ -106,7 +108,7 @@ func TestPodMTULeavesRoomForTheOverlay(t *testing.T) {
 	for want, change := range map[int]func(*Input){
 		1450: func(*Input) {},
 		1500: func(in *Input) { in.Mode = ModeDirect },
-		1440: func(in *Input) { in.Mode, in.Encrypt = ModeDirect, true },
+		1440: func(in *Input) { in.Mode, in.Encryption = ModeDirect, EncryptionStrict },
 		1430: func(in *Input) { in.Host.TunnelSource = addr("fd00::1") },
 		1300: func(in *Input) { in.MTU = 1300 },
 		1230: func(in *Input) { in.Host.MTU = 1280 },

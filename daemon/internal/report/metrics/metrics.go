@@ -42,6 +42,7 @@ var (
 	ready        = Describe("ready", "1 once the routes are in place and the CNI config is written.")
 	addresses    = Describe("addresses", "Addresses of the node's pod ranges.", "state", "family")
 	peers        = Describe("peers", "Other nodes, by the path to their first pod range.", "path")
+	peerHealth   = Describe("peer_health", "Other nodes, by what probes along their path show.", "state")
 	problems     = Describe("problems", "Things that need a person now.", "kind")
 	syncs        = Describe("syncs_total", "Passes that planned the node or a peer anew.", "result")
 	repairs      = Describe("repairs_total", "Passes that undid another program's change.")
@@ -82,6 +83,9 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, path := range status.Paths {
 		gauge(peers, float64(s.Peers[path]), string(path))
+	}
+	for _, state := range status.PeerHealths {
+		gauge(peerHealth, float64(s.PeerHealth[state]), string(state))
 	}
 	byKind := map[problem.Kind]float64{plan.PodRangeRefused: 0, plan.PeerUnreachable: 0}
 	for _, p := range s.Problems {

@@ -37,10 +37,12 @@ type Node struct {
 	PolicyEnforced bool   `json:"policyEnforced"`
 	Policy         Policy `json:"policy"`
 	// Peers counts peers by the path to their first range.
-	Peers    map[Path]int      `json:"peers"`
-	Parts    []Part            `json:"parts"`
-	Counters Counters          `json:"counters"`
-	Problems []problem.Problem `json:"problems"`
+	Peers map[Path]int `json:"peers"`
+	// PeerHealth counts the peers that are probed, by the outcome.
+	PeerHealth map[PeerHealth]int `json:"peerHealth"`
+	Parts      []Part             `json:"parts"`
+	Counters   Counters           `json:"counters"`
+	Problems   []problem.Problem  `json:"problems"`
 }
 
 // Underlay is the uplink: the link between nodes.
@@ -66,8 +68,14 @@ type ServiceRange struct {
 
 // Encryption is the node's WireGuard device.
 type Encryption struct {
-	PublicKey string `json:"publicKey"`
-	Port      uint16 `json:"port"`
+	// Permissive says that pod traffic in clear is accepted too.
+	Permissive bool `json:"permissive"`
+	// NotProved counts the peers that have not been reached through WireGuard, and OnlyEncrypted
+	// those that take nothing in clear. Both are counted in the permissive step alone.
+	NotProved     int    `json:"notProved"`
+	OnlyEncrypted int    `json:"onlyEncrypted"`
+	PublicKey     string `json:"publicKey"`
+	Port          uint16 `json:"port"`
 	// InProcess says that the kernel has no WireGuard, so traffic pauses while the daemon restarts.
 	InProcess bool `json:"inProcess"`
 }
@@ -107,9 +115,25 @@ type Peer struct {
 	Ranges    []PeerRange  `json:"ranges"`
 	Addresses []netip.Addr `json:"addresses"`
 	// Endpoint is where tunnel or WireGuard packets go.
-	Endpoint      netip.Addr `json:"endpoint,omitzero"`
+	Endpoint netip.Addr `json:"endpoint,omitzero"`
+	// Health is empty for a peer that is not probed.
+	Health        PeerHealth `json:"health,omitempty"`
 	LastHandshake time.Time  `json:"lastHandshake,omitzero"`
 }
+
+// PeerHealth is what probes along a peer's path show.
+type PeerHealth string
+
+// The outcomes.
+const (
+	PeerAnswers PeerHealth = "answers"
+	PeerUnknown PeerHealth = "unknown"
+	PeerCut     PeerHealth = "cut"  // it is up, and the path does not work
+	PeerDown    PeerHealth = "down" // nothing of it answers
+)
+
+// PeerHealths lists every PeerHealth.
+var PeerHealths = [...]PeerHealth{PeerAnswers, PeerUnknown, PeerCut, PeerDown}
 
 // PeerRange is the path to one of a peer's pod ranges.
 type PeerRange struct {

@@ -109,7 +109,7 @@ func (c *Cluster) addNode(object json.RawMessage) error {
 	if n.Invalid != "" {
 		return errors.New(n.Invalid)
 	}
-	n.Announced = true
+	n.Announced, n.FromFile = true, true
 	c.Nodes = append(c.Nodes, n)
 	return nil
 }

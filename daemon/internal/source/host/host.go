@@ -24,23 +24,33 @@ type address struct {
 	flags  int
 }
 
-// Inspect finds the underlay: the link named iface, else the one that holds
-// the node's InternalIP.
-func Inspect(nl *netlink.Handle, self *cluster.Node, iface string) (*machine.Facts, error) {
+// Question says what to look for.
+type Question struct {
+	Self *cluster.Node
+	// Uplinks is the value of --iface. The Node's annotation goes before it.
+	Uplinks cluster.Uplinks
+	// WithRoutes asks for machine.Facts.Routes.
+	WithRoutes bool
+}
+
+// Inspect finds the uplink: the link that is chosen, else the one that holds the node's InternalIP.
+func Inspect(nl *netlink.Handle, q Question) (*machine.Facts, error) {
+	self := q.Self
 	addrs, err := listAddresses(nl)
 	if err != nil {
 		return nil, fmt.Errorf("listing addresses: %w", err)
 	}
 	f := &machine.Facts{DNS: nameservers()}
-	if f.Gateways, err = listGateways(nl); err != nil {
+	f.Gateways, err = listGateways(nl)
+	if err != nil {
 		return nil, fmt.Errorf("listing routes: %w", err)
 	}
-	underlay, err := findUnderlay(addrs, self, iface)
+	uplink, chosenBy, err := q.findUplink(addrs)
 	if err != nil {
 		return nil, err
 	}
-	f.Underlay, f.MTU = machine.Link{Name: underlay.Name, Index: underlay.Index}, underlay.MTU
-	f.V4, f.V6 = pick(addrs, underlay, self, false, iface != ""), pick(addrs, underlay, self, true, iface != "")
+	f.Underlay, f.MTU = machine.Link{Name: uplink.Name, Index: uplink.Index}, uplink.MTU
+	f.V4, f.V6 = pick(addrs, uplink, self, false, chosenBy), pick(addrs, uplink, self, true, chosenBy)
 	f.TunnelSource = cmp.Or(f.V4, f.V6)
 	for _, a := range addrs {
 		if !a.prefix.IsSingleIP() && a.link.Flags&unix.IFF_UP != 0 {
@@ -52,19 +62,45 @@ func Inspect(nl *netlink.Handle, self *cluster.Node, iface string) (*machine.Fac
 		}
 	}
 	// A routed fabric keeps the node's address on lo, whose MTU says nothing.
-	if underlay.RawFlags&unix.IFF_LOOPBACK != 0 {
+	if uplink.RawFlags&unix.IFF_LOOPBACK != 0 {
 		f.MTU = min(f.MTU, defaultRouteMTU(nl, f.Gateways))
 	}
-	return f, nil
+	if q.WithRoutes {
+		f.Routes, err = listRoutes(nl, uplink.Index)
+		if err != nil {
+			return nil, fmt.Errorf("listing routes: %w", err)
+		}
+	}
+	f.Sources = sources(nl, f, addrs)
+	f.CapturingRules, err = capturingRules(nl, self.Ranges, []netip.Addr{f.V4, f.V6})
+	return f, err
 }
 
-func findUnderlay(addrs []address, self *cluster.Node, iface string) (*netlink.LinkAttrs, error) {
-	if iface != "" {
-		if i := slices.IndexFunc(addrs, func(a address) bool { return a.link.Name == iface }); i >= 0 {
-			return addrs[i].link, nil
-		}
-		return nil, fmt.Errorf("--iface %q: no link of that name has an address", iface)
+// findUplink also returns the entry that chose the link, if one did.
+func (q Question) findUplink(addrs []address) (*netlink.LinkAttrs, *cluster.Uplink, error) {
+	uplinks, origin := q.Uplinks, "--iface"
+	if len(q.Self.Uplinks) > 0 {
+		uplinks, origin = q.Self.Uplinks, "the annotation "+owned.IfaceAnnotation
 	}
+	if len(uplinks) == 0 {
+		link, err := holderOfInternalIP(addrs, q.Self)
+		return link, nil, err
+	}
+	for _, entry := range uplinks {
+		fitting := slices.DeleteFunc(slices.Clone(addrs), func(a address) bool {
+			return !entry.Matches(a.link.Name, a.prefix.Addr())
+		})
+		if link, err := holderOfInternalIP(fitting, q.Self); err == nil {
+			return link, &entry, nil
+		}
+		if len(fitting) > 0 {
+			return fitting[0].link, &entry, nil
+		}
+	}
+	return nil, nil, fmt.Errorf("%s %q: no link that it names has an address", origin, uplinks)
+}
+
+func holderOfInternalIP(addrs []address, self *cluster.Node) (*netlink.LinkAttrs, error) {
 	if len(self.InternalIPs) == 0 {
 		return nil, fmt.Errorf("node %s has no InternalIP; set kubelet's --node-ip, or name the link with --iface",
 			self.Name)
@@ -79,10 +115,11 @@ func findUnderlay(addrs []address, self *cluster.Node, iface string) (*netlink.L
 }
 
 // pick prefers what the Node says, so that a floating address is never chosen.
-func pick(addrs []address, link *netlink.LinkAttrs, self *cluster.Node, v6, named bool) netip.Addr {
+func pick(addrs []address, link *netlink.LinkAttrs, self *cluster.Node, v6 bool, chosenBy *cluster.Uplink) netip.Addr {
+	byRange := chosenBy != nil && chosenBy.Range.IsValid() && chosenBy.Range.Addr().Is6() == v6
 	var candidates []address
 	for _, a := range addrs {
-		if a.link == link && a.prefix.Addr().Is6() == v6 {
+		if a.link == link && a.prefix.Addr().Is6() == v6 && (!byRange || chosenBy.Range.Contains(a.prefix.Addr())) {
 			candidates = append(candidates, a)
 		}
 	}
@@ -95,7 +132,7 @@ func pick(addrs []address, link *netlink.LinkAttrs, self *cluster.Node, v6, name
 	candidates = slices.DeleteFunc(candidates, func(a address) bool {
 		return a.flags&(unix.IFA_F_SECONDARY|unix.IFA_F_DEPRECATED) != 0
 	})
-	if !named || len(candidates) == 0 {
+	if chosenBy == nil || len(candidates) == 0 {
 		return netip.Addr{}
 	}
 	return slices.MinFunc(candidates, func(a, b address) int {

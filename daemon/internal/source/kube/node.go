@@ -54,6 +54,27 @@ func ConvertNode(o *corev1.Node) *cluster.Node {
 		n.Endpoint, err = cluster.ParseAddr(text)
 		note("annotation "+owned.EndpointAnnotation, err)
 	}
+	if text, ok := o.Annotations[owned.IfaceAnnotation]; ok {
+		n.Uplinks, err = cluster.ParseUplinks(text)
+		note("annotation "+owned.IfaceAnnotation, err)
+	}
+	if text, ok := o.Annotations[owned.MTUAnnotation]; ok {
+		n.MTU, err = cluster.ParseMTU(text)
+		note("annotation "+owned.MTUAnnotation, err)
+	}
+	n.Readiness = readiness(o)
 	n.Invalid = strings.Join(faults, "; ")
 	return n
+}
+
+func readiness(o *corev1.Node) cluster.Readiness {
+	for _, c := range o.Status.Conditions {
+		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue {
+			return cluster.Ready
+		}
+		if c.Type == corev1.NodeReady {
+			return cluster.NotReady
+		}
+	}
+	return cluster.Unreported
 }

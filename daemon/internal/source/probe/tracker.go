@@ -47,7 +47,8 @@ type target struct {
 
 // tracker decides what to probe when, and what the answers prove. It has no clock and no socket.
 type tracker struct {
-	targets map[netip.Addr]*target // by first address
+	targets map[netip.Addr]*target // by the address that is asked
+	address func(netip.Prefix) netip.Addr
 	// urgent holds the targets whose verdict is about to change.
 	urgent, routine queue
 	urgentTurn      bool
@@ -56,17 +57,17 @@ type tracker struct {
 }
 
 func (tr *tracker) add(prefix netip.Prefix, proven bool, now time.Time) {
-	if tr.targets[prefix.Addr()] == nil {
+	if tr.targets[tr.address(prefix)] == nil {
 		t := &target{prefix: prefix, proven: proven}
-		tr.targets[prefix.Addr()] = t
+		tr.targets[tr.address(prefix)] = t
 		tr.schedule(t, now, &tr.routine)
 	}
 }
 
 func (tr *tracker) remove(prefix netip.Prefix) {
-	if t := tr.targets[prefix.Addr()]; t != nil {
+	if t := tr.targets[tr.address(prefix)]; t != nil {
 		heap.Remove(t.queue, t.index)
-		delete(tr.targets, prefix.Addr())
+		delete(tr.targets, tr.address(prefix))
 	}
 }
 
@@ -90,7 +91,7 @@ func (tr *tracker) next(now time.Time) (to netip.Addr, again time.Time) {
 		if len(q) > 0 && !q[0].due.After(now) {
 			t := q[0]
 			tr.send(t, now)
-			return t.prefix.Addr(), now
+			return tr.address(t.prefix), now
 		}
 		if len(q) > 0 && q[0].due.Before(again) {
 			again = q[0].due

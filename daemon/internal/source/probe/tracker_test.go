@@ -20,8 +20,9 @@ func rangeOf(i int) netip.Prefix {
 
 func newSimulation(peers int) *simulation {
 	s := &simulation{now: time.Unix(1e9, 0), answers: all}
-	s.tracker = tracker{targets: map[netip.Addr]*target{}, changed: func(r netip.Prefix) {
-		if s.proven--; s.targets[r.Addr()].proven {
+	s.tracker = tracker{targets: map[netip.Addr]*target{}, address: netip.Prefix.Addr, changed: func(r netip.Prefix) {
+		s.proven--
+		if s.targets[r.Addr()].proven {
 			s.proven += 2
 		}
 	}}

@@ -39,6 +39,8 @@ type Node struct {
 	TunnelSource netip.Addr
 	TunnelPort   uint16
 	Encrypt      bool
+	// Sources take the place of masquerade on their links.
+	Sources []machine.Source
 }
 
 // Firewall writes the table.

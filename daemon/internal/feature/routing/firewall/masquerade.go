@@ -61,11 +61,31 @@ func (r *renderer) natChains() []nft.Chain {
 	inside = slices.Clip(append(inside,
 		nft.Join(nft.OutName.Is(nft.Name("lo")), nft.Return(), nft.Comment("to this node"))))
 	return []nft.Chain{
-		{Name: "outbound", Rules: append(inside,
-			nft.Join(r.masquerade(), nft.Comment("leaves the cluster with the node's address")))},
+		{Name: "outbound", Rules: slices.Concat(inside, r.outsideRules())},
 		{Name: "invalid", Rules: append(inside,
 			nft.Join(nft.Drop(), nft.Comment("would leave the cluster with the pod's address")))},
 	}
+}
+
+// outsideRules give a packet the address that the node itself would use.
+func (r *renderer) outsideRules() (rules []nft.Rule) {
+	for _, source := range r.Sources {
+		f := nft.FamilyOf(source.Addr)
+		onLink := nft.Join(f.Match(), nft.OutName.Is(nft.Name(source.Link)))
+		for _, subnet := range source.OnLink {
+			rules = append(rules, nft.Join(onLink, f.Dest().Within(subnet), r.masquerade(),
+				nft.Comment("to a neighbour, with the link's own address")))
+		}
+		translate := nft.Rule{
+			&expr.Immediate{Register: 1, Data: source.Addr.AsSlice()},
+			&expr.NAT{
+				Type: expr.NATTypeSourceNAT, Family: uint32(f), RegAddrMin: 1, FullyRandom: r.Masquerade.RandomPorts,
+			},
+		}
+		rules = append(rules, nft.Join(onLink, translate,
+			nft.Comment("leaves the cluster with the source of the default route")))
+	}
+	return append(rules, nft.Join(r.masquerade(), nft.Comment("leaves the cluster with the node's address")))
 }
 
 // uplinkReplies marks the answers to a connection that a peer node opened to

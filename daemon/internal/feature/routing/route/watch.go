@@ -24,13 +24,13 @@ const (
 func (k *Kernel) Port() (uint32, error) { return k.conn.Port() }
 
 // Judge compares an event with what is wanted. It is safe for concurrent use.
-func (k *Kernel) Judge(e kernelwatch.Event) Impact {
+func (k *Kernel) Judge(e kernelwatch.Event, uplinkRoutesCount bool) Impact {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.damages(e) {
 		return Damaged
 	}
-	if k.changesHost(e) {
+	if k.changesHost(e, uplinkRoutesCount) {
 		return HostChanged
 	}
 	return Harmless
@@ -61,12 +61,17 @@ func (k *Kernel) damages(e kernelwatch.Event) bool {
 	return e.Lost() || e.Lowered() && k.links.has(e.Index)
 }
 
-func (k *Kernel) changesHost(e kernelwatch.Event) bool {
+func (k *Kernel) changesHost(e kernelwatch.Event, uplinkRoutesCount bool) bool {
 	inUse := k.links.has(e.Index) || k.links.Uplink == 0
 	switch e.Kind {
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		r, _ := parseRoute(e.Body)
-		return r.Table == MainTable && r.Dst.Bits() == 0
+		if r.Table != MainTable {
+			return r.Dst.Bits() == 0 // a rule that leads to this table now captures more, or less
+		}
+		return r.Dst.Bits() == 0 || uplinkRoutesCount && r.Link == k.links.Uplink
+	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
+		return true
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		return inUse || e.Name == owned.Tunnel
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
