@@ -98,7 +98,7 @@ func (r *reader) encryptionAndMetrics(s *scene) {
 	r.follow(s, "With the manifest")
 	s.await("the next step is safe", func() error {
 		out, _ := r.try(s, r.blocks(s, "Encryption", "sh")[0])
-		return holds(out, "is safe")
+		return holds(out, "wireguard is safe")
 	})
 	r.stillConnected(s)
 	r.set(s, steps[1])

@@ -126,7 +126,8 @@ func (o *preflightOptions) readCluster(ctx context.Context, p *preflight.Plan) e
 	if o.ClusterFile != "" {
 		c, err := clusterfile.Load(o.ClusterFile)
 		if err == nil {
-			p.Nodes, p.Services = c.Nodes, append(p.Services, c.Services.Ranges...)
+			p.Nodes = c.Nodes
+			p.Services = append(p.Services, c.Services.Ranges...)
 		}
 		return err
 	}

@@ -72,7 +72,8 @@ func (d *demo) run() error {
 }
 
 func (d *demo) start() {
-	d.site, d.file = lab.NewThreeNodes(d, lab.DualStack), filepath.Join(lab.TempRoot, "cluster.yaml")
+	d.site = lab.NewThreeNodes(d, lab.DualStack)
+	d.file = filepath.Join(lab.TempRoot, "cluster.yaml")
 	lab.WriteClusterFile(d, d.file, d.site.Nodes, d.site.ServiceRanges())
 	for _, n := range d.site.Nodes {
 		n.StartDaemon(d.podwayd, "--cluster-file", d.file)

@@ -80,6 +80,7 @@ func TestEachLackIsNamed(t *testing.T) {
 		{files{"dev/net/tun": ""}, Warning, "encryption.userspace"},
 		{files{"proc/net/udp6": udpOn4789}, Problem, "vxlanPort"},
 		{files{containerd: ""}, Warning, "neither containerd nor CRI-O"},
+		{files{containerd: "", "var/lib/rancher/k3s/agent/etc/cni/net.d/10-podway.conflist": "x"}, Warning, "neither"},
 		{files{containerd: "[plugins"}, Warning, containerd},
 		{files{containerd: `disabled_plugins = ["cri"]`}, Problem, "disabled_plugins"},
 		{files{containerd: "[plugins.\"io.containerd.grpc.v1.cri\".cni]\nbin_dir = \"/usr/lib/cni\""},

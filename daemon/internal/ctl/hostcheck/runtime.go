@@ -43,6 +43,12 @@ type runtimeConfig struct {
 // criPlugins are the names of containerd's section for the kubelet, in its three versions.
 var criPlugins = []string{"cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"}
 
+// These are written at each start.
+const (
+	k3sConfig  = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"
+	rke2Config = "/var/lib/rancher/rke2/agent/etc/containerd/config.toml"
+)
+
 // knownRuntimes ends with containerd, which is often installed beside the runtime that the kubelet uses.
 var knownRuntimes = []struct {
 	name string
@@ -50,8 +56,8 @@ var knownRuntimes = []struct {
 	sign    string
 	configs []string
 }{
-	{"k3s", "/var/lib/rancher/k3s/agent", []string{"/var/lib/rancher/k3s/agent/etc/containerd/config.toml"}},
-	{"RKE2", "/var/lib/rancher/rke2/agent", []string{"/var/lib/rancher/rke2/agent/etc/containerd/config.toml"}},
+	{"k3s", k3sConfig, []string{k3sConfig}},
+	{"RKE2", rke2Config, []string{rke2Config}},
 	{"CRI-O", "/etc/crio", []string{"/etc/crio/crio.conf", "/etc/crio/crio.conf.d/*"}},
 	{"containerd", "/etc/containerd", []string{"/etc/containerd/config.toml"}},
 	{"containerd", "/run/containerd", nil},

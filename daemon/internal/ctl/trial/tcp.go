@@ -54,7 +54,8 @@ func (t *Trial) exchange(p Probe, r *Result) error {
 	if _, err := io.ReadFull(conn, seen[:]); err != nil {
 		return err
 	}
-	r.Source, r.Seen = addrPort(conn.LocalAddr()).Addr(), netip.AddrFrom16(seen).Unmap()
+	r.Source = addrPort(conn.LocalAddr()).Addr()
+	r.Seen = netip.AddrFrom16(seen).Unmap()
 	sent, back := make([]byte, payloadSize), make([]byte, payloadSize)
 	_, _ = rand.Read(sent)
 	if _, err := conn.Write(sent); err != nil {
