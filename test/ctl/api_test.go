@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/testkit"
 )
 
 // The scenarios share an API server, which costs more to start than any of them.
@@ -67,7 +68,9 @@ func encryptionIsShownAndChecked(c *cluster) {
 	encrypt(c.Nodes[1])
 	c.names("NoKey on node3", "1 node1 ok ok wireguard FAIL none")
 	onNode(c.t, n, "status").want(1, "PeerUnreachable", "--encryption wireguard")
-	encrypt(c.Nodes[2])
+	_ = c.Nodes[2].Daemon.Stop(syscall.SIGTERM)
+	c.StartDaemon(c.Nodes[2], "--encryption", "wireguard") // it reaches no peer, and so is not ready
+	testkit.WaitStatus(c.t, c.Nodes[2], "takes pods", func(s testkit.DaemonStatus) bool { return s.Ready })
 	c.names("WireGuardBlocked between node1 and node3, node2 and node3", "UDP port 51871", "never had a handshake")
 	onNode(c.t, n, "peers").want(0, "HANDSHAKE", "s ago", "node3 10.244.3.0/24 wireguard 192.168.2.13 never")
 	awaitMetrics(c.t, n, map[string]float64{

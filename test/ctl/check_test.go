@@ -137,7 +137,10 @@ func TestCheckNamesTheCause(t *testing.T) {
 			c.names("TCPFails "+toNode3, "ping passes at full size", "ethtool -K pw-vxlan tx-checksum-ip-generic off")
 		},
 		"FabricDropsPodAddressesInDirectMode": func(c *cluster) {
-			c.Start("--mode", "direct")
+			for _, n := range c.Nodes {
+				c.StartDaemon(n, "--mode", "direct")
+			}
+			testkit.WaitProblem(c.t, c.Nodes[2], "none answers on the direct path") // and so it is never ready
 			c.names("PodAddressesDropped "+toNode3, "--mode auto")
 		},
 		"AnotherRouteWins": func(c *cluster) {

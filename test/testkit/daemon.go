@@ -19,6 +19,7 @@ import (
 
 // DaemonStatus is the part of a daemon's JSON that tests look at.
 type DaemonStatus struct {
+	Ready             bool
 	MTU               int
 	Underlay          struct{ Link string }
 	Refusal           string

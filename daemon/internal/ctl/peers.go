@@ -18,7 +18,7 @@ func peersCommand() *cobra.Command {
 		Use:   "peers [PEER...]",
 		Short: "Show how a node reaches each other node, and why",
 		Long: "Shows the path that a node has chosen to each peer's pod ranges.\nExits with 1 if a " +
-			"range has no path, or a path is cut. \"check\" tries the paths with real pods.",
+			"range has no path. \"check\" tries the paths with packets.",
 		Example:           "  podwayctl peers\n  podwayctl peers --node worker-1 worker-2 worker-3",
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -36,8 +36,7 @@ func peersCommand() *cobra.Command {
 		if err := show(cmd, output, peers, showPeers); err != nil {
 			return err
 		}
-		cut := slices.ContainsFunc(peers, func(p status.Peer) bool { return p.Health == status.PeerCut })
-		return failIf(cut || takesPath(peers, status.NoPath))
+		return failIf(takesPath(peers, status.NoPath))
 	}
 	return cmd
 }
@@ -50,24 +49,30 @@ func takesPath(peers []status.Peer, path status.Path) bool {
 
 func showPeers(p *page, peers []status.Peer) {
 	encrypted := takesPath(peers, status.Encrypted)
-	row := func(name, podRange string, path cell, endpoint, probes, handshake, why string) {
-		cells := append(plainCells(name, podRange), path, cell{plain, endpoint}, cell{plain, probes})
+	row := func(name, podRange string, path cell, endpoint, handshake, why string) {
+		cells := append(plainCells(name, podRange), path, cell{plain, endpoint})
 		if encrypted {
 			cells = append(cells, cell{plain, handshake})
 		}
 		p.cells(append(cells, cell{plain, why})...)
 	}
-	row("NODE", "POD RANGE", cell{plain, "PATH"}, "ENDPOINT", "PROBES", "HANDSHAKE", "WHY")
+	row("NODE", "POD RANGE", cell{plain, "PATH"}, "ENDPOINT", "HANDSHAKE", "WHY")
 	for _, peer := range peers {
 		endpoint, _ := peer.Endpoint.MarshalText() // empty if there is none
 		if len(peer.Ranges) == 0 {
-			row(peer.Name, "", cell{}, string(endpoint), "", "", "it has no pod range yet")
+			row(peer.Name, "", cell{}, string(endpoint), "", "it has no pod range yet")
 		}
 		for _, r := range peer.Ranges {
 			row(peer.Name, r.Range.String(), cell{pathTone(r.Path), string(r.Path)}, string(endpoint),
-				string(peer.Health), ago(peer.LastHandshake), r.Reason)
+				ago(peer.LastHandshake), r.Reason+silence[peer.Health])
 		}
 	}
+}
+
+// silence is added to the reason of a peer that does not answer its probes.
+var silence = map[status.PeerHealth]string{
+	status.PeerCut:  "; CUT: the node is up, and the path does not work",
+	status.PeerDown: "; DOWN: the node does not answer",
 }
 
 func pathTone(path status.Path) tone {

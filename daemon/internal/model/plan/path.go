@@ -91,7 +91,7 @@ func (in *Input) choosePath(l *Local, p *Peer, r *Range) {
 			"reached only if the gateway routes pod ranges; if it does not, use --mode auto", n.Name))
 	case r.Reason == NoKey && n.Announced:
 		p.report(problem.New(PeerUnreachable,
-			"node %s is unreachable, as %s; run it with --encryption permissive or wireguard too",
+			"node %s is unreachable, as %s; run it with --encryption wireguard too, or permissive",
 			n.Name, r.Reason))
 	case r.Reason == NoAddress && len(n.Addresses()) > 0:
 		p.report(problem.New(PeerUnreachable, "node %s is unreachable, as %s: it reports %v, and this node sends "+
