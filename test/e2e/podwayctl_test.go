@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -43,11 +44,13 @@ func kubectlPodwayReachesEveryNode(s *scene) {
 	lab.Must(s.t, "reading the status",
 		holds(podway("status", "--node", "node3"), "node3, podwayd lab-current", "well"))
 	client, backend := s.clients[0], s.backends()[1]
-	leases := podway("leases", "--node", client.node)
-	if lab.Must(s.t, "reading the leases",
-		holds(leases, client.addrs[0].String(), "default/"+client.name)); strings.Contains(leases, "podwayctl-check") {
-		s.t.Errorf("the check left its pod:\n%s", leases)
-	}
+	s.await("the check's pods are gone", func() error {
+		leases := podway("leases", "--node", client.node)
+		if strings.Contains(leases, "podwayctl-check") {
+			return fmt.Errorf("the leases are:\n%s", leases)
+		}
+		return holds(leases, client.addrs[0].String(), "default/"+client.name)
+	})
 	lab.Must(s.t, "reading the explanation", holds(podway("explain", client.name, "svc/"+backend.name+":80"),
 		backend.addrs[0].String(), "vxlan: it is not on the same link", "not translated", "passes"))
 	lab.Must(s.t, "fetching a report",
