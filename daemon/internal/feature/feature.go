@@ -20,6 +20,7 @@ import (
 	"github.com/podway/podway/daemon/internal/source/filewatch"
 	"github.com/podway/podway/daemon/internal/source/kernelwatch"
 	"github.com/podway/podway/daemon/internal/source/kube"
+	"github.com/podway/podway/daemon/internal/source/servicewatch"
 	"github.com/podway/podway/daemon/internal/wake"
 )
 
@@ -78,6 +79,8 @@ type Node struct {
 	Publisher *kube.Publisher
 	Kernel    kernelwatch.Watcher
 	Files     filewatch.Watcher
+	// Services watches nothing until a feature calls Follow, which needs API.
+	Services servicewatch.Watch
 
 	// Nodes is all Nodes, this one included.
 	Nodes wake.Value[cluster.List[*cluster.Node]]

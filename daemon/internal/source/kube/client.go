@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -23,9 +24,9 @@ import (
 // requestTimeout bounds every request but a watch.
 const requestTimeout = 15 * time.Second
 
-// Client speaks protobuf to the two API groups that Podway uses.
+// Client speaks protobuf to the API groups that Podway uses.
 type Client struct {
-	Core, Networking *rest.RESTClient
+	Core, Networking, Discovery *rest.RESTClient
 	// Server is the API server's URL.
 	Server string
 
@@ -59,7 +60,7 @@ func LoadConfig(kubeconfig, server string) (*rest.Config, error) {
 // NewClient returns a client. It makes no request.
 func NewClient(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, networkingv1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, networkingv1.AddToScheme, discoveryv1.AddToScheme)
 	if err := builder.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -85,6 +86,10 @@ func NewClient(config *rest.Config) (*Client, error) {
 	}
 	c := &Client{Server: config.Host, dialer: dialer}
 	if c.Core, err = group("/api", corev1.SchemeGroupVersion); err != nil {
+		return nil, err
+	}
+	c.Discovery, err = group("/apis", discoveryv1.SchemeGroupVersion)
+	if err != nil {
 		return nil, err
 	}
 	c.Networking, err = group("/apis", networkingv1.SchemeGroupVersion)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -41,10 +40,12 @@ type Object interface {
 // Watch follows all objects of one resource. Each is cut down to a V as it
 // arrives, and nothing is kept. The On functions are called one at a time.
 type Watch[O Object, V any] struct {
-	// Group is Client.Core or Client.Networking.
+	// Group is one of the Client's.
 	Group    *rest.RESTClient
 	Resource string
-	Convert  func(O) V
+	// Labels and Fields are selectors, and may be empty.
+	Labels, Fields string
+	Convert        func(O) V
 
 	// OnReplace gives the complete set: first, and again after a broken watch.
 	OnReplace func([]V)
@@ -99,13 +100,18 @@ func (w Watch[O, V]) report(ctx context.Context, err error) {
 	}
 }
 
+func (w Watch[O, V]) request(options metav1.ListOptions) *rest.Request {
+	options.LabelSelector, options.FieldSelector = w.Labels, w.Fields
+	return w.Group.Get().Resource(w.Resource).MaxRetries(1).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
 // list serves API servers that cannot stream. It always pages, so that whole
 // objects never pile up.
 func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	all := &metainternalversion.List{}
 	request := func() *rest.Request {
-		return w.Group.Get().Resource(w.Resource).Param("limit", strconv.Itoa(pageSize)).Timeout(requestTimeout).
-			MaxRetries(1)
+		return w.request(metav1.ListOptions{Limit: pageSize}).Timeout(requestTimeout)
 	}
 	for next := request(); next != nil; {
 		page, err := next.Do(ctx).Get()
@@ -137,8 +143,7 @@ func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 func (w Watch[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	slow := time.AfterFunc(slowAnswer, func() { w.report(ctx, context.DeadlineExceeded) })
-	source, err := w.Group.Get().Resource(w.Resource).MaxRetries(1).
-		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
+	source, err := w.request(options).Watch(ctx)
 	slow.Stop()
 	if err != nil {
 		if streaming := options.SendInitialEvents != nil; !streaming || !isRefusedOption(err) {
