@@ -90,6 +90,10 @@ rangeAllocator:
       cpu: 10m
       memory: 32Mi
 
+# "flannel" takes over a running flannel cluster. The daemon
+# then runs only on the nodes that have moved. See docs/flannel.md.
+takeOver: none
+
 # Replaces the daemon with a pod that removes Podway from its node.
 uninstall: false
 

@@ -36,6 +36,8 @@ type Detail struct {
 	Pod       netconf.Pod        `json:"pod,omitzero"`
 	HostPorts []netconf.HostPort `json:"hostPorts,omitempty"`
 	Bandwidth netconf.Bandwidth  `json:"bandwidth,omitzero"`
+	// Origin is set for a pod that another plugin started. See Adopt.
+	Origin *Origin `json:"origin,omitempty"`
 }
 
 func recordOf(lease ipam.Lease[Detail]) Record {

@@ -72,6 +72,11 @@ func (s *session) shapeEgress(r *Record, veth *rtnl.Link) error {
 	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
+	if r.Origin != nil {
+		if err := spareSolicitations(index); err != nil {
+			return err
+		}
+	}
 	everything := netlink.FilterAttrs{
 		LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Priority: owned.Protocol, Protocol: unix.ETH_P_ALL,
 	}

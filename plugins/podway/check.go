@@ -4,6 +4,7 @@ import (
 	"net"
 
 	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/ips"
@@ -16,6 +17,9 @@ func check(c *cni.Call) error {
 	result, err := c.PrevResult()
 	if err != nil {
 		return err
+	}
+	if result == nil && attachment.Open(c.DataDir).IsAdopted(c.Owner) {
+		result = &types100.Result{}
 	}
 	if result == nil {
 		return cni.Errorf(types.ErrInvalidNetworkConfig, "prevResult is missing: CHECK needs the result of ADD")

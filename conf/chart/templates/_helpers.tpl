@@ -143,6 +143,37 @@ volumeMounts:
   - name: tun
     mountPath: /dev/net/tun
   {{- end }}
+  {{- if include "podway.takesOver" . }}
+  - name: flannel-leases
+    mountPath: /var/lib/cni
+  - name: flannel-run
+    mountPath: /run/flannel
+  {{- end }}
+{{- end }}
+
+{{/* The node's folders that "podway.nodeAccess" mounts. */}}
+{{- define "podway.volumes" -}}
+- name: cni-conf
+  hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}
+- name: cni-bin
+  hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}
+- name: data
+  hostPath: {path: {{ quote .Values.dataDir }}, type: DirectoryOrCreate}
+- name: run
+  hostPath: {path: /run/podway, type: DirectoryOrCreate}
+# The container's own /proc/sys is read-only.
+- name: sysctl
+  hostPath: {path: /proc/sys/net, type: Directory}
+{{- if include "podway.needsTun" . }}
+- name: tun
+  hostPath: {path: /dev/net/tun, type: CharDevice}
+{{- end }}
+{{- if include "podway.takesOver" . }}
+- name: flannel-leases
+  hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}
+- name: flannel-run
+  hostPath: {path: /run/flannel, type: DirectoryOrCreate}
+{{- end }}
 {{- end }}
 
 {{- define "podway.needsTun" -}}

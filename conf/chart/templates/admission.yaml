@@ -39,8 +39,8 @@ spec:
     - expression: |-
         variables.isKubelet ||
         {{- include "podway.sameExcept" (list "Metadata" "['annotations', 'managedFields']") | nindent 8 }} &&
-        {{- include "podway.sameExcept" (list "Annotations" "['podway.github.io/node']") | nindent 8 }}
-      message: podwayd may change no metadata but the annotation podway.github.io/node
+        {{- include "podway.sameExcept" (list "Annotations" (include "podway.ownAnnotations" .)) | nindent 8 }}
+      message: podwayd may change no metadata but the annotation podway.github.io/node{{ if include "podway.takesOver" . }} and flannel's{{ end }}
       reason: Forbidden
     - expression: |-
         variables.isKubelet ||

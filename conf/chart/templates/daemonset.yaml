@@ -33,7 +33,7 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      {{- include "podway.pod" . | nindent 6 }}
+      {{- include "podway.pod" (include "podway.onMovedNodes" . | fromYaml) | nindent 6 }}
       serviceAccountName: podway
       priorityClassName: {{ dig "priorityClassName" "system-node-critical" .Values.AsMap | quote }}
       tolerations: {{- dig "tolerations" (list (dict "operator" "Exists")) .Values.AsMap | toYaml | nindent 8 }}
@@ -82,6 +82,9 @@ spec:
             {{- with .Values.cni.version }}
             - --cni-version={{ . }}
             {{- end }}
+            {{- if include "podway.takesOver" . }}
+            - --take-over=flannel
+            {{- end }}
             {{- with .Values.iface }}
             - {{ print "--iface=" . | quote }}
             {{- end }}
@@ -109,18 +112,4 @@ spec:
             failureThreshold: 6
       {{- end }}
       volumes:
-        - name: cni-conf
-          hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}
-        - name: cni-bin
-          hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}
-        - name: data
-          hostPath: {path: {{ quote .Values.dataDir }}, type: DirectoryOrCreate}
-        - name: run
-          hostPath: {path: /run/podway, type: DirectoryOrCreate}
-        # The container's own /proc/sys is read-only.
-        - name: sysctl
-          hostPath: {path: /proc/sys/net, type: Directory}
-        {{- if include "podway.needsTun" . }}
-        - name: tun
-          hostPath: {path: /dev/net/tun, type: CharDevice}
-        {{- end }}
+        {{- include "podway.volumes" . | nindent 8 }}

@@ -25,6 +25,16 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  {{- if include "podway.takesOver" . }}
+  # The hostPorts of flannel's pods, and flannel's settings for a node that never ran it.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-flannel-cfg]
+    verbs: [get]
+  {{- end }}
   {{- if .Values.networkPolicy.enabled }}
   - apiGroups: [""]
     resources: [namespaces]

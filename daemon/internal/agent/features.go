@@ -4,6 +4,7 @@ import (
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/feature/enforce"
 	"github.com/podway/podway/daemon/internal/feature/fastpath"
+	"github.com/podway/podway/daemon/internal/feature/flannel"
 	"github.com/podway/podway/daemon/internal/feature/health"
 	"github.com/podway/podway/daemon/internal/feature/hostfw"
 	"github.com/podway/podway/daemon/internal/feature/install"
@@ -17,6 +18,7 @@ import (
 // then the rules that keep pods isolated and their traffic encrypted.
 func Features() []feature.Feature {
 	return []feature.Feature{
+		&flannel.Feature{},
 		hostfw.Feature{},
 		&enforce.Feature{},
 		&routing.Feature{},

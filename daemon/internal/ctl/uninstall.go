@@ -19,6 +19,8 @@ import (
 type uninstallOptions struct {
 	node uninstall.Node
 	stay bool
+	// returnTo is empty, or the network that gets the node and its pods.
+	returnTo, nodeName string
 
 	access               access.Access
 	cluster, yes, dryRun bool
@@ -50,13 +52,23 @@ func uninstallCommand() *cobra.Command {
 	f.BoolVar(&o.dryRun, "dry-run", false, "with --cluster: only list the pods that would lose their network")
 	f.BoolVar(&o.yes, "yes", false, "with --cluster: go ahead")
 	f.DurationVar(&o.timeout, "timeout", 10*time.Minute, "with --cluster: how long to wait for the nodes")
+	f.StringVar(&o.returnTo, "return-to", "", "give this node and its running pods back to this `network`: flannel")
+	f.StringVar(&o.nodeName, "node-name", "", "with --return-to: this Node's `name` (default: as podwayd last had it)")
+	cmd.MarkFlagsMutuallyExclusive("return-to", "cluster")
+	cmd.MarkFlagsMutuallyExclusive("return-to", "dry-run")
 	kubeconfigFlags(cmd, &o.access)
 	namespaceFlag(cmd, &o.access)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := interruptible(cmd)
 		defer stop()
+		if self, err := os.Executable(); err == nil {
+			o.node.PluginDir = filepath.Dir(self)
+		}
 		if o.cluster {
 			return o.fromCluster(ctx, cmd)
+		}
+		if f.Changed("return-to") {
+			return o.toFlannel(ctx, cmd)
 		}
 		for _, name := range []string{"dry-run", "kubeconfig", "context", "podway-namespace"} {
 			if f.Changed(name) {
@@ -69,9 +81,6 @@ func uninstallCommand() *cobra.Command {
 }
 
 func (o *uninstallOptions) fromThisNode(ctx context.Context, cmd *cobra.Command) error {
-	if self, err := os.Executable(); err == nil {
-		o.node.PluginDir = filepath.Dir(self)
-	}
 	outcome, runErr := o.node.Run()
 	showErr := show(cmd, o.output, outcome, func(p *page, u uninstall.Outcome) {
 		for _, what := range u.Removed {

@@ -90,6 +90,8 @@ type Node struct {
 	WireGuard wake.Value[plan.WireGuard]
 	// Silent names peers that have a problem in the plan, and do not answer on their path.
 	Silent wake.Value[map[string]bool]
+	// TakeOver is nil unless the node is being taken over from flannel. The first feature to start sets it.
+	TakeOver *TakeOver
 	// State is what the plugin is told.
 	State *StateFile
 

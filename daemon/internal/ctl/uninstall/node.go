@@ -11,9 +11,18 @@ type Node struct {
 
 // Outcome is what a run did.
 type Outcome struct {
+	// Returned is set if the node was given back to flannel.
+	Returned *Returned `json:"returned,omitempty"`
 	// Removed has a line for each thing.
 	Removed []string `json:"removed"`
 	// Missing are files that a daemon writes and that were not there, though
 	// other things were. The daemon may have had other folders.
 	Missing []string `json:"missing,omitempty"`
+}
+
+// Returned is what flannel was given.
+type Returned struct {
+	Pods int `json:"pods"`
+	// KeptPlugins says that Podway's plugins stay, since CRI-O sends DEL to the one that started a pod.
+	KeptPlugins bool `json:"keptPlugins"`
 }

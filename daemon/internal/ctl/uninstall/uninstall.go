@@ -35,24 +35,20 @@ func (n Node) Run() (Outcome, error) {
 	missing := slices.DeleteFunc([]string{
 		filepath.Join(n.CNIConfDir, owned.Conflist), filepath.Join(n.CNIBinDir, "podway"), nodestate.Path(n.DataDir),
 	}, exists)
-	err = r.features()
+	err = r.features(agent.Features())
 	if err == nil { // else the next run needs the record of the sysctls
 		err = r.state()
 	}
 	if len(r.removed) == 0 {
 		missing = nil
 	}
-	return Outcome{r.removed, missing}, err
+	return Outcome{Removed: r.removed, Missing: missing}, err
 }
 
 // features removes them in the opposite order of their start.
-func (r *removal) features() (err error) {
-	folders := feature.Folders{
-		Plugins: r.PluginDir, CNIConf: r.CNIConfDir, CNIBin: r.CNIBinDir, Data: r.DataDir,
-		Sysctls: sysctl.Dir(r.SysctlDir),
-	}
-	for _, f := range slices.Backward(agent.Features()) {
-		removed, removeErr := f.Remove(folders)
+func (r *removal) features(features []feature.Feature) (err error) {
+	for _, f := range slices.Backward(features) {
+		removed, removeErr := f.Remove(r.folders())
 		r.removed = append(r.removed, removed...)
 		err = errors.Join(err, removeErr)
 		if errors.Is(err, feature.ErrPodsRemain) {
@@ -60,6 +56,13 @@ func (r *removal) features() (err error) {
 		}
 	}
 	return err
+}
+
+func (n Node) folders() feature.Folders {
+	return feature.Folders{
+		Plugins: n.PluginDir, CNIConf: n.CNIConfDir, CNIBin: n.CNIBinDir, Data: n.DataDir,
+		Sysctls: sysctl.Dir(n.SysctlDir),
+	}
 }
 
 func (r *removal) note(format string, args ...any) {

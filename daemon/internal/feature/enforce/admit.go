@@ -101,7 +101,7 @@ func (e *enforcer) admit(ctx context.Context, req gate.Request) error {
 
 // judge says whether the pod behind a link may start.
 func (r result) judge(link string) admission {
-	if r.err != nil || r.view == nil {
+	if r.err != nil || r.view == nil || link == "" { // with no link, the waiter asks only for a good pass
 		return admission{err: r.err}
 	}
 	locals := r.view.Locals()

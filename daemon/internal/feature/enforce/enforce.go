@@ -70,6 +70,9 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 		node.Nodes.OnChange(e.runner.Wake)
 		node.Network.OnChange(e.runner.Wake)
 	}
+	if f.enabled && node.TakeOver != nil {
+		node.TakeOver.Enforce = e.awaitPass
+	}
 	node.Kernel.OnTable(owned.PolicyTable, e.runner.Damaged)
 	node.Status.AddNode(e.describe)
 	node.Go(func(ctx context.Context) error { return gate.Serve(ctx, node.Folders.Data, e.admit) })

@@ -132,6 +132,11 @@ func (p *conflistPart) Sync(context.Context, bool) (reconcile.Result, error) {
 		return result, err
 	}
 	result.Note(written, conflist.Path())
+	if node.TakeOver != nil {
+		if err := node.TakeOver.AfterConflist(conflist.Path()); err != nil {
+			return result, err
+		}
+	}
 	result.Problems = conflist.Foreign()
 	if node.Publisher != nil {
 		node.Publisher.SetRefusal(network.Local.Refusal)

@@ -41,7 +41,9 @@ func (Feature) Flags(*pflag.FlagSet) {}
 func (Feature) Start(ctx context.Context, node *feature.Node) error {
 	store := attachment.Open(node.Folders.Data)
 	store.SysctlDir = string(node.Folders.Sysctls)
-	spec := reconcile.Spec{Name: "pods", Failure: RepairFailed, Gather: kernelwatch.PodGather}
+	spec := reconcile.Spec{
+		Name: "pods", Failure: RepairFailed, Gather: kernelwatch.PodGather, After: node.AfterAdoption(),
+	}
 	// One attachment that cannot be repaired must not keep the node from taking pods, so it is no error.
 	runner := node.AddBeforePods(spec, reconcile.Func(func(context.Context, bool) (reconcile.Result, error) {
 		repaired, err := store.Repair()

@@ -127,6 +127,7 @@ func (r *router) syncPeers(result *reconcile.Result, names []string) (enough boo
 
 // replacePeers keeps up all that follows from the peers.
 func (r *router) replacePeers(old, next cluster.List[*plan.Peer]) {
+	r.warnOfReroute(old, next)
 	for _, peer := range old {
 		delete(r.peers.troubled, peer)
 		if isNeighbour(peer) {

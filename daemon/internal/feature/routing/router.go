@@ -103,11 +103,15 @@ func (r *router) sync(result *reconcile.Result, full bool) error {
 	}
 	r.publishNodes(view, changes.Nodes)
 	r.in.View = view
+	flannelChanged, err := r.followTakeOver()
+	if err != nil {
+		return err
+	}
 	dirty := changes.Nodes
 	for _, path := range r.probes.all() {
 		dirty = append(dirty, path.takeVerdicts(&r.in)...)
 	}
-	broad := changes.Broad || r.contestChanged()
+	broad := changes.Broad || r.contestChanged() || flannelChanged
 	result.Planned = broad || len(dirty) > 0 || !r.matches
 
 	whole := full || broad || !r.matches || r.selfChanged(dirty) || r.node.WireGuard.Get() != r.wireGuard

@@ -132,6 +132,10 @@ func (w wantedRoutes) hop(r plan.Range, mac route.MAC) route.Route {
 		hop.Src = owned.NodeAddr(own)
 	}
 	switch path := r.Reason.Path(); {
+	case r.Reason == plan.FlannelDirect:
+		hop.Link, hop.Via, hop.Src = in.LinkTo(r.Via), r.Via, netip.Addr{}
+	case r.Reason == plan.FlannelTunnel:
+		hop.Link, hop.Via, hop.OnLink = in.Flannel.Tunnel(v6), plan.FlannelHop(r.Prefix), !v6
 	case path == plan.Direct:
 		hop.Link, hop.Via = links.Uplink, r.Via
 		hop.OnLink = !v6 && r.Via.IsValid() && !in.Host.OnLink(r.Via) // an uplink with a /32

@@ -68,6 +68,9 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 	runner := node.AddBeforePods(reconcile.Spec{Name: "routes", Failure: SyncFailed}, r)
 	node.Feed.OnChange(runner.Wake)
 	node.WireGuard.OnChange(runner.Wake)
+	if node.TakeOver != nil {
+		node.TakeOver.Flannel.OnChange(runner.Wake)
+	}
 	node.Kernel.IgnoreWritesOf(port)
 	node.Kernel.OnTable(owned.NodeTable, runner.Damaged)
 	node.Kernel.OnNetwork(func(e kernelwatch.Event) {

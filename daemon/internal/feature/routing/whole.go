@@ -114,7 +114,7 @@ func (r *router) firewallNode() firewall.Node {
 	node := firewall.Node{
 		Ranges: r.local.Serves, ClusterCIDRs: r.local.PodsOnly, Masquerade: r.masquerade, Encrypt: r.in.OnlyEncrypted(),
 		Underlay: r.in.Host.Underlay.Name, ReversePath: r.reversePath, TunnelPort: r.in.VXLANPort,
-		Sources: r.in.Host.Sources,
+		Sources: r.in.Host.Sources, Flannel: r.firewallFlannel(),
 	}
 	if r.links.Tunnel != 0 {
 		node.TunnelSource = r.in.Host.TunnelSource

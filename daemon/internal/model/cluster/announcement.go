@@ -21,6 +21,8 @@ type Announcement struct {
 	UnderlayV6 netip.Addr `json:"underlayV6,omitzero"`
 	// PublicKey is the node's WireGuard key, in base64.
 	PublicKey string `json:"publicKey,omitempty"`
+	// Flannel is set by a node that speaks to flannel's nodes, or would if there were any.
+	Flannel *FlannelSettings `json:"flannel,omitempty"`
 	// AcceptsClear says that a node with a key takes unencrypted pod traffic too.
 	AcceptsClear bool `json:"acceptsClear,omitempty"`
 }

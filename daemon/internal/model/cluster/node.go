@@ -30,6 +30,8 @@ type Node struct {
 	Readiness Readiness
 	// FromFile says that the operator wrote all this, and not the node itself.
 	FromFile bool
+	// Flannel is nil unless the node has flannel's annotations, which stay after Podway has taken over.
+	Flannel *Flannel
 	// Invalid describes what could not be understood, and is ignored.
 	Invalid string
 }

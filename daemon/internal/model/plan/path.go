@@ -41,6 +41,8 @@ const (
 	RangeTaken
 	EncryptedProbesPass
 	PeerOnlyEncrypted
+	FlannelTunnel
+	FlannelDirect
 )
 
 var reasons = [...]struct {
@@ -55,6 +57,8 @@ var reasons = [...]struct {
 		Tunnelled, "it is on the same link, but probes have not shown that the link carries pod addresses",
 	},
 	NotAnnounced:        {Tunnelled, "it does not run Podway yet"},
+	FlannelTunnel:       {Tunnelled, "it runs flannel, and is reached through flannel's tunnel"},
+	FlannelDirect:       {Direct, "it runs flannel, which routes directly"},
 	NotProbed:           {Tunnelled, "a refused range cannot be probed"},
 	OffLink:             {Tunnelled, "it is not on the same link"},
 	NoAddressOfFamily:   {Tunnelled, "the nodes share no address of this family"},
@@ -74,6 +78,10 @@ func (r Reason) Path() Path { return reasons[r].path }
 func (r Reason) String() string { return reasons[r].text }
 
 func (in *Input) choosePath(l *Local, p *Peer, r *Range) {
+	if reason, found := in.flannelReason(p.Node, r); found {
+		r.Reason = reason
+		return
+	}
 	r.Reason = in.reason(l, p, r)
 	in.preferEncryption(l, p, r)
 	n := p.Node

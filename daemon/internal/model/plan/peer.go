@@ -68,7 +68,7 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 		}
 	}
 	// Under encryption, a node that is not ready yet must not be reached in clear.
-	if n.Announced || in.OnlyEncrypted() {
+	if n.Announced || in.OnlyEncrypted() || p.reachedAsFlannel() {
 		p.Addresses = slices.DeleteFunc(slices.Clone(n.Addresses()), func(a netip.Addr) bool {
 			r := p.rangeOf(a.Is6())
 			return r == nil || r.Reason.Path() == NoPath && !in.OnlyEncrypted() || in.owner(a) != n ||

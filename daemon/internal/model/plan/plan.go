@@ -56,6 +56,8 @@ type Input struct {
 	Host *machine.Facts
 	// NoTunnel says that the VXLAN device could not be made.
 	NoTunnel bool
+	// Flannel is nil unless the node is being taken over from it.
+	Flannel *Flannel
 
 	// InUse are this node's ranges in which pods already run.
 	InUse Ranges

@@ -33,6 +33,8 @@ type Node struct {
 	NoMasquerade []netip.Prefix `json:"noMasquerade,omitempty"`
 	Encryption   *Encryption    `json:"encryption,omitempty"`
 	FastPath     FastPath       `json:"fastPath"`
+	// Flannel is set while the node is being taken over from it.
+	Flannel *Flannel `json:"flannel,omitempty"`
 	// PolicyEnforced is the value of --network-policy.
 	PolicyEnforced bool   `json:"policyEnforced"`
 	Policy         Policy `json:"policy"`

@@ -63,6 +63,7 @@ func ConvertNode(o *corev1.Node) *cluster.Node {
 		note("annotation "+owned.MTUAnnotation, err)
 	}
 	n.Readiness = readiness(o)
+	n.Flannel = cluster.ParseFlannel(o.Annotations)
 	n.Invalid = strings.Join(faults, "; ")
 	return n
 }

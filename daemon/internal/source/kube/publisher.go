@@ -64,6 +64,7 @@ type Publisher struct {
 	mu           sync.Mutex
 	announcement *cluster.Announcement
 	publicKey    string
+	flannel      *cluster.FlannelSettings
 	want         published
 	have         *published // nil while the Node does not exist
 	// written is what the last pass wanted.
@@ -90,7 +91,7 @@ func (p *Publisher) change(edit func()) {
 	before := p.want
 	edit()
 	if p.announcement != nil {
-		p.announcement.PublicKey = p.publicKey
+		p.announcement.PublicKey, p.announcement.Flannel = p.publicKey, p.flannel
 		p.want.announcement = p.announcement.String()
 	}
 	if p.want != before {

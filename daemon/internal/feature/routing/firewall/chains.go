@@ -19,11 +19,12 @@ func (r *renderer) chains() []nft.Chain {
 		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityArrive),
 			Rules: slices.Concat(tunnel.untrackIn, clear.arrive)},
 		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityBeforeRouting),
-			Rules: slices.Concat(r.uplinkReplies(), r.reversePath())},
+			Rules: slices.Concat(r.uplinkReplies(), r.oldMasquerade(), r.reversePath())},
 		{Name: "input", Hook: nft.FilterHook(nft.Input, owned.PriorityNodeFilter), Rules: tunnel.input},
 		{Name: "forward", Hook: nft.FilterHook(nft.Forward, owned.PriorityNodeFilter),
 			Rules: slices.Concat(tunnel.forward, r.invalidRules())},
 		{Name: "output", Hook: nft.FilterHook(nft.Output, owned.PriorityUntrackTunnel), Rules: tunnel.untrackOut},
+		r.keepSource(),
 		{Name: "translate", Hook: nft.NATHook(nft.Postrouting, owned.PriorityMasquerade), Rules: r.natRules()},
 		{Name: "leave", Hook: nft.FilterHook(nft.Postrouting, owned.PriorityLeave), Rules: clear.leave},
 	}

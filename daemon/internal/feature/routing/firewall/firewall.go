@@ -39,6 +39,8 @@ type Node struct {
 	TunnelSource netip.Addr
 	TunnelPort   uint16
 	Encrypt      bool
+	// Flannel is nil unless the node was taken over from it.
+	Flannel *Flannel
 	// Sources take the place of masquerade on their links.
 	Sources []machine.Source
 }

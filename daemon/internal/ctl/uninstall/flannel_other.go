@@ -1,0 +1,15 @@
+//go:build !linux
+
+package uninstall
+
+import (
+	"context"
+	"errors"
+
+	"github.com/podway/podway/daemon/internal/source/kube"
+)
+
+// ReturnToFlannel fails, since only a Linux machine can be a node.
+func (Node) ReturnToFlannel(context.Context, *kube.Client, string) (Outcome, error) {
+	return Outcome{}, errors.New(`this machine is no node; from here, run "podwayctl migrate --rollback"`)
+}

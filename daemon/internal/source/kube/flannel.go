@@ -1,0 +1,112 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/internal/netconf"
+)
+
+// ListNodes reads all Nodes once.
+func (c *Client) ListNodes(ctx context.Context) (cluster.List[*cluster.Node], error) {
+	var list corev1.NodeList
+	if err := c.Core.Get().Resource("nodes").Timeout(requestTimeout).Do(ctx).Into(&list); err != nil {
+		return nil, fmt.Errorf("listing the Nodes: %w", err)
+	}
+	nodes := make([]*cluster.Node, len(list.Items))
+	for i := range list.Items {
+		nodes[i] = ConvertNode(&list.Items[i])
+	}
+	return cluster.NewList(nodes), nil
+}
+
+// Annotate sets some annotations of a Node and removes others, with the daemon's rights.
+func (c *Client) Annotate(ctx context.Context, node string, set map[string]string, remove ...string) error {
+	var patch struct {
+		Metadata struct {
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.Annotations = map[string]*string{}
+	for key, value := range set {
+		patch.Metadata.Annotations[key] = &value
+	}
+	for _, key := range remove {
+		patch.Metadata.Annotations[key] = nil
+	}
+	body, _ := json.Marshal(patch)
+	err := c.Core.Patch(types.StrategicMergePatchType).Resource("nodes").Name(node).SubResource("status").
+		Body(body).Timeout(requestTimeout).Do(ctx).Error()
+	if err != nil {
+		return fmt.Errorf("changing the annotations of Node %s: %w", node, rootCause(err))
+	}
+	return nil
+}
+
+// FlannelNetConf returns net-conf.json from flannel's ConfigMap, or "" if none can be read, as on k3s.
+func (c *Client) FlannelNetConf(ctx context.Context) string {
+	for _, namespace := range []string{"kube-flannel", "kube-system"} {
+		var config corev1.ConfigMap
+		err := c.Core.Get().Namespace(namespace).Resource("configmaps").Name("kube-flannel-cfg").
+			Timeout(requestTimeout).Do(ctx).Into(&config)
+		if err == nil {
+			return config.Data["net-conf.json"]
+		}
+	}
+	return ""
+}
+
+// RunningPod is what a Pod object says of a pod's attachment.
+type RunningPod struct {
+	netconf.Pod
+	HostPorts []netconf.HostPort
+}
+
+// PodsByAddress returns the pods of a node that have a network of their own.
+func (c *Client) PodsByAddress(ctx context.Context, node string) (map[netip.Addr]RunningPod, error) {
+	var list corev1.PodList
+	err := c.Core.Get().Resource("pods").Param("fieldSelector", "spec.nodeName="+node).Timeout(requestTimeout).
+		Do(ctx).Into(&list)
+	if err != nil {
+		return nil, fmt.Errorf("listing the pods of node %s: %w", node, err)
+	}
+	// A pod that has ended may still show an address that a younger one has now.
+	slices.SortFunc(list.Items, func(a, b corev1.Pod) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
+	pods := map[netip.Addr]RunningPod{}
+	for _, o := range list.Items {
+		addr, err := cluster.ParseAddr(o.Status.PodIP)
+		ended := o.Status.Phase == corev1.PodSucceeded || o.Status.Phase == corev1.PodFailed
+		if err == nil && !o.Spec.HostNetwork && !ended {
+			pods[addr] = RunningPod{netconf.Pod{Namespace: o.Namespace, Name: o.Name}, hostPortsOf(o.Spec)}
+		}
+	}
+	return pods, nil
+}
+
+func hostPortsOf(spec corev1.PodSpec) (ports []netconf.HostPort) {
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for _, p := range container.Ports {
+			hostIP, _ := netip.ParseAddr(p.HostIP)
+			if p.HostPort != 0 {
+				ports = append(ports, netconf.HostPort{
+					Protocol: netconf.Protocol(strings.ToLower(string(p.Protocol))), HostIP: hostIP,
+					HostPort: uint16(p.HostPort), ContainerPort: uint16(p.ContainerPort),
+				})
+			}
+		}
+	}
+	return ports
+}
+
+// SetFlannel sets what the announcement says of flannel.
+func (p *Publisher) SetFlannel(s *cluster.FlannelSettings) { p.change(func() { p.flannel = s }) }

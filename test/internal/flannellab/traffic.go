@@ -1,0 +1,95 @@
+package flannellab
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/podway/podway/internal/lab"
+)
+
+const pace = 20 * time.Millisecond
+
+// Traffic is connections that stay open, and carry an exchange again and again.
+type Traffic struct {
+	t           lab.T
+	connections []*connection
+}
+
+type connection struct {
+	name string
+
+	mu        sync.Mutex
+	exchanges int
+	err       error
+	// longest is the slowest exchange since the last Check.
+	longest time.Duration
+}
+
+// NewTraffic returns no connections. Those that are added end with the test.
+func NewTraffic(t lab.T) *Traffic { return &Traffic{t: t} }
+
+// Open adds a connection to the lab's echo server.
+func (traffic *Traffic) Open(from *lab.Host, to netip.AddrPort) {
+	traffic.t.Helper()
+	var session *lab.Session
+	lab.Eventually(traffic.t, fmt.Sprint(from.Name, " reaches ", to), func() (err error) {
+		session, err = from.Dial(lab.TCP, to, 3*time.Second)
+		return err
+	})
+	traffic.t.Cleanup(func() { _ = session.Close() })
+	traffic.Add(fmt.Sprintf("%s to %s", from.Name, to), func() error { return session.Exchange(lab.Patience / 3) })
+}
+
+// Add repeats an exchange until it fails.
+func (traffic *Traffic) Add(name string, exchange func() error) {
+	c := &connection{name: name}
+	traffic.connections = append(traffic.connections, c)
+	go func() {
+		for err := error(nil); err == nil; time.Sleep(5 * pace) {
+			began := time.Now()
+			err = exchange()
+			c.mu.Lock()
+			c.exchanges, c.err, c.longest = c.exchanges+1, err, max(c.longest, time.Since(began))
+			c.mu.Unlock()
+		}
+	}()
+}
+
+func (c *connection) state() (exchanges int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.exchanges, c.err
+}
+
+// Check fails unless every connection makes an exchange that begins from now on. It logs the longest silence.
+func (traffic *Traffic) Check(after string) {
+	traffic.t.Helper()
+	before := make([]int, len(traffic.connections))
+	for i, c := range traffic.connections {
+		before[i], _ = c.state()
+	}
+	var broken []error
+	var longest time.Duration
+	var slowest string
+	for i, c := range traffic.connections {
+		exchanges, err := c.state()
+		for ; err == nil && exchanges < before[i]+2; exchanges, err = c.state() {
+			time.Sleep(pace)
+		}
+		if err != nil {
+			broken = append(broken, fmt.Errorf("%s: %w", c.name, err))
+		}
+		c.mu.Lock()
+		if c.longest > longest {
+			longest, slowest = c.longest, c.name
+		}
+		c.longest = 0
+		c.mu.Unlock()
+	}
+	lab.Must(traffic.t, "connections broke after "+after, errors.Join(broken...))
+	traffic.t.Logf("%s: %d connections held, and the longest silence was %s (%s)", after, len(before),
+		longest.Round(time.Millisecond), slowest)
+}
