@@ -83,12 +83,11 @@ spec:
             - name: sysctl
               mountPath: /host/proc/sys/net
       containers:
-        # It has the daemon's name and unsets the daemon's fields, since an apply removes only what the same tool wrote.
+        # It has the daemon's name and answers the daemon's probes, since an apply removes only what the same tool wrote.
         - name: podwayd
           command: [podwayctl, uninstall, --stay]
-          args: []
-          readinessProbe: null
-          livenessProbe: null
+          args:
+            - --health-address=127.0.0.1:9762
           image: "podway:0.1.0"
           imagePullPolicy: IfNotPresent
           env:
@@ -130,6 +129,15 @@ spec:
               mountPath: /run/podway
             - name: sysctl
               mountPath: /host/proc/sys/net
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 9762, path: /readyz}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: 9762, path: /healthz}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
       volumes:
         - name: cni-conf
           hostPath: {path: "/etc/cni/net.d", type: DirectoryOrCreate}

@@ -18,7 +18,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Tool("helm"), testkit.Tool("promtool"))
+	testkit.Main(m, testkit.Podway, testkit.Tool("helm"), testkit.Tool("promtool"), testkit.Tool("kubectl"),
+		testkit.Etcd, testkit.KubeAPIServer)
 }
 
 func render(args ...string) (string, error) {

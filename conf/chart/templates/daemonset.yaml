@@ -53,12 +53,11 @@ spec:
           command: [podwayctl, uninstall]
           {{- include "podway.nodeAccess" . | nindent 10 }}
       containers:
-        # It has the daemon's name and unsets the daemon's fields, since an apply removes only what the same tool wrote.
+        # It has the daemon's name and answers the daemon's probes, since an apply removes only what the same tool wrote.
         - name: podwayd
           command: [podwayctl, uninstall, --stay]
-          args: []
-          readinessProbe: null
-          livenessProbe: null
+          args:
+            - --health-address=127.0.0.1:{{ int .Values.healthPort }}
           {{- include "podway.nodeAccess" . | nindent 10 }}
       {{- else }}
       containers:
@@ -101,6 +100,7 @@ spec:
             - name: metrics
               containerPort: {{ int .Values.metrics.port }}
           {{- end }}
+      {{- end }}
           readinessProbe:
             httpGet: {host: 127.0.0.1, port: {{ int .Values.healthPort }}, path: /readyz}
             periodSeconds: 2
@@ -110,6 +110,5 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-      {{- end }}
       volumes:
         {{- include "podway.volumes" . | nindent 8 }}

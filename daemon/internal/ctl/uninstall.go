@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,8 +19,9 @@ import (
 )
 
 type uninstallOptions struct {
-	node uninstall.Node
-	stay bool
+	node          uninstall.Node
+	stay          bool
+	healthAddress string
 	// returnTo is empty, or the network that gets the node and its pods.
 	returnTo, nodeName string
 
@@ -48,6 +51,7 @@ func uninstallCommand() *cobra.Command {
 	folderFlag(cmd, &o.node.DataDir, "data-dir", owned.DataDir, "the daemon's data folder")
 	folderFlag(cmd, &o.node.SysctlDir, "sysctl-dir", "/proc/sys/net", "where the host's /proc/sys/net can be written")
 	f.BoolVar(&o.stay, "stay", false, "afterwards wait for SIGTERM, as a DaemonSet's container must")
+	f.StringVar(&o.healthAddress, "health-address", "", "with --stay: answer the kubelet's probes at this `address`")
 	f.BoolVar(&o.cluster, "cluster", false, "remove Podway from every node, through its DaemonSet")
 	f.BoolVar(&o.dryRun, "dry-run", false, "with --cluster: only list the pods that would lose their network")
 	f.BoolVar(&o.yes, "yes", false, "with --cluster: go ahead")
@@ -97,13 +101,27 @@ func (o *uninstallOptions) fromThisNode(ctx context.Context, cmd *cobra.Command)
 		return err
 	}
 	if o.stay {
-		<-ctx.Done()
-		return nil
+		return stay(ctx, o.healthAddress)
 	}
 	// The node is clean, so an API server that is out of reach must not hold up the rollout.
 	if err := forgetOwnNode(ctx); err != nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", escape(err.Error()))
 	}
+	return nil
+}
+
+// stay waits until ctx ends. With an address, it passes every probe there meanwhile.
+func stay(ctx context.Context, healthAddress string) error {
+	if healthAddress != "" {
+		listener, err := net.Listen("tcp", healthAddress)
+		if err != nil {
+			return fmt.Errorf("--health-address: %w", err)
+		}
+		defer listener.Close()
+		pass := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+		go func() { _ = http.Serve(listener, pass) }()
+	}
+	<-ctx.Done()
 	return nil
 }
 

@@ -54,7 +54,7 @@ func (t *Trial) ping(probe Probe) (largest int, err error) {
 	}
 	defer conn.Close()
 	p.conn = conn.(*net.IPConn)
-	p.id = rand.IntN(1<<16)
+	p.id = rand.IntN(1 << 16)
 	size := max(probe.Size, SmallPing)
 	p.round([]int{SmallPing, size}, probe.Timeout)
 	for tooLarge := size; p.largest > 0 && p.largest+1 < tooLarge; {

@@ -82,8 +82,8 @@ func (c Cluster) daemonSet(ctx context.Context) (set appsv1.DaemonSet, err error
 	return set, err
 }
 
-// uninstallPatch makes the same pod as the chart's value "uninstall". It is ready once its first
-// container has succeeded.
+// uninstallPatch makes a pod like that of the chart's value "uninstall", in words that every
+// release knows. It is ready once its first container has succeeded.
 const uninstallPatch = `{"spec": {
 	"minReadySeconds": 0,
 	"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%%", "maxSurge": 0}},
