@@ -28,6 +28,9 @@ type Request struct {
 	Want []netip.Addr
 	// Avoid lists addresses that are in use without a lease in this network.
 	Avoid []netip.Addr
+	// Compact goes on from the end of a range with the pool's first range that has
+	// room, and not with the next. So ranges that are not needed run empty.
+	Compact bool
 }
 
 // Allocate leases all of the addresses or none. They are in the order of the
@@ -57,7 +60,11 @@ func (s *Store[T]) Allocate(req Request, detail func([]netip.Addr) T) (Lease[T],
 			}
 			continue
 		}
-		addrs[i] = s.first(pool.after(cursors[i]), func(a netip.Addr) bool {
+		candidates := pool.after(cursors[i])
+		if req.Compact {
+			candidates = pool.compactAfter(cursors[i])
+		}
+		addrs[i] = s.first(candidates, func(a netip.Addr) bool {
 			return free(a) && !slices.Contains(addrs, a)
 		})
 		if !addrs[i].IsValid() {

@@ -116,14 +116,6 @@ func (p Pool) String() string {
 // after yields each address of the pool once, ending with cursor if the pool has it.
 func (p Pool) after(cursor netip.Addr) iter.Seq[netip.Addr] {
 	return func(yield func(netip.Addr) bool) {
-		walk := func(r Range, from, to netip.Addr) bool {
-			for a := from; a.IsValid() && !to.Less(a); a = a.Next() {
-				if a != r.Gateway && !yield(a) {
-					return false
-				}
-			}
-			return true
-		}
 		home, resume := 0, false
 		for i, r := range p {
 			if r.Contains(cursor) {
@@ -136,13 +128,44 @@ func (p Pool) after(cursor netip.Addr) iter.Seq[netip.Addr] {
 			if resume && i == 0 {
 				first = cursor.Next()
 			}
-			if ok && !walk(r, first, last) {
+			if ok && !r.walk(first, last, yield) {
 				return
 			}
 		}
 		if resume {
 			first, _, _ := p[home].Bounds()
-			walk(p[home], first, cursor)
+			p[home].walk(first, cursor, yield)
 		}
 	}
+}
+
+// compactAfter yields the rest of the cursor's range, and then the whole pool in order.
+func (p Pool) compactAfter(cursor netip.Addr) iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) {
+		if home, ok := p.Find(cursor); ok {
+			_, last, _ := home.Bounds()
+			if !home.walk(cursor.Next(), last, yield) {
+				return
+			}
+		}
+		for _, r := range p {
+			first, last, ok := r.Bounds()
+			if r.Contains(cursor) {
+				last = cursor
+			}
+			if ok && !r.walk(first, last, yield) {
+				return
+			}
+		}
+	}
+}
+
+// walk reports false once yield has.
+func (r Range) walk(from, to netip.Addr, yield func(netip.Addr) bool) bool {
+	for a := from; a.IsValid() && !to.Less(a); a = a.Next() {
+		if a != r.Gateway && !yield(a) {
+			return false
+		}
+	}
+	return true
 }

@@ -12,7 +12,7 @@ groups:
           summary: A node is running out of pod addresses.
           description: >-
             Node {{ $labels.node }} uses {{ $value | humanizePercentage }} of its {{ $labels.family }} range.
-            Lower the kubelet's maxPods, or register the node with a larger range.
+            Lower the kubelet's maxPods, or give the node more ranges with the chart's growCIDRs.
       - alert: PodwayRangeRefused
         expr: podway_problems{kind="PodRangeRefused"} > 0
         for: 1m

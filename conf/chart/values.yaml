@@ -32,6 +32,8 @@ iface: ""
 mtu: 0
 serviceCIDRs: []
 clusterCIDRs: []
+# Space from which a controller gives nodes more ranges as they fill. No other allocator may use it.
+growCIDRs: []
 
 masquerade:
   enabled: true
@@ -85,6 +87,14 @@ rangeAllocator:
   enabled: false
   prefixLengthIPv4: 24
   prefixLengthIPv6: 64
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+
+# The cluster-wide process, which runs only if another value needs it.
+controller:
+  replicas: 1
   resources:
     requests:
       cpu: 10m

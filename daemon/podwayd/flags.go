@@ -57,24 +57,9 @@ func (o *options) define(f *pflag.FlagSet) {
 	f.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
 }
 
-// fromEnvironment sets each flag that the command line left alone.
-func fromEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(f *pflag.Flag) {
-		name := owned.Variable(f.Name)
-		value := strings.TrimSpace(os.Getenv(name))
-		if f.Changed || value == "" || err != nil || f.Name == "help" || f.Name == "version" {
-			return
-		}
-		if setErr := f.Value.Set(value); setErr != nil {
-			err = fmt.Errorf("invalid value %q for %s: %w", value, name, setErr)
-		}
-	})
-	return err
-}
-
 // config completes and checks the options.
 func (o *options) config(flags *pflag.FlagSet) (agent.Config, error) {
-	if err := fromEnvironment(flags); err != nil {
+	if err := flagvalue.FromEnvironment(flags); err != nil {
 		return agent.Config{}, err
 	}
 	cfg := o.Config

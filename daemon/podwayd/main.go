@@ -17,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/podway/podway/daemon/internal/agent"
-	"github.com/podway/podway/daemon/internal/controller/allocator"
+	"github.com/podway/podway/daemon/internal/controller"
 	"github.com/podway/podway/daemon/internal/feature/install"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/internal/version"
@@ -67,7 +67,7 @@ func command() *cobra.Command {
 		},
 	}
 	o.define(root.Flags())
-	root.AddCommand(allocator.Command())
+	root.AddCommand(controller.Command(), controller.AllocateRangesCommand())
 	return root
 }
 

@@ -2,6 +2,7 @@ package attachment
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -31,7 +32,7 @@ func (a *adder) lease() (*Record, Assignment, error) {
 	var assigned Assignment
 	var lease ipam.Lease[Detail]
 	err := a.withRoom(func() (err error) {
-		req := ipam.Request{Owner: a.Owner, Pools: c.Pools, Want: c.Want, Avoid: a.avoid}
+		req := ipam.Request{Owner: a.Owner, Pools: c.Pools, Want: c.Want, Avoid: a.avoid, Compact: c.Compact}
 		lease, err = a.leases.Allocate(req, func(addrs []netip.Addr) Detail {
 			assigned = Assignment{Addrs: addrs, Routes: c.Routes}
 			for i, addr := range addrs {
@@ -44,7 +45,27 @@ func (a *adder) lease() (*Record, Assignment, error) {
 		})
 		return err
 	})
+	if errors.Is(err, ipam.ErrTaken) {
+		err = a.nameHolder(err)
+	}
 	return new(recordOf(lease)), assigned, err
+}
+
+// nameHolder adds who has a requested address.
+func (a *adder) nameHolder(taken error) error {
+	entries, _ := a.entries()
+	for _, addr := range a.Config.Want {
+		for _, e := range entries {
+			if e.record == nil || !slices.Contains(e.record.Addrs, addr) {
+				continue
+			}
+			if pod := e.record.Pod.String(); pod != "" {
+				return fmt.Errorf("%w: pod %q holds %s", taken, pod, addr)
+			}
+			return fmt.Errorf("%w: container %q holds %s", taken, e.record.ContainerID, addr)
+		}
+	}
+	return taken
 }
 
 // dyingTime bounds the wait for the kernel to remove the veth of a deleted namespace.

@@ -24,6 +24,8 @@ type Config struct {
 	// Pools and Routes are empty when IPAM is delegated.
 	Pools  []ipam.Pool
 	Routes []Route
+	// Compact is ipam.Request.Compact.
+	Compact bool
 
 	ServiceCIDRs []netip.Prefix
 	ClusterCIDRs []netip.Prefix
@@ -64,9 +66,7 @@ func (d *Document) Config(node *nodestate.State, args Args) (*Config, error) {
 	if !d.Delegates() {
 		c.Routes = parseRoutes(root.key("ipam").key("routes"))
 		if node != nil && len(node.Ranges) > 0 {
-			for _, subnet := range node.Ranges {
-				c.Pools = append(c.Pools, ipam.Pool{{Subnet: subnet, Gateway: owned.NodeAddr(subnet)}})
-			}
+			c.Pools, c.Compact = PoolsOf(node.OpenRanges()), true
 		} else {
 			c.Pools = parsePools(root.key("ipam"))
 		}
@@ -80,6 +80,20 @@ func (d *Document) Config(node *nodestate.State, args Args) (*Config, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// PoolsOf puts a node's ranges into one pool for each family, so that a pod gets one address of each.
+func PoolsOf(ranges []netip.Prefix) (pools []ipam.Pool) {
+	for _, subnet := range ranges {
+		r := ipam.Range{Subnet: subnet, Gateway: owned.NodeAddr(subnet)}
+		i := slices.IndexFunc(pools, func(p ipam.Pool) bool { return p[0].Subnet.Addr().Is6() == subnet.Addr().Is6() })
+		if i < 0 {
+			pools = append(pools, ipam.Pool{r})
+		} else {
+			pools[i] = append(pools[i], r)
+		}
+	}
+	return pools
 }
 
 // CheckOverlap fails if a pool's subnet, or one of the others, overlaps a service range.

@@ -5,6 +5,8 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+
+	"github.com/podway/podway/internal/owned"
 )
 
 // Pod is the Kubernetes pod behind a call. Runtimes may leave any field out.
@@ -46,7 +48,7 @@ func ParseArgs(text string) Args {
 	return args
 }
 
-// parseWanted takes the first of the three places that the CNI conventions name.
+// parseWanted takes the first of the three places that the CNI conventions name, and else the pod's annotation.
 func parseWanted(root value, args Args) []netip.Addr {
 	items := root.key("runtimeConfig").key("ips").shortList(maxPools)
 	if len(items) == 0 {
@@ -55,6 +57,14 @@ func parseWanted(root value, args Args) []netip.Addr {
 	if len(items) == 0 && args.ips != "" {
 		for text := range strings.SplitSeq(args.ips, ",") {
 			items = append(items, value{"IP in CNI_ARGS", text, root.err})
+		}
+	}
+	annotation := root.key("runtimeConfig").key(owned.PodAnnotationsCapability).key(owned.AddressesAnnotation)
+	if len(items) == 0 && annotation.isSet() {
+		for text := range strings.SplitSeq(annotation.text(), ",") {
+			if strings.TrimSpace(text) != "" {
+				items = append(items, value{"the pod's annotation " + owned.AddressesAnnotation, text, root.err})
+			}
 		}
 	}
 	var addrs []netip.Addr

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/podway/podway/internal/atomicfile"
 )
@@ -22,8 +23,10 @@ var ErrNewer = errors.New("written by a newer Podway; upgrade this node again")
 
 // State applies to the network owned.Network alone.
 type State struct {
-	// Ranges are the node's pod ranges, at most one of each family.
+	// Ranges are the node's podCIDRs, at most one of each family.
 	Ranges []netip.Prefix `json:"ranges"`
+	// ExtraRanges are further ranges that take new pods.
+	ExtraRanges []netip.Prefix `json:"extraRanges,omitempty"`
 	// MTU is for new pods.
 	MTU          int            `json:"mtu"`
 	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs,omitempty"`
@@ -35,6 +38,9 @@ type State struct {
 	// Encrypted makes ADD fail while the rules that stop clear traffic are missing, as after a reboot.
 	Encrypted bool `json:"encrypted,omitempty"`
 }
+
+// OpenRanges returns all ranges that take new pods.
+func (s State) OpenRanges() []netip.Prefix { return slices.Concat(s.Ranges, s.ExtraRanges) }
 
 type file struct {
 	Version int `json:"version"`

@@ -5,3 +5,12 @@ const (
 	IfaceAnnotation = "podway.github.io/iface"
 	MTUAnnotation   = "podway.github.io/mtu"
 )
+
+// ExtraRangesAnnotation lists a Node's pod ranges beside its podCIDRs.
+const ExtraRangesAnnotation = "podway.github.io/extra-ranges"
+
+// AddressesAnnotation asks for given addresses for a Pod or a Service.
+const AddressesAnnotation = "podway.github.io/addresses"
+
+// PodAnnotationsCapability is the key under which a runtime passes a pod's annotations to the plugin.
+const PodAnnotationsCapability = "io.kubernetes.cri.pod-annotations"

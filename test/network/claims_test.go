@@ -49,9 +49,7 @@ func TestNodeThatLiesAboutItselfHarmsNoOther(t *testing.T) {
 		testkit.WaitPromises(t, pods)
 	})
 	t.Run("a kubelet cannot choose its range", func(t *testing.T) {
-		c.API.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: kubelets},
-  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node"},
-  subjects: [{kind: Group, name: "system:nodes"}]}`)
+		c.API.AllowKubelets()
 		register := func(spec string) error {
 			_, err := c.API.RequestAsNode("greedy", http.MethodPost, "/api/v1/nodes?dryRun=All", "application/yaml",
 				"{metadata: {name: greedy}, spec: {"+spec+"}}")

@@ -24,10 +24,14 @@ type DaemonStatus struct {
 	Underlay          struct{ Link string }
 	Refusal           string
 	Peers, PeerHealth map[string]int
-	Counters          struct{ Syncs, Repairs, Writes int }
-	Problems          []struct{ Kind, Message string }
-	FastPath          struct{ State, Reason string }
-	Encryption        struct {
+	Ranges            []struct {
+		Range         string
+		Extra, Closed bool
+	}
+	Counters   struct{ Syncs, Repairs, Writes int }
+	Problems   []struct{ Kind, Message string }
+	FastPath   struct{ State, Reason string }
+	Encryption struct {
 		PublicKey                string
 		InProcess                bool
 		NotProved, OnlyEncrypted int

@@ -124,9 +124,28 @@ func (a *APIServer) DaemonKubeconfig(node string) string {
 	a.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: kube-system},
   spec: {nodeName: %s, hostNetwork: true, serviceAccountName: podway, containers: [{name: podwayd, image: podway}]}}`,
 		pod, node))
+	return a.tokenKubeconfig("podway", "boundObjectRef: {apiVersion: v1, kind: Pod, name: "+pod+"}")
+}
+
+// AccountKubeconfig returns a kubeconfig with exactly the rights of a service account in kube-system.
+func (a *APIServer) AccountKubeconfig(account string) string {
+	a.t.Helper()
+	return a.tokenKubeconfig(account, "")
+}
+
+// AllowKubelets gives RequestAsNode the rights of a kubelet.
+func (a *APIServer) AllowKubelets() {
+	a.t.Helper()
+	a.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: kubelets},
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node"},
+  subjects: [{kind: Group, name: "system:nodes"}]}`)
+}
+
+func (a *APIServer) tokenKubeconfig(account, binding string) string {
+	a.t.Helper()
 	var request authenticationv1.TokenRequest
-	answer := a.must(http.MethodPost, "/api/v1/namespaces/kube-system/serviceaccounts/podway/token", "application/yaml",
-		"spec: {expirationSeconds: 86400, boundObjectRef: {apiVersion: v1, kind: Pod, name: "+pod+"}}")
+	answer := a.must(http.MethodPost, "/api/v1/namespaces/kube-system/serviceaccounts/"+account+"/token",
+		"application/yaml", "spec: {expirationSeconds: 86400, "+binding+"}")
 	lab.Must(a.t, "decoding a token", json.Unmarshal(answer, &request))
 	return a.Kubeconfig(request.Status.Token)
 }

@@ -65,7 +65,7 @@ imagePullSecrets:
 {{- end }}
 
 {{/* The flags that the daemon and the range allocator share. */}}
-{{- define "podway.clusterArgs" -}}
+{{- define "podway.commonArgs" -}}
 - --log-level={{ .Values.logLevel }}
 {{- with .Values.apiServer }}
 - {{ print "--api-server=" . | quote }}
@@ -73,6 +73,10 @@ imagePullSecrets:
 {{- range .Values.serviceCIDRs }}
 - --service-cidr={{ . }}
 {{- end }}
+{{- end }}
+
+{{- define "podway.clusterArgs" -}}
+{{ include "podway.commonArgs" . }}
 {{- range .Values.clusterCIDRs }}
 - --cluster-cidr={{ . }}
 {{- end }}

@@ -28,7 +28,9 @@ spec:
     - {name: oldStatus, expression: dyn(oldObject.status)}
   validations:
     - expression: >-
-        object.?spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.?spec.?podCIDRs.orValue([]))
+        object.?spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.?spec.?podCIDRs.orValue([])) &&
+        variables.newAnnotations[?'podway.github.io/extra-ranges'].orValue('') ==
+        (oldObject == null ? '' : variables.oldAnnotations[?'podway.github.io/extra-ranges'].orValue(''))
       message: a node may not choose its own pod range
       reason: Forbidden
     - expression: >-

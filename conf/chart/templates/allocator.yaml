@@ -13,45 +13,12 @@ spec:
   replicas: 1
   strategy:
     type: Recreate
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: {{ $name }}
-  template:
-    metadata:
-      labels:
-        {{- include "podway.podLabels" (list $name .Values.podLabels) | nindent 8 }}
-    spec:
-      {{- include "podway.pod" . | nindent 6 }}
-      serviceAccountName: {{ $name }}
-      priorityClassName: system-cluster-critical
-      # It starts on a node that has no network yet, and leaves one that is unreachable.
-      tolerations:
-        - {key: node.kubernetes.io/not-ready, operator: Exists}
-        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
-        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
-        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-        - {key: CriticalAddonsOnly, operator: Exists}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65534
-        runAsGroup: 65534
-        seccompProfile:
-          type: RuntimeDefault
-      containers:
-        - name: allocator
-          {{- include "podway.image" . | nindent 10 }}
+  {{- include "podway.clusterWidePod" (list $name .Values.rangeAllocator.resources .) | nindent 2 }}
           args:
             - allocate-ranges
             - --prefix-length-ipv4={{ int .Values.rangeAllocator.prefixLengthIPv4 }}
             - --prefix-length-ipv6={{ int .Values.rangeAllocator.prefixLengthIPv6 }}
             {{- include "podway.clusterArgs" . | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          resources: {{- toYaml .Values.rangeAllocator.resources | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -84,6 +84,9 @@ spec:
             {{- if include "podway.takesOver" . }}
             - --take-over=flannel
             {{- end }}
+            {{- range .Values.growCIDRs }}
+            - --cluster-cidr={{ . }}
+            {{- end }}
             {{- with .Values.iface }}
             - {{ print "--iface=" . | quote }}
             {{- end }}

@@ -9,6 +9,7 @@ import (
 	"github.com/podway/podway/daemon/internal/feature/hostfw"
 	"github.com/podway/podway/daemon/internal/feature/install"
 	"github.com/podway/podway/daemon/internal/feature/pods"
+	"github.com/podway/podway/daemon/internal/feature/ranges"
 	"github.com/podway/podway/daemon/internal/feature/routing"
 	"github.com/podway/podway/daemon/internal/feature/wireguard"
 )
@@ -25,6 +26,7 @@ func Features() []feature.Feature {
 		wireguard.Feature{},
 		&fastpath.Feature{},
 		health.Feature{},
+		ranges.Feature{},
 		pods.Feature{},
 		&install.Feature{},
 	}

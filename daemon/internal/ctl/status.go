@@ -10,6 +10,7 @@ import (
 	"github.com/podway/podway/daemon/internal/ctl/session"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
+	"github.com/podway/podway/internal/owned"
 )
 
 func init() { register(statusCommand) }
@@ -41,8 +42,6 @@ func statusCommand() *cobra.Command {
 	}
 	return cmd
 }
-
-func isFull(r status.Range) bool { return r.Served && r.Free == 0 }
 
 func isWell(n status.Node) bool {
 	return n.Ready && len(problemsOf(n)) == 0
@@ -78,12 +77,10 @@ func pathsOf(n status.Node) (paths []string) {
 
 // problemsOf adds full ranges, which only podwayctl counts as a problem.
 func problemsOf(n status.Node) (problems []problem.Problem) {
-	for _, r := range n.Ranges {
-		if isFull(r) {
-			problems = append(problems, problem.New("RangeFull", "pod range %s has no free address, so new pods fail "+
-				"here; \"podwayctl leases\" shows who holds them. Lower kubelet's maxPods, or register the node with "+
-				"a larger range", r.Range))
-		}
+	for _, r := range fullRanges(n.Ranges) {
+		problems = append(problems, problem.New("RangeFull", "pod range %s has no free address, so new pods fail "+
+			"here; \"podwayctl leases\" shows who holds them. Lower kubelet's maxPods, or give the node another "+
+			"range with the annotation %s", r, owned.ExtraRangesAnnotation))
 	}
 	return append(problems, n.Problems...)
 }
@@ -92,7 +89,9 @@ func showStatus(p *page, n status.Node) {
 	p.row("Node", n.Name+", podwayd "+n.Version)
 	p.cells(cell{plain, "State"}, stateOf(n))
 	for _, r := range n.Ranges {
-		if r.Served {
+		if r.Closed {
+			p.row("Pod range", fmt.Sprintf("%s, %d used, takes no new pod", r.Range, r.Used))
+		} else if r.Served {
 			p.row("Pod range", fmt.Sprintf("%s, %d used, %s free", r.Range, r.Used, amount(r.Free)))
 		} else {
 			p.cells(cell{plain, "Pod range"}, cell{bad, r.Range.String() + ", refused"})

@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -31,6 +32,17 @@ func statusOfAll(cmd *cobra.Command, a *access.Access, output *format) error {
 	if len(names) == 0 {
 		return errors.New("the cluster has no node")
 	}
+	answers := askAll(cmd.Context(), a, names)
+	if err := show(cmd, output, answers, showAll); err != nil {
+		return err
+	}
+	return failIf(slices.ContainsFunc(answers, func(a nodeAnswer) bool {
+		return a.Status == nil || !isWell(*a.Status)
+	}))
+}
+
+// askAll returns the nodes' answers in the order of the names.
+func askAll(ctx context.Context, a *access.Access, names []string) []nodeAnswer {
 	answers := make([]nodeAnswer, len(names))
 	var asking sync.WaitGroup
 	slots := make(chan struct{}, nodesAtOnce)
@@ -38,7 +50,7 @@ func statusOfAll(cmd *cobra.Command, a *access.Access, output *format) error {
 		slots <- struct{}{}
 		asking.Go(func() {
 			defer func() { <-slots }()
-			node, err := askTarget(cmd.Context(), target{a, name}, session.Status, session.None{})
+			node, err := askTarget(ctx, target{a, name}, session.Status, session.None{})
 			switch {
 			case err != nil:
 				answers[i] = nodeAnswer{Name: name, Error: err.Error()}
@@ -50,12 +62,7 @@ func statusOfAll(cmd *cobra.Command, a *access.Access, output *format) error {
 		})
 	}
 	asking.Wait()
-	if err := show(cmd, output, answers, showAll); err != nil {
-		return err
-	}
-	return failIf(slices.ContainsFunc(answers, func(a nodeAnswer) bool {
-		return a.Status == nil || !isWell(*a.Status)
-	}))
+	return answers
 }
 
 func showAll(p *page, answers []nodeAnswer) {

@@ -88,6 +88,8 @@ type Node struct {
 	Network wake.Value[plan.Network]
 	// WireGuard is set each time that the device was written to.
 	WireGuard wake.Value[plan.WireGuard]
+	// HeldRanges are this node's extra ranges that may have pods. It is set before any part runs.
+	HeldRanges wake.Value[plan.Ranges]
 	// Silent names peers that have a problem in the plan, and do not answer on their path.
 	Silent wake.Value[map[string]bool]
 	// TakeOver is nil unless the node is being taken over from flannel. The first feature to start sets it.

@@ -4,12 +4,14 @@ package flagvalue
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/internal/owned"
 )
 
 // choice is a flag with a fixed set of values.
@@ -58,4 +60,19 @@ func (c cidrs) Set(text string) error {
 		*c.ranges = append(*c.ranges, p)
 	}
 	return nil
+}
+
+// FromEnvironment sets each flag that the command line left alone.
+func FromEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		name := owned.Variable(f.Name)
+		value := strings.TrimSpace(os.Getenv(name))
+		if f.Changed || value == "" || err != nil || f.Name == "help" || f.Name == "version" {
+			return
+		}
+		if setErr := f.Value.Set(value); setErr != nil {
+			err = fmt.Errorf("invalid value %q for %s: %w", value, name, setErr)
+		}
+	})
+	return err
 }

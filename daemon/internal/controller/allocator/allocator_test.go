@@ -1,16 +1,13 @@
 package allocator
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"net/netip"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/podway/podway/internal/lab"
@@ -27,12 +24,7 @@ func chartAccount(t *testing.T, api *testkit.APIServer) string {
 		"--set=rangeAllocator.enabled=true,clusterCIDRs={10.0.0.0/8}").Output()
 	lab.Must(t, "rendering the chart", err)
 	api.Apply(string(manifest))
-	answer, err := api.Request(http.MethodPost, "/api/v1/namespaces/kube-system/serviceaccounts/podway-allocator/token",
-		"application/yaml", "spec: {}")
-	lab.Must(t, "asking for a token", err)
-	var request authenticationv1.TokenRequest
-	lab.Must(t, "decoding the token", json.Unmarshal(answer, &request))
-	return api.Kubeconfig(request.Status.Token)
+	return api.AccountKubeconfig("podway-allocator")
 }
 
 func TestNodesGetFreeRanges(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/podway/podway/daemon/internal/controller/space"
+	"github.com/podway/podway/daemon/internal/controller/task"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/report/problem"
 )
@@ -24,6 +26,12 @@ type ledger struct {
 	promised map[string][]netip.Prefix
 }
 
+// pool is a cluster CIDR that is cut into ranges of one size.
+type pool struct {
+	space.Space
+	bits int
+}
+
 // grant is the ranges to write to one Node, in the order of the pools.
 type grant struct {
 	node   string
@@ -31,8 +39,8 @@ type grant struct {
 }
 
 // plan returns ranges for the Nodes that have none, the oldest first, and a problem for each that must wait.
-func (l *ledger) plan(view *cluster.View) (grants []grant, starved []problem.Problem) {
-	waiting := slices.DeleteFunc(slices.Collect(view.Nodes()), func(n *cluster.Node) bool { return len(n.Ranges) > 0 })
+func (l *ledger) plan(view *task.Cluster) (grants []grant, starved []problem.Problem) {
+	waiting := slices.DeleteFunc(slices.Clone(view.Nodes), func(n *cluster.Node) bool { return len(n.Ranges) > 0 })
 	slices.SortFunc(waiting, cluster.CompareAge)
 	if len(waiting) == 0 {
 		clear(l.promised)
@@ -41,7 +49,7 @@ func (l *ledger) plan(view *cluster.View) (grants []grant, starved []problem.Pro
 	unused := l.unused(view)
 	free := build(unused)
 	maps.DeleteFunc(l.promised, func(name string, ranges []netip.Prefix) bool {
-		n := view.Node(name)
+		n := view.Nodes.Find(name)
 		return n == nil || len(n.Ranges) > 0 ||
 			slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return !free.ContainsPrefix(r) })
 	})
@@ -56,7 +64,7 @@ func (l *ledger) plan(view *cluster.View) (grants []grant, starved []problem.Pro
 			if full != nil {
 				p := problem.New(NoFreePodRange, "node %s has no pod range: no /%d of %s is free of other nodes' "+
 					"ranges, service ranges and node addresses; widen the allocator's --cluster-cidr, or delete "+
-					"Nodes that are gone", n.Name, full.bits, full.cidr)
+					"Nodes that are gone", n.Name, full.bits, full.CIDR)
 				p.Peer = n.Name
 				starved = append(starved, p)
 				continue
@@ -74,37 +82,26 @@ func (l *ledger) promise(node string, unused *netipx.IPSetBuilder) (full *pool) 
 	ranges := make([]netip.Prefix, len(l.pools))
 	for i := range l.pools {
 		var ok bool
-		if ranges[i], ok = l.pools[i].find(free); !ok {
+		if ranges[i], ok = l.pools[i].Find(free, l.pools[i].bits); !ok {
 			return &l.pools[i]
 		}
 	}
 	for i, r := range ranges {
 		unused.RemovePrefix(r)
-		l.pools[i].advance(r)
+		l.pools[i].Advance(r)
 	}
 	l.promised[node] = ranges
 	return nil
 }
 
 // unused returns the pools less all that the cluster uses.
-func (l *ledger) unused(view *cluster.View) *netipx.IPSetBuilder {
+func (l *ledger) unused(view *task.Cluster) *netipx.IPSetBuilder {
 	var set netipx.IPSetBuilder
 	for _, p := range l.pools {
-		set.AddPrefix(p.cidr)
+		set.AddPrefix(p.CIDR)
 	}
-	for _, r := range l.reserved {
+	for _, r := range view.Taken(task.Settings{ServiceCIDRs: l.reserved}) {
 		set.RemovePrefix(r)
-	}
-	for _, r := range view.Services.Ranges {
-		set.RemovePrefix(r.Prefix)
-	}
-	for n := range view.Nodes() {
-		for _, r := range n.Ranges {
-			set.RemovePrefix(r)
-		}
-		for _, addr := range slices.Concat(n.Senders(), n.ExternalIPs) {
-			set.Remove(addr)
-		}
 	}
 	return &set
 }

@@ -8,20 +8,21 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/podway/podway/daemon/internal/controller/task"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/internal/lab"
 )
 
 func newLedger(t *testing.T, bitsV4 int, cidrs ...string) *ledger {
 	t.Helper()
-	book, err := options{clusterCIDRs: cidrs, bitsV4: bitsV4, bitsV6: 64}.ledger()
+	book, err := (&Task{bitsV4: bitsV4, bitsV6: 64}).ledger(task.Settings{ClusterCIDRs: lab.Prefixes(cidrs...)})
 	lab.Must(t, "reading the options", err)
 	return book
 }
 
 func wantPlan(t *testing.T, book *ledger, want string, nodes ...*cluster.Node) {
 	t.Helper()
-	grants, starved := book.plan(cluster.NewView(nodes))
+	grants, starved := book.plan(&task.Cluster{Nodes: cluster.NewList(nodes)})
 	var got []string
 	for _, g := range grants {
 		got = append(got, fmt.Sprint(g.node, g.ranges))
@@ -96,7 +97,7 @@ func TestGrantsMatchANaiveModel(t *testing.T) {
 				want = append(want, r)
 			}
 		}
-		view := cluster.NewView(nodes)
+		view := &task.Cluster{Nodes: cluster.NewList(nodes)}
 		view.Services.Ranges = []cluster.ServiceRange{{Prefix: service}}
 		grants, starved := book.plan(view)
 		for _, g := range grants {
@@ -105,25 +106,6 @@ func TestGrantsMatchANaiveModel(t *testing.T) {
 		if !slices.Equal(got, want) || len(starved) != waiting-len(want) {
 			t.Fatalf("seed %d: got %v and %d left waiting, want %v for %d nodes",
 				seed, got, len(starved), want, waiting)
-		}
-	}
-}
-
-func TestBadFlagsAreNamed(t *testing.T) {
-	for args, want := range map[string]string{
-		"":                             "--cluster-cidr is missing",
-		"--cluster-cidr=10.244.1.0/16": "write 10.244.0.0/16",
-		"--cluster-cidr=10.0.0.0/25":   "--prefix-length-ipv4 24 does not suit",
-		"--cluster-cidr=10.0.0.0/8,172.16.0.0/12":           "of one family",
-		"--cluster-cidr=fd00::/48 --prefix-length-ipv6=127": "from 48 to 126",
-		"--cluster-cidr=10.0.0.0/8 --service-cidr=soon":     `--service-cidr: "soon"`,
-		"--cluster-cidr=10.0.0.0/8 --log-level=loud":        `--log-level "loud"`,
-	} {
-		cmd := Command()
-		cmd.SetArgs(append([]string{}, strings.Fields(args)...))
-		cmd.SilenceErrors = true
-		if err := cmd.Execute(); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want an error with %q", args, err, want)
 		}
 	}
 }

@@ -74,7 +74,7 @@ func readWorld(ctx context.Context, a *access.Access, namespace string) (w *worl
 }
 
 func tunnelAddrs(n *cluster.Node) (addrs []netip.Addr) {
-	for _, r := range n.Ranges {
+	for _, r := range n.AllRanges() {
 		addrs = append(addrs, owned.NodeAddr(r))
 	}
 	return addrs
@@ -138,7 +138,7 @@ func (w *world) holder(ctx context.Context, addr netip.Addr) (party, error) {
 			p.kind, p.name, p.node = Node, n.Name, n.Name
 			return p, nil
 		}
-		if slices.ContainsFunc(n.Ranges, func(r netip.Prefix) bool { return r.Contains(addr) }) {
+		if slices.ContainsFunc(n.AllRanges(), func(r netip.Prefix) bool { return r.Contains(addr) }) {
 			p.node = cmp.Or(p.node, n.Name)
 		}
 	}

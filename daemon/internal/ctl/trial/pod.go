@@ -49,10 +49,13 @@ func addPod(dataDir, sysctlDir string, node status.Node) (*pod, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("making a network namespace: %w", err)
 	}
-	config := &netconf.Config{MTU: node.MTU}
+	var open []netip.Prefix
 	for _, r := range node.Ranges {
-		config.Pools = append(config.Pools, ipam.Pool{{Subnet: r.Range, Gateway: owned.NodeAddr(r.Range)}})
+		if !r.Closed {
+			open = append(open, r.Range)
+		}
 	}
+	config := &netconf.Config{MTU: node.MTU, Pools: netconf.PoolsOf(open), Compact: true}
 	record, _, err := p.store.Add(attachment.Request{
 		Owner: p.owner, Netns: fmt.Sprintf("/proc/self/fd/%d", p.ns), Config: config,
 		// it is in no Kubernetes namespace, so no policy selects it

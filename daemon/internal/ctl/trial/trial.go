@@ -29,7 +29,9 @@ func Open(dataDir, sysctlDir string, node status.Node, port uint16) (*Trial, err
 	}
 	var gateways []netip.Addr
 	for _, r := range node.Ranges {
-		gateways = append(gateways, owned.NodeAddr(r.Range))
+		if !r.Extra {
+			gateways = append(gateways, owned.NodeAddr(r.Range))
+		}
 	}
 	err = errors.Join(t.listen(Node, node.Underlay.Addresses, port), t.listen(Gateway, gateways, port))
 	if t.pod == nil {

@@ -146,8 +146,9 @@ func (e *eraser) Sync(context.Context, bool) (reconcile.Result, error) {
 
 func (e *eraser) survey() error {
 	state, _, _ := nodestate.Read(e.dataDir) // with no ranges, each ADD reads the table
+	ranges := state.OpenRanges()
 	e.mu.Lock()
-	due := e.used != nil && !slices.Equal(e.surveyed, state.Ranges)
+	due := e.used != nil && !slices.Equal(e.surveyed, ranges)
 	e.mu.Unlock()
 	if !due {
 		return nil
@@ -155,7 +156,7 @@ func (e *eraser) survey() error {
 	seen := addrSet{}
 	err := e.flows.each(func(flow conntrack.Flow) {
 		for _, addr := range flow.Addrs() {
-			if inAny(state.Ranges, addr) {
+			if inAny(ranges, addr) {
 				seen[addr] = true
 			}
 		}
@@ -170,7 +171,7 @@ func (e *eraser) survey() error {
 			e.used[addr] = &usage{}
 		}
 	}
-	e.surveyed = state.Ranges
+	e.surveyed = ranges
 	return nil
 }
 

@@ -36,7 +36,7 @@ func (n *nodes) current(node *feature.Node) *[]policy.Node {
 }
 
 func policyNode(n *cluster.Node, network *plan.Network) policy.Node {
-	ranges := n.Ranges
+	ranges := n.AllRanges()
 	if network != nil {
 		if peer := network.Peers.Find(n.Name); peer != nil {
 			ranges = peer.RoutedRanges() // a refused range may be another node's

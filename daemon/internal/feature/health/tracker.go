@@ -85,7 +85,7 @@ func routeTo(network *plan.Network, peer *plan.Peer) (to route, ok bool) {
 	}
 	for _, r := range peer.Ranges {
 		_, shared := plan.RangeOfFamily(network.Local.Serves, r.Prefix.Addr().Is6())
-		if !r.Routed || !shared || r.Reason.Path() == plan.NoPath || ok && r.Reason == plan.ProbesPass {
+		if !r.Routed || r.Extra || !shared || r.Reason.Path() == plan.NoPath || ok && r.Reason == plan.ProbesPass {
 			continue
 		}
 		to, ok = route{path: r.Reason.Path(), behind: owned.NodeAddr(r.Prefix), endpoint: peer.Endpoint}, true

@@ -56,7 +56,11 @@ func (c Conflist) entry() json.RawMessage {
 		MTU          int             `json:"mtu"`
 		Capabilities map[string]bool `json:"capabilities"`
 		IPAM         ipam            `json:"ipam"`
-	}{mainPlugin, c.MTU, map[string]bool{"portMappings": true, "bandwidth": true, "ips": true}, addresses})
+	}{
+		mainPlugin, c.MTU, map[string]bool{
+			"portMappings": true, "bandwidth": true, "ips": true, owned.PodAnnotationsCapability: true,
+		}, addresses,
+	})
 }
 
 // Apply writes the file unless it already means the same. Plugins and keys

@@ -19,7 +19,6 @@ import (
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/daemon/internal/source/kernelwatch"
 	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/attachment"
@@ -73,7 +72,6 @@ func (Feature) Start(ctx context.Context, node *feature.Node) error {
 			runner.Disturbed()
 		}
 	})
-	node.Status.AddNode(func(s *status.Node) { describeRanges(s, node.Network.Get(), store) })
 	return nil
 }
 
@@ -88,17 +86,6 @@ func replacesPodRoute(e kernelwatch.Event, network *plan.Network) bool {
 		return false
 	}
 	return slices.ContainsFunc(network.Local.Serves, route.Dst.Overlaps)
-}
-
-func describeRanges(s *status.Node, network *plan.Network, store *attachment.Store) {
-	if network == nil {
-		return
-	}
-	for _, r := range network.Self.Ranges {
-		usage, _ := store.Usage(owned.Network, r) // a store that cannot be read is a problem already
-		served := slices.Contains(network.Local.Serves, r)
-		s.Ranges = append(s.Ranges, status.Range{Range: r, Served: served, Used: usage.Used, Free: usage.Free})
-	}
 }
 
 // Remove deletes the pods' links, which take their routes, qdiscs and programs with them, and then the table.

@@ -16,8 +16,8 @@ import (
 // yet, and keeps an answer for as long as the claim stands.
 func (r *router) verifyClaims() error {
 	answering := map[netip.Addr]bool{}
-	for _, own := range r.in.Self.Ranges {
-		if r.in.InUse[own] || r.local != nil && slices.Contains(r.local.Serves, own) {
+	for _, own := range r.in.Self.AllRanges() {
+		if r.in.InUse[own] || r.in.Held[own] || r.local != nil && slices.Contains(r.local.Serves, own) {
 			continue
 		}
 		claims := r.in.Claims(r.in.Self, own)

@@ -135,6 +135,7 @@ func (r *router) replacePeers(old, next cluster.List[*plan.Peer]) {
 		}
 		for _, gone := range peer.RoutedRanges() {
 			delete(r.in.Routed, gone)
+			delete(r.in.RoutedTo, gone)
 		}
 	}
 	for _, peer := range next {
@@ -146,6 +147,9 @@ func (r *router) replacePeers(old, next cluster.List[*plan.Peer]) {
 		}
 		for _, routed := range peer.RoutedRanges() {
 			r.in.Routed[routed] = true
+			if _, extra := peer.Node.Extra(routed); extra {
+				r.in.RoutedTo[routed] = peer.Node.Name
+			}
 		}
 	}
 	for _, path := range r.probes.all() {

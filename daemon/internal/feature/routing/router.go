@@ -3,6 +3,8 @@ package routing
 import (
 	"context"
 	"errors"
+	"maps"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 
@@ -72,7 +74,7 @@ func newRouter(f *Feature, node *feature.Node) (*router, error) {
 	return &router{
 		Feature: f, node: node, kernel: kernel, devices: devices, firewall: firewall.New(),
 		settings: settings.Open(node.Folders.Sysctls, node.Folders.Data),
-		in:       plan.Input{Settings: node.Settings},
+		in:       plan.Input{Settings: node.Settings, RoutedTo: map[netip.Prefix]string{}},
 	}, nil
 }
 
@@ -111,7 +113,9 @@ func (r *router) sync(result *reconcile.Result, full bool) error {
 	for _, path := range r.probes.all() {
 		dirty = append(dirty, path.takeVerdicts(&r.in)...)
 	}
-	broad := changes.Broad || r.contestChanged() || flannelChanged
+	held := *r.node.HeldRanges.Get()
+	broad := changes.Broad || r.contestChanged() || flannelChanged || !maps.Equal(held, r.in.Held)
+	r.in.Held = held
 	result.Planned = broad || len(dirty) > 0 || !r.matches
 
 	whole := full || broad || !r.matches || r.selfChanged(dirty) || r.node.WireGuard.Get() != r.wireGuard

@@ -3,6 +3,7 @@ package routing
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 
 	"github.com/podway/podway/daemon/internal/feature/routing/route"
 	"github.com/podway/podway/daemon/internal/model/plan"
@@ -55,7 +56,7 @@ func (w wantedRoutes) ofNode(covers plan.Covers) (s route.State) {
 	}
 	for _, r := range l.Covered {
 		s.Routes = append(s.Routes, route.Route{Table: route.MainTable, Dst: r, Kind: route.Unreachable})
-		if in.OnlyEncrypted() {
+		if in.OnlyEncrypted() || slices.Contains(l.Extra, r) {
 			continue
 		}
 		// A route and no address, so that nothing ever picks it as a source.
@@ -94,6 +95,13 @@ func (w wantedRoutes) ofPeer(p *plan.Peer) (s route.State) {
 		})
 	}
 	for _, r := range p.Ranges {
+		if r.Extra {
+			if r.Routed {
+				hop := w.hop(*p.RangeOf(r.Prefix.Addr().Is6()), mac)
+				s.Routes = append(s.Routes, rangeRoute(hop, l, r.Prefix))
+			}
+			continue
+		}
 		if tunnel && r.Reason != plan.RangeTaken {
 			s.Neighbours = append(s.Neighbours, route.Neighbour{
 				Link: links.Tunnel, MAC: mac, Addr: nextHop(r.Prefix, mac),
@@ -128,7 +136,8 @@ func (w wantedRoutes) hop(r plan.Range, mac route.MAC) route.Route {
 	in, l, links := w.in, w.local, w.links
 	v6 := r.Prefix.Addr().Is6()
 	hop := route.Route{Kind: route.Unicast, Src: in.Host.Addr(v6)}
-	if own, ok := plan.RangeOfFamily(l.Serves, v6); ok && r.Reason.Path() != plan.Direct {
+	if own, ok := plan.RangeOfFamily(l.Serves, v6); ok && !slices.Contains(l.Extra, own) &&
+		r.Reason.Path() != plan.Direct {
 		hop.Src = owned.NodeAddr(own)
 	}
 	switch path := r.Reason.Path(); {

@@ -83,6 +83,7 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 		}
 	})
 	node.Silent.OnChange(runner.Wake)
+	node.HeldRanges.OnChange(runner.Wake)
 	r.probes = startProbes(node, &r.in, runner.Wake)
 	node.Status.AddNode(r.describe)
 	node.Status.AddPeers(r.describePeers)

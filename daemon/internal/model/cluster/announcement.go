@@ -15,6 +15,11 @@ type Announcement struct {
 	Version int `json:"version"`
 	// Ranges are the pod ranges that the node serves.
 	Ranges []netip.Prefix `json:"ranges"`
+	// ExtraRanges are the extra ranges that it serves.
+	ExtraRanges []netip.Prefix `json:"extraRanges,omitempty"`
+	// ClusterCIDRs are those inside which it routes its peers' extra ranges.
+	ClusterCIDRs []netip.Prefix `json:"clusterCIDRs,omitempty"`
+	Demand       Demand         `json:"demand,omitzero"`
 	// Underlay is set where it is not the InternalIP, and UnderlayV6 where
 	// that link has both families.
 	Underlay   netip.Addr `json:"underlay,omitzero"`

@@ -14,8 +14,10 @@ import (
 type Node struct {
 	Name string
 	// Created is in Unix seconds.
-	Created     int64
-	Ranges      []netip.Prefix
+	Created int64
+	Ranges  []netip.Prefix
+	// ExtraRanges are further pod ranges, which take the path of the podCIDR of their family.
+	ExtraRanges []ExtraRange
 	InternalIPs []netip.Addr
 	ExternalIPs []netip.Addr
 	// Announced says that the node runs Podway. A node in a cluster file is

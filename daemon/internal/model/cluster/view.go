@@ -53,7 +53,7 @@ func (v *View) Set(name string, n *Node) {
 }
 
 func (v *View) eachEntry(n *Node, f func(*index, entry)) {
-	for _, r := range n.Ranges {
+	for _, r := range n.AllRanges() {
 		f(&v.ranges, entry{r, n})
 	}
 	for _, a := range n.AllAddresses() {
@@ -102,7 +102,7 @@ func (v *View) Entangled(n *Node) bool {
 		}
 		return false
 	}
-	for _, r := range n.Ranges {
+	for _, r := range n.AllRanges() {
 		if other(v.ranges.overlapping(r)) || other(v.addresses.overlapping(r)) {
 			return true
 		}

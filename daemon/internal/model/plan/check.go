@@ -35,6 +35,9 @@ var reserved = []netip.Prefix{
 // Check returns what is wrong with a node's pod range, or nil. With a nil Host
 // and Self it finds what every node would.
 func (in *Input) Check(n *cluster.Node, r netip.Prefix) *Fault {
+	if e, extra := n.Extra(r); extra {
+		return in.checkExtra(n, e)
+	}
 	alone := cmp.Or(in.checkAlone(r), in.checkAddresses(n, r))
 	if alone != nil && alone.fatal {
 		return alone
@@ -103,6 +106,9 @@ func (in *Input) checkLocal(r netip.Prefix) *Fault {
 // itself refused takes nothing from others.
 func (in *Input) checkOlder(n *cluster.Node, r netip.Prefix) (fault *Fault) {
 	for other, m := range in.View.RangesOverlapping(r) {
+		if _, extra := m.Extra(other); extra {
+			continue // it never beats a podCIDR
+		}
 		if m.Name == n.Name || in.View.Node(n.Name) != nil && cluster.CompareAge(m, n) > 0 || !in.keeps(m, other) {
 			continue
 		}

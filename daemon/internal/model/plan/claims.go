@@ -48,7 +48,8 @@ func (in *Input) believes(n *cluster.Node, r netip.Prefix, a netip.Addr, holder 
 }
 
 func announces(n *cluster.Node, r netip.Prefix) bool {
-	return n.Announcement != nil && slices.Contains(n.Announcement.Ranges, r)
+	e, _ := n.Extra(r)
+	return e.Served || n.Announcement != nil && slices.Contains(n.Announcement.Ranges, r)
 }
 
 // claimsOnPods returns the addresses with which a peer would draw the traffic of another node's pod to itself.

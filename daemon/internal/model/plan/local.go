@@ -26,8 +26,10 @@ const (
 type Local struct {
 	// Serves are the node's ranges that are in service.
 	Serves []netip.Prefix
-	// Covered are those of them that get an unreachable route and answer probes.
+	// Covered are those of them that get an unreachable route. The podCIDRs among them answer probes.
 	Covered []netip.Prefix
+	// Extra are the extra ranges among them, which come last. Offered are those that may take new pods.
+	Extra, Offered []netip.Prefix
 	// Refusal, if set, is why no new pod is admitted.
 	Refusal string
 	// PodMTU is for new pods, and OverlayMTU for the tunnel or WireGuard.
@@ -44,15 +46,19 @@ type Local struct {
 
 // Local plans this node, which must have a range.
 func (in *Input) Local() *Local {
-	l := &Local{ClusterCIDRs: sortedSet(slices.Concat(in.View.Services.ClusterCIDRs, in.ClusterCIDRs))}
+	l := &Local{ClusterCIDRs: in.clusterCIDRs()}
 	l.ServiceRanges, l.PodsOnly = in.ServiceRanges(), in.podsOnly(l)
 	for _, s := range l.ServiceRanges {
 		l.ServiceCIDRs = append(l.ServiceCIDRs, s.Prefix)
 	}
 	l.ServiceCIDRs = sortedSet(l.ServiceCIDRs)
 	in.planRanges(l)
+	podCIDRs := slices.Clone(l.Serves)
+	in.planExtraRanges(l)
 	in.planMTU(l)
-	l.Announcement = cluster.Announcement{Version: cluster.AnnouncementVersion, Ranges: l.Serves}
+	l.Announcement = cluster.Announcement{
+		Version: cluster.AnnouncementVersion, Ranges: podCIDRs, ExtraRanges: l.Extra, ClusterCIDRs: l.ClusterCIDRs,
+	}
 	l.Announcement.AcceptsClear = in.Encryption == EncryptionPermissive
 	if h := in.Host; h.V4 != cluster.OfFamily(in.Self.InternalIPs, false) ||
 		h.V6 != cluster.OfFamily(in.Self.InternalIPs, true) {
@@ -215,13 +221,17 @@ func TunnelMAC(first netip.Prefix) [6]byte {
 	return [6]byte(sum[:6])
 }
 
-// NodeAddrs returns the second address of each range in service.
-func (l *Local) NodeAddrs() []netip.Addr {
-	addrs := make([]netip.Addr, len(l.Serves))
-	for i, r := range l.Serves {
-		addrs[i] = owned.NodeAddr(r)
+// NodeAddrs returns the second address of each podCIDR in service.
+func (l *Local) NodeAddrs() (addrs []netip.Addr) {
+	for _, r := range l.PodCIDRs(l.Serves) {
+		addrs = append(addrs, owned.NodeAddr(r))
 	}
 	return addrs
+}
+
+// PodCIDRs leaves the extra ranges out of some of the node's ranges.
+func (l *Local) PodCIDRs(ranges []netip.Prefix) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(ranges), func(r netip.Prefix) bool { return slices.Contains(l.Extra, r) })
 }
 
 func (in *Input) podsOnly(l *Local) []netip.Prefix {

@@ -13,7 +13,7 @@ import (
 // Peer is the plan for one other node.
 type Peer struct {
 	Node *cluster.Node
-	// Ranges has an entry for each of the node's pod ranges.
+	// Ranges has an entry for each of the node's podCIDRs, and then for each of its extra ranges.
 	Ranges []Range
 	// Addresses are those of the node that pods reach without NAT.
 	Addresses []netip.Addr
@@ -25,6 +25,8 @@ type Peer struct {
 // Range is a peer's pod range. The peer's addresses of the same family take the same path.
 type Range struct {
 	Prefix netip.Prefix
+	// Extra says that it takes the path of the podCIDR of its family, and is never probed.
+	Extra bool
 	// Routed is false for a range that is refused.
 	Routed bool
 	// Probe says that probes are answered for this peer, and Probed that they are sent too.
@@ -67,10 +69,11 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 			in.choosePath(l, p, r)
 		}
 	}
+	in.addExtraRanges(p)
 	// Under encryption, a node that is not ready yet must not be reached in clear.
 	if n.Announced || in.OnlyEncrypted() || p.reachedAsFlannel() {
 		p.Addresses = slices.DeleteFunc(slices.Clone(n.Addresses()), func(a netip.Addr) bool {
-			r := p.rangeOf(a.Is6())
+			r := p.RangeOf(a.Is6())
 			return r == nil || r.Reason.Path() == NoPath && !in.OnlyEncrypted() || in.owner(a) != n ||
 				slices.Contains(onPods, a)
 		})
@@ -85,9 +88,10 @@ func (p *Peer) report(found problem.Problem) {
 	}
 }
 
-func (p *Peer) rangeOf(v6 bool) *Range {
+// RangeOf returns the peer's podCIDR of a family, or nil.
+func (p *Peer) RangeOf(v6 bool) *Range {
 	for i := range p.Ranges {
-		if p.Ranges[i].Prefix.Addr().Is6() == v6 {
+		if p.Ranges[i].Prefix.Addr().Is6() == v6 && !p.Ranges[i].Extra {
 			return &p.Ranges[i]
 		}
 	}
@@ -98,7 +102,7 @@ func (p *Peer) rangeOf(v6 bool) *Range {
 // of a faulty range, from which the tunnel's entries follow.
 func (in *Input) startTaken(n *cluster.Node, r netip.Prefix) bool {
 	for other, m := range in.View.RangesOverlapping(ips.Single(r.Addr())) {
-		if m == n || other.Addr() != r.Addr() {
+		if _, extra := m.Extra(other); extra || m == n || other.Addr() != r.Addr() {
 			continue
 		}
 		if fault := in.Check(m, other); fault == nil || !fault.fatal && cluster.CompareAge(m, n) < 0 {

@@ -61,6 +61,10 @@ type Input struct {
 
 	// InUse are this node's ranges in which pods already run.
 	InUse Ranges
+	// Held are this node's extra ranges that may have pods.
+	Held Ranges
+	// RoutedTo names the peer that each extra range has been routed to so far.
+	RoutedTo map[netip.Prefix]string
 	// Routed are the peers' ranges that already have their route.
 	Routed Ranges
 	// Proven are the peers' ranges that, as probes show, the uplink carries.

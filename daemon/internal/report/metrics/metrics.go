@@ -42,6 +42,7 @@ var (
 	ready        = Describe("ready", "1 once the routes are in place and the CNI config is written.")
 	addresses    = Describe("addresses", "Addresses of the node's pod ranges.", "state", "family")
 	peers        = Describe("peers", "Other nodes, by the path to their first pod range.", "path")
+	extraRanges  = Describe("extra_ranges", "Pod ranges that the node serves beside its podCIDRs.")
 	peerHealth   = Describe("peer_health", "Other nodes, by what probes along their path show.", "state")
 	problems     = Describe("problems", "Things that need a person now.", "kind")
 	syncs        = Describe("syncs_total", "Passes that planned the node or a peer anew.", "result")
@@ -73,14 +74,26 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 	gauge(buildInfo, 1, s.Version)
 	gauge(ready, oneIf(s.Ready))
 	gauge(fastPathOn, oneIf(s.FastPath.State == status.FastPathOn))
+	used, free := map[string]float64{}, map[string]float64{}
+	extra := 0
 	for _, r := range s.Ranges {
 		family := "ipv4"
 		if r.Range.Addr().Is6() {
 			family = "ipv6"
 		}
-		gauge(addresses, float64(r.Used), "used", family)
-		gauge(addresses, float64(r.Free), "free", family)
+		used[family] += float64(r.Used)
+		if !r.Closed {
+			free[family] += float64(r.Free)
+		}
+		if r.Extra {
+			extra++
+		}
 	}
+	for family := range used {
+		gauge(addresses, used[family], "used", family)
+		gauge(addresses, free[family], "free", family)
+	}
+	gauge(extraRanges, float64(extra))
 	for _, path := range status.Paths {
 		gauge(peers, float64(s.Peers[path]), string(path))
 	}

@@ -28,6 +28,7 @@ type Node struct {
 	VXLANPort    uint16         `json:"vxlanPort"`
 	Ranges       []Range        `json:"ranges"`
 	Services     []ServiceRange `json:"serviceRanges"`
+	ClusterCIDRs []netip.Prefix `json:"clusterCIDRs,omitempty"`
 	Refusal      string         `json:"refusal,omitempty"`
 	Masquerade   bool           `json:"masquerade"`
 	NoMasquerade []netip.Prefix `json:"noMasquerade,omitempty"`
@@ -60,6 +61,9 @@ type Range struct {
 	Served bool         `json:"served"`
 	Used   int64        `json:"used"`
 	Free   int64        `json:"free"`
+	// Extra says that it is no podCIDR, and Closed that it takes no new pod now.
+	Extra  bool `json:"extra,omitempty"`
+	Closed bool `json:"closed,omitempty"`
 }
 
 // ServiceRange is a service range, and where it was found.

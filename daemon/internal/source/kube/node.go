@@ -62,6 +62,9 @@ func ConvertNode(o *corev1.Node) *cluster.Node {
 		n.MTU, err = cluster.ParseMTU(text)
 		note("annotation "+owned.MTUAnnotation, err)
 	}
+	listed, err := cluster.ParseExtraRanges(o.Annotations[owned.ExtraRangesAnnotation])
+	note("annotation "+owned.ExtraRangesAnnotation, err)
+	n.SetExtraRanges(listed)
 	n.Readiness = readiness(o)
 	n.Flannel = cluster.ParseFlannel(o.Annotations)
 	n.Invalid = strings.Join(faults, "; ")

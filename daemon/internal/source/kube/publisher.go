@@ -65,6 +65,7 @@ type Publisher struct {
 	announcement *cluster.Announcement
 	publicKey    string
 	flannel      *cluster.FlannelSettings
+	demand       cluster.Demand
 	want         published
 	have         *published // nil while the Node does not exist
 	// written is what the last pass wanted.
@@ -92,6 +93,7 @@ func (p *Publisher) change(edit func()) {
 	edit()
 	if p.announcement != nil {
 		p.announcement.PublicKey, p.announcement.Flannel = p.publicKey, p.flannel
+		p.announcement.Demand = p.demand
 		p.want.announcement = p.announcement.String()
 	}
 	if p.want != before {
@@ -99,11 +101,14 @@ func (p *Publisher) change(edit func()) {
 	}
 }
 
-// Announce sets the announcement, but for its key.
+// Announce sets the announcement, but for its key and its demand.
 func (p *Publisher) Announce(a cluster.Announcement) { p.change(func() { p.announcement = &a }) }
 
 // SetPublicKey sets the announcement's key.
 func (p *Publisher) SetPublicKey(key string) { p.change(func() { p.publicKey = key }) }
+
+// SetDemand sets what the announcement asks of the controller.
+func (p *Publisher) SetDemand(d cluster.Demand) { p.change(func() { p.demand = d }) }
 
 // SetRefusal sets NetworkUnavailable with a message, or clears it if that is empty.
 func (p *Publisher) SetRefusal(message string) {
