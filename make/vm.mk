@@ -20,4 +20,4 @@ test-arm64: ## Run the plugin's tests, and pods on two nodes, on an emulated arm
 	VM_ARCH=arm64 test/vm/run $(ARM64_TESTS)
 
 test-cgroup2: ## Install the manifest on a real node with cgroup v2, in a virtual machine
-	scripts/lab test/vm/run test/e2e:TestManifestOnCgroupV2
+	VM_CPUS=$${VM_CPUS:-2} scripts/lab test/vm/run test/e2e:TestManifestOnCgroupV2

@@ -15,8 +15,8 @@ func TestManifestOnCgroupV2(t *testing.T) {
 		Stack: lab.IPv4, PodCIDRs: lab.Prefixes("10.244.0.0/16"), OneNode: true,
 	}))
 	t.Log("the node is registered")
-	s.StartProxy(kubelab.NFTables)
 	s.InstallPodway()
+	s.StartProxy(kubelab.NFTables)
 	s.AwaitRollout()
 	t.Log("Podway is ready")
 	s.Apply(pod("first", "client", "node1", tester, "") + pod("second", "client", "node1", tester, ""))
