@@ -196,6 +196,7 @@ func (a *adder) createLinks(r *Record) (veth, peer *rtnl.Link, err error) {
 		}
 	}
 	_ = a.pod.SkipLinkLocal(peer)
+	a.prepareFastPath(r, veth)
 	if slices.ContainsFunc(r.Addrs, netip.Addr.Is4) {
 		if err := a.pod.answerARP(r.IfName); err != nil {
 			return nil, nil, fmt.Errorf("making the pod answer ARP: %w", err)

@@ -35,6 +35,8 @@ type Config struct {
 	Want      []netip.Addr
 	HostPorts []HostPort
 	Bandwidth Bandwidth
+	// FastPathConflist is as in the node's state.
+	FastPathConflist string
 }
 
 // Config checks the whole document. A node's state, if given, replaces the
@@ -52,6 +54,7 @@ func (d *Document) Config(node *nodestate.State, args Args) (*Config, error) {
 		Bandwidth:    parseBandwidth(root.key("runtimeConfig").key("bandwidth")),
 	}
 	if node != nil {
+		c.FastPathConflist = node.FastPathConflist
 		c.ServiceCIDRs, c.ClusterCIDRs = node.ServiceCIDRs, node.ClusterCIDRs
 		if node.MTU != 0 {
 			c.MTU = node.MTU

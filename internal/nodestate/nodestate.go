@@ -37,6 +37,9 @@ type State struct {
 	WaitForPolicy bool `json:"waitForPolicy,omitempty"`
 	// Encrypted makes ADD fail while the rules that stop clear traffic are missing, as after a reboot.
 	Encrypted bool `json:"encrypted,omitempty"`
+	// FastPathConflist is the conflist's path while the fast path is on. ADD then gives the veth a clsact
+	// qdisc, unless a plugin in that file needs the place.
+	FastPathConflist string `json:"fastPathConflist,omitempty"`
 }
 
 // OpenRanges returns all ranges that take new pods.

@@ -7,7 +7,17 @@ const (
 	ConnMarkGrant      = 0xf << ConnMarkGrantShift
 )
 
-// The names of the eBPF programs, which are attached by tcx to the ingress of links.
+// ConnMarkClosing is the connection mark bits in which the eBPF programs record
+// the FINs and the RST that they carried past conntrack.
+const (
+	ConnMarkClosingShift = 28
+	ConnMarkClosing      = 0x7 << ConnMarkClosingShift
+)
+
+// FilterPriority is that of the tc filter which holds a program on a clsact qdisc.
+const FilterPriority = Protocol
+
+// The names of the eBPF programs on the ingress of links, which outlive the daemon.
 const (
 	PodProgram  = "podway_pod"  // on pods' veths
 	NodeProgram = "podway_node" // on the uplink and the tunnel

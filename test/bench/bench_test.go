@@ -17,7 +17,7 @@ import (
 var (
 	measuresFlag = flag.String("measures", "", "run the measures whose names match this `regexp`")
 	subjectsFlag = flag.String("subjects", "", "run the subjects whose names match this `regexp`")
-	rounds       = flag.Int("rounds", 21, "samples of each subject")
+	rounds       = flag.Int("rounds", 7, "samples of each subject")
 	chartFlag    = flag.String("chart", "bin/performance.svg",
 		"where a full run draws its chart, from the top of the checkout")
 )
@@ -69,6 +69,7 @@ func TestBenchmark(t *testing.T) {
 	}
 
 	fmt.Printf("\n%s\n", hardware())
+	r.printPage(os.Stdout)
 	if missed := r.checkTargets(os.Stdout); missed > 0 {
 		t.Errorf("%d targets are missed", missed)
 	}

@@ -62,8 +62,8 @@ func (r *run) pods() {
 		}
 		interleave(rounds, trials)
 	}
-	few := (*rounds + 4) / 5 // for what takes seconds
-	each([]measure{firstPacket4}, lab.IPv4, *rounds, func(s subject, node func() *lab.Node) []func() {
+	few := (*rounds + 2) / 3 // for what takes seconds
+	each([]measure{firstPacket4}, lab.IPv4, 3**rounds, func(s subject, node func() *lab.Node) []func() {
 		return []func(){r.firstPacket(firstPacket4, s, node())}
 	})
 	each([]measure{firstPacket6}, lab.DualStack, few, func(s subject, node func() *lab.Node) []func() {
@@ -71,13 +71,13 @@ func (r *run) pods() {
 	})
 	// Before there are crowds: each pod is several descriptors of this process,
 	// which every plugin inherits and has to close as it starts.
-	each(alone.all(), lab.IPv4, 4**rounds, func(s subject, node func() *lab.Node) []func() {
+	each(alone.all(), lab.IPv4, 12**rounds, func(s subject, node func() *lab.Node) []func() {
 		return []func(){r.oneByOne(alone, s, node(), 0)}
 	})
-	each(inCrowd.all(), lab.IPv4, 2**rounds, func(s subject, node func() *lab.Node) []func() {
+	each(inCrowd.all(), lab.IPv4, 6**rounds, func(s subject, node func() *lab.Node) []func() {
 		return []func(){r.oneByOne(inCrowd, s, node(), 0), r.oneByOne(inCrowd, s.crowded(), node(), crowd)}
 	})
-	each([]measure{addBurst, delBurst}, lab.IPv4, few, func(s subject, node func() *lab.Node) []func() {
+	each([]measure{addBurst, delBurst}, lab.IPv4, *rounds, func(s subject, node func() *lab.Node) []func() {
 		return []func(){r.allAtOnce(s, node())}
 	})
 }

@@ -24,7 +24,9 @@ func targets() []target {
 		{inCrowd.add, podwayPlugin.crowded(), []subject{podwayPlugin}, 0.85}, // flat
 		{firstPacket6, podwayPlugin, []subject{ptpPlugin}, 100},
 		{alone.del, podwayPlugin, references, 1},
+		{delBurst, podwayPlugin, []subject{ptpPlugin}, 1},
 	}
+	bare := []subject{bareHosts}
 	for family := range families {
 		for _, f := range []target{
 			{subject: podwayLocal, against: []subject{bareHosts}, ratio: 1},
@@ -36,6 +38,14 @@ func targets() []target {
 				target{roundTrips.of(family), f.subject, f.against, f.ratio},
 				target{stream.of(family), f.subject, f.against, f.ratio * 0.9})
 		}
+		all = append(all,
+			target{roundTrips.of(family), podwayTunnel, bare, 0.72},
+			target{stream.of(family), podwayTunnel, bare, 0.65},
+			target{crowdTrips.of(family), podwayDirect, bare, 0.78},
+			target{connections.of(family), podwayLocal, bare, 0.85},
+			target{connections.of(family), podwayDirect, bare, 0.70},
+			target{connections.of(family), podwayTunnel, bare, 0.62},
+			target{connections.of(family), podwayService, bare, 0.55})
 	}
 	return all
 }

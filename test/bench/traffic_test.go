@@ -15,7 +15,11 @@ import (
 	"github.com/podway/podway/test/internal/fastlab"
 )
 
-const sampleTime = 40 * time.Millisecond
+// A round takes turns among the subjects several times, so that all meet the same state of the machine.
+const (
+	turnsInRound = 5
+	sampleTime   = 20 * time.Millisecond
+)
 
 func (r *run) traffic() {
 	var paths []*path
@@ -61,9 +65,16 @@ func (r *run) compare(t *testing.T, paths []*path, w workload, family int) {
 				return nil
 			})
 		}
-		trials = append(trials, func() { r.add(w.of(family), p.subject, sample()) })
+		var turns []float64
+		trials = append(trials, func() {
+			turns = append(turns, sample())
+			if len(turns) == turnsInRound {
+				r.add(w.of(family), p.subject, quantile(turns, 0.5))
+				turns = nil
+			}
+		})
 	}
-	interleave(*rounds, trials)
+	interleave(*rounds*turnsInRound, trials)
 }
 
 // sample repeats a step for a while, with one thread driving both ends, and

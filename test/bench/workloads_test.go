@@ -74,7 +74,7 @@ func startRoundTrips(t lab.T, p *path, family int) step {
 }
 
 // startCrowdTrips takes turns among so many connections that the fast path has
-// forgotten each before its next packet.
+// forgotten each flow before its next packet.
 func startCrowdTrips(t lab.T, p *path, family int) step {
 	var clients, servers [400]socket
 	listener := listen(t, p, family)

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -19,7 +18,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, append(fastlab.ProxyNeeds(), testkit.Podway, testkit.Tool("nft"), testkit.Tool("tc"))...)
+	testkit.Main(m, append(fastlab.ProxyNeeds(), testkit.Podway, testkit.Tool("nft"), testkit.Tool("tc"),
+		testkit.Tool("ethtool"))...)
 }
 
 // world is a dual-stack cluster. The client and local pods are on the first
@@ -37,12 +37,6 @@ func newWorld(t *testing.T, fast bool) *world {
 	c := fastlab.StartPodway(t, lab.NewThreeNodes(t, lab.DualStack), fmt.Sprint("--fast-path=", fast))
 	fastlab.WaitForRoutes(t, c.Nodes[0], c.Nodes[1], "eth0")
 	fastlab.WaitForRoutes(t, c.Nodes[0], c.Nodes[2], owned.Tunnel)
-	if fast && os.Getenv("PWTEST_NO_TCX") != "" { // under "make test-vm"
-		fast = false
-		testkit.WaitStatus(t, c.Nodes[0], "finds the fast path unsupported", func(s testkit.DaemonStatus) bool {
-			return s.FastPath.State == "unsupported" && len(s.Problems) == 0
-		})
-	}
 	pods := c.AddPods()
 	return &world{
 		Cluster: c, t: t, fast: fast, node: c.Nodes[0],

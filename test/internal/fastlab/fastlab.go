@@ -3,6 +3,7 @@
 package fastlab
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
+	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
@@ -78,10 +80,13 @@ func WaitForRoutes(t lab.T, a, b *lab.Node, link string) {
 	}
 }
 
-// Programs lists what is attached to the tcx ingress of a node's link.
+// Programs lists the eBPF programs on the ingress of a node's link, on tcx or in tc filters.
 func Programs(t lab.T, node *lab.Node, index int) (ids []ebpf.ProgramID) {
 	t.Helper()
 	lab.Must(t, "listing programs", node.Do(func() error {
+		if NoTCX() {
+			return nil
+		}
 		result, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: ebpf.AttachTCXIngress})
 		if err != nil {
 			return err
@@ -91,5 +96,20 @@ func Programs(t lab.T, node *lab.Node, index int) (ids []ebpf.ProgramID) {
 		}
 		return nil
 	}))
+	filters, err := node.Netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}},
+		netlink.HANDLE_MIN_INGRESS)
+	lab.Must(t, "listing tc filters", err)
+	for _, filter := range filters {
+		if bpf, ok := filter.(*netlink.BpfFilter); ok {
+			ids = append(ids, ebpf.ProgramID(bpf.Id))
+		}
+	}
 	return ids
+}
+
+// NoTCX says that the kernel is older than 6.6, as under "make test-vm".
+func NoTCX() bool {
+	const loopback = 1
+	_, err := link.QueryPrograms(link.QueryOptions{Target: loopback, Attach: ebpf.AttachTCXIngress})
+	return errors.Is(err, unix.EINVAL) || errors.Is(err, ebpf.ErrNotSupported)
 }

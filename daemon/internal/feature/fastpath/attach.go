@@ -13,12 +13,13 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-// Programs are attached to tcx without a bpf_link. The network link then holds
-// them, so they outlive the daemon and need no bpffs.
+// Programs are attached as tc filters (see filter.go), or to tcx without a
+// bpf_link. The network link then holds them, so they outlive the daemon and need no bpffs.
 
 type program struct {
 	*ebpf.Program
-	id ebpf.ProgramID
+	id   ebpf.ProgramID
+	name string
 }
 
 func identify(p *ebpf.Program) (program, error) {
@@ -27,7 +28,7 @@ func identify(p *ebpf.Program) (program, error) {
 		return program{}, err
 	}
 	id, _ := info.ID()
-	return program{p, id}, nil
+	return program{p, id, info.Name}, nil
 }
 
 // obstacle says why this process can neither attach nor detach programs, or is empty.
@@ -36,12 +37,14 @@ func obstacle() string {
 	if _, err := ebpf.ProgramGetNextID(0); errors.Is(err, fs.ErrPermission) {
 		return "managing eBPF programs needs CAP_SYS_ADMIN"
 	}
-	const loopback = 1
-	if _, err := attached(loopback); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) ||
-		errors.Is(err, ebpf.ErrNotSupported) {
-		return "the kernel has no tcx, which came with Linux 6.6"
-	}
 	return ""
+}
+
+// hasTCX is false before Linux 6.6.
+func hasTCX() bool {
+	const loopback = 1
+	_, err := attached(loopback)
+	return !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOSYS) && !errors.Is(err, ebpf.ErrNotSupported)
 }
 
 // attached lists the programs on a link's ingress, in the order in which they run.
@@ -55,15 +58,28 @@ func attached(index int) ([]link.AttachedProgram, error) {
 
 // setProgram leaves want as Podway's only program on a link, or none if want is
 // the zero value. It takes the place of an older one in a single step.
-func setProgram(index int, want program) error {
-	err := replace(index, want)
+func (p *Path) setProgram(index int, s slot, want program) error {
+	var err error
+	switch {
+	case !hasTCX():
+		err = setFilter(p.netlink, index, s, want)
+	case s.clsact:
+		err = setFilter(p.netlink, index, s, want)
+		if errors.Is(err, unix.ENOENT) { // the kernel lacks the module cls_bpf
+			err = setTCX(index, want)
+		} else if err == nil {
+			err = setTCX(index, program{})
+		}
+	default:
+		err = setTCX(index, want)
+	}
 	if err == nil || errors.Is(err, unix.ENODEV) { // its pod has just gone
 		return nil
 	}
 	return fmt.Errorf("setting the eBPF program of link %d: %w", index, err)
 }
 
-func replace(index int, want program) error {
+func setTCX(index int, want program) error {
 	present, err := attached(index)
 	if err != nil {
 		return err

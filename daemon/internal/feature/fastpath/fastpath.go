@@ -16,6 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/internal/kernel/conntrack"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/owned"
@@ -28,6 +29,11 @@ type Desired struct {
 	// TunnelPort is the UDP port whose packets the firewall judges one by one.
 	TunnelPort uint16
 	Pods       []Pod
+	// DirectRanges are the peers' pod ranges that are routed over the uplink.
+	DirectRanges []netip.Prefix
+	// Own is this node's end of the tunnel, and Peers are the ends of those that it reaches through the tunnel.
+	Own   TunnelEnd
+	Peers []TunnelEnd
 }
 
 // Pod is the host end of a veth, and the addresses that may send from behind it.
@@ -64,6 +70,7 @@ type Path struct {
 	netlink   *netlink.Handle
 
 	programs    *loaded
+	proof       proof
 	unsupported string
 	// occupied holds the links that may have a program. It is nil until all have been searched.
 	occupied map[int]bool
@@ -136,12 +143,7 @@ func (p *Path) apply(want Desired) (Status, error) {
 	if err != nil {
 		return off, err
 	}
-	if err := errors.Join(
-		p.programs.Uplink.Set(uint32(found.uplink)),
-		p.programs.Tunnel.Set(uint32(found.tunnel)),
-		p.programs.TunnelPort.Set(uint32(want.TunnelPort)),
-		p.programs.setPods(found.veths),
-	); err != nil {
+	if err := p.programs.configure(want, found); err != nil {
 		return off, err
 	}
 	places := map[int]program{found.uplink: p.programs.node, found.tunnel: p.programs.node}
@@ -151,7 +153,7 @@ func (p *Path) apply(want Desired) (Status, error) {
 	}
 	wrote, err := p.table.Apply(grants(want))
 	status := Status{State: On, Wrote: wrote, Reason: strings.Join(found.skipped, "; "), Pods: found.pods}
-	return status, errors.Join(err, p.relaxConntrack(), p.place(places))
+	return status, errors.Join(err, p.relaxConntrack(), p.place(places, found.slots), p.serveTunnel(want, found))
 }
 
 func (p *Path) open() (err error) {
@@ -176,7 +178,7 @@ func (p *Path) relaxConntrack() error {
 }
 
 // place attaches programs to links, and takes Podway's off all others.
-func (p *Path) place(places map[int]program) error {
+func (p *Path) place(places map[int]program, slots map[int]slot) error {
 	if p.occupied == nil {
 		all, err := nlsock.Retry(p.netlink.LinkList)
 		if err != nil {
@@ -193,7 +195,7 @@ func (p *Path) place(places map[int]program) error {
 	var errs []error
 	for index := range p.occupied {
 		want, stays := places[index]
-		err := setProgram(index, want)
+		err := p.setProgram(index, slots[index], want)
 		errs = append(errs, err)
 		if err == nil && !stays {
 			delete(p.occupied, index)
@@ -217,16 +219,39 @@ func (p *Path) Remove() error {
 	if err := p.open(); err != nil {
 		return err
 	}
-	if err := p.place(nil); err != nil {
+	slots, _, err := readQdiscs(p.netlink)
+	if err != nil {
 		return err
 	}
-	_, err := p.table.Delete()
-	return err
+	if err := p.place(nil, slots); err != nil {
+		return err
+	}
+	existed, err := p.table.Delete()
+	if err != nil || !existed {
+		return err
+	}
+	return forgetClosed()
+}
+
+// forgetClosed deletes the entries of connections whose end conntrack has not
+// seen. With no program to end them, a new connection on the same ports would pass as established.
+func forgetClosed() error {
+	const bothFINs, reset = 3 << owned.ConnMarkClosingShift, 4 << owned.ConnMarkClosingShift // as in bpf/flow.h
+	table, err := conntrack.Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	return table.Delete(func(f conntrack.Flow) bool {
+		ours := f.Mark&owned.ConnMarkGrant != 0 && f.Mark&^(owned.ConnMarkGrant|owned.ConnMarkClosing) == 0
+		return ours && (f.Mark&bothFINs == bothFINs || f.Mark&reset != 0)
+	})
 }
 
 // Close releases what the process holds, and leaves the fast path running.
 func (p *Path) Close() {
 	p.table.Close()
+	p.proof.close()
 	if p.programs != nil {
 		p.programs.close()
 	}

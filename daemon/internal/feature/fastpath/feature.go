@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"reflect"
 	"sync/atomic"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/kernel/nft"
+	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -43,6 +45,13 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 		// If this fails, so does the part below, which reports it.
 		_, _ = f.Remove(node.Folders)
 	}
+	// An error recurs in routing, which writes the same file and reports it.
+	_, _ = node.State.Update(func(s *nodestate.State) {
+		s.FastPathConflist = ""
+		if f.enabled {
+			s.FastPathConflist = filepath.Join(node.Folders.CNIConf, owned.Conflist)
+		}
+	})
 	spec := reconcile.Spec{Name: "fast path", Failure: Failed}
 	if !f.enabled {
 		node.ClearAway(spec, f.Remove)
@@ -51,9 +60,10 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 	spec.After, spec.Gather = []*wake.Latch{node.Ready}, kernelwatch.PodGather
 	runner := node.Parts.Add(spec, p)
 	wake.OnChangeOf(&node.Network, linksOf, runner.Wake)
+	wake.OnChangeOf(&node.Network, peersOf, runner.Disturbed)
 	node.Kernel.OnPods(func(kernelwatch.PodEvent) { runner.Disturbed() })
 	node.Kernel.OnTable(owned.FastPathTable, runner.Damaged)
-	return p.path.Watch(ctx, runner.Wake)
+	return p.path.Watch(ctx, runner.Disturbed, runner.Wake)
 }
 
 // Remove takes away the programs and the table.
@@ -80,6 +90,47 @@ func linksOf(network *plan.Network) planned {
 	return planned{network.Host, network.Local, network.Tunnel}
 }
 
+// peerList identifies a list of peers, which is replaced and never changed.
+type peerList struct {
+	first  **plan.Peer
+	length int
+}
+
+func peersOf(network *plan.Network) peerList {
+	if len(network.Peers) == 0 {
+		return peerList{}
+	}
+	return peerList{&network.Peers[0], len(network.Peers)}
+}
+
+// desired returns all that follows from the plan.
+func desired(network *plan.Network) Desired {
+	want := Desired{TunnelPort: network.VXLANPort}
+	if network.Tunnel != 0 {
+		want.Tunnel = owned.Tunnel
+	}
+	if network.UsesWireGuard() {
+		return want
+	}
+	want.Uplink = network.Host.Underlay.Name
+	if len(network.Self.Ranges) > 0 {
+		want.Own = TunnelEnd{plan.TunnelMAC(network.Self.Ranges[0]), network.Host.TunnelSource}
+	}
+	for _, peer := range network.Peers {
+		tunnelled := false
+		for _, r := range peer.Ranges {
+			tunnelled = tunnelled || r.Reason.Path() == plan.Tunnelled
+			if r.Routed && r.Reason.Path() == plan.Direct {
+				want.DirectRanges = append(want.DirectRanges, r.Prefix)
+			}
+		}
+		if tunnelled && peer.Endpoint.IsValid() {
+			want.Peers = append(want.Peers, TunnelEnd{plan.TunnelMAC(peer.Ranges[0].Prefix), peer.Endpoint})
+		}
+	}
+	return want
+}
+
 type part struct {
 	node    *feature.Node
 	path    *Path
@@ -94,14 +145,7 @@ func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 		p.path.Forget()
 	}
 	var result reconcile.Result
-	network := p.node.Network.Get()
-	want := Desired{TunnelPort: network.VXLANPort}
-	if !network.UsesWireGuard() {
-		want.Uplink = network.Host.Underlay.Name
-	}
-	if network.Tunnel != 0 {
-		want.Tunnel = owned.Tunnel
-	}
+	want := desired(p.node.Network.Get())
 	records, listErr := p.store.List()
 	for _, r := range records {
 		if r.Adding {

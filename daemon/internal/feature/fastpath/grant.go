@@ -11,7 +11,7 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-// A side is a kind of link, numbered as in bpf/memo.h. The connection mark
+// A side is a kind of link, numbered as in bpf/node.h. The connection mark
 // holds one for each direction of a flow.
 type side uint32
 
@@ -48,8 +48,8 @@ func grants(want Desired) nft.Table {
 	judge := []nft.Rule{
 		nft.Join(inIndex.HasNone(math.MaxUint32), nft.Accept(),
 			nft.Comment("the node's own packets are not forwarded")),
-		nft.Join(nft.ConnState.HasNone(expr.CtStateBitESTABLISHED), nft.Accept(),
-			nft.Comment("only established flows take the fast path")),
+		nft.Join(nft.ConnState.HasNone(expr.CtStateBitNEW|expr.CtStateBitESTABLISHED), nft.Accept(),
+			nft.Comment("only a flow's own packets speak for it")),
 		nft.Join(nft.ConnMark.HasAny(foreign), nft.Accept(), nft.Comment("another program marks this connection")),
 		// A rule that restores the whole connection mark copies the grant to the packet.
 		nft.Join(nft.Mark.HasAny(foreign), revoke, nft.Comment("another program marks this packet")),

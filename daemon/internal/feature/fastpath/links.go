@@ -17,28 +17,21 @@ type links struct {
 	uplink, tunnel int // 0 if not used
 	veths          map[netip.Addr]int
 	pods           int
+	slots          map[int]slot
 	// skipped says why the uplink or the tunnel is not used.
 	skipped []string
 }
 
 // survey picks the links that may be used. The programs run before a link's
-// ingress qdisc and deliver to a pod without passing its veth's queue, so they
+// tc filters and deliver to a pod without passing its veth's queue, so they
 // must keep off links that have those: a bandwidth limit is made of them.
 func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, error) {
-	qdiscs, err := nlsock.Retry(func() ([]netlink.Qdisc, error) { return h.QdiscList(nil) })
+	slots, queued, err := readQdiscs(h)
 	if err != nil {
-		return links{}, fmt.Errorf("listing qdiscs: %w", err)
+		return links{}, err
 	}
-	filtered, queued := map[int]bool{}, map[int]bool{}
-	for _, q := range qdiscs {
-		if a := q.Attrs(); a.Parent == netlink.HANDLE_INGRESS {
-			filtered[a.LinkIndex] = true
-		} else if q.Type() != "noqueue" {
-			queued[a.LinkIndex] = true
-		}
-	}
-
-	found := links{veths: map[netip.Addr]int{}}
+	tcx := hasTCX()
+	found := links{veths: map[netip.Addr]int{}, slots: slots}
 	usable := func(name string) (int, error) {
 		if name == "" {
 			return 0, nil
@@ -52,7 +45,7 @@ func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, erro
 			found.skipped = append(found.skipped, name+" is not an Ethernet link")
 		case l.Type() == "bridge": // br_netfilter runs a part of netfilter before the program would
 			found.skipped = append(found.skipped, name+" is a bridge")
-		case filtered[l.Attrs().Index]:
+		case slots[l.Attrs().Index].foreign || tcx && slots[l.Attrs().Index].clsact:
 			found.skipped = append(found.skipped, name+" has an ingress or clsact qdisc")
 		case cmp.Or(routeMTUs[l.Attrs().Index], l.Attrs().MTU) < l.Attrs().MTU:
 			found.skipped = append(found.skipped, name+` has a route with a smaller "mtu" that is not "mtu lock"`)
@@ -84,7 +77,8 @@ func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, erro
 		} else if err != nil {
 			return links{}, fmt.Errorf("finding %q: %w", pod.Veth, err)
 		}
-		if index := int(request.Uint32()); !filtered[index] && !queued[index] {
+		index := int(request.Uint32())
+		if slot := slots[index]; !slot.foreign && !queued[index] && (tcx || slot.clsact) {
 			found.pods++
 			for _, addr := range pod.Addrs {
 				found.veths[addr] = index

@@ -167,7 +167,7 @@ func TestUnusualPacketsAreLeftUntouched(t *testing.T) {
 		}
 		if in.transport == lab.TCP {
 			for name, flags := range map[string]uint8{
-				"FIN": flagACK | 1, "SYN": flagACK | 2, "RST": flagACK | 4, "no ACK": 0,
+				"FIN": flagACK | 1, "SYN": flagACK | 2, "FIN and RST": flagACK | 5, "no ACK": 0,
 			} {
 				frames[name] = changed(func(p *packet) { p.tcpFlags = flags })
 			}

@@ -5,8 +5,8 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"net/netip"
 	"runtime/debug"
 	"time"
 
@@ -26,17 +26,29 @@ var object []byte
 type programs struct {
 	Pod        *ebpf.Program  `ebpf:"podway_pod"`
 	Node       *ebpf.Program  `ebpf:"podway_node"`
+	Proof      *ebpf.Program  `ebpf:"podway_proof"`
 	Pods       *ebpf.Map      `ebpf:"pods"`
+	PodRanges  *ebpf.Map      `ebpf:"pod_ranges"`
+	Peers      *ebpf.Map      `ebpf:"peers"`
 	Uplink     *ebpf.Variable `ebpf:"uplink"`
 	Tunnel     *ebpf.Variable `ebpf:"tunnel"`
 	TunnelPort *ebpf.Variable `ebpf:"tunnel_port"`
+	OwnEnd     *ebpf.Variable `ebpf:"own_end"`
 }
 
 // loaded is the programs and what has been written to their maps.
 type loaded struct {
 	programs
 	pod, node program
-	veths     map[netip.Addr]int
+	pods      mirror[[16]byte, uint32]
+	podRanges mirror[prefix, uint8]
+	peers     mirror[MAC, peer]
+}
+
+// prefix is a key of a longest-prefix map.
+type prefix struct {
+	Bits uint32
+	Addr [16]byte
 }
 
 func load() (*loaded, error) {
@@ -52,10 +64,12 @@ func load() (*loaded, error) {
 		unix.ClockGetres(unix.CLOCK_MONOTONIC_COARSE, &tick),
 		spec.Variables["jiffy_us"].Set(uint32(time.Duration(tick.Nano()).Microseconds())),
 		spec.Variables["grant_shift"].Set(uint32(owned.ConnMarkGrantShift)),
+		spec.Variables["closing_shift"].Set(uint32(owned.ConnMarkClosingShift)),
+		spec.Variables["vni"].Set(uint32(owned.VNI)),
 	); err != nil {
 		return nil, err
 	}
-	l := &loaded{veths: map[netip.Addr]int{}}
+	l := &loaded{}
 	if err := spec.LoadAndAssign(&l.programs, nil); err != nil {
 		return nil, err
 	}
@@ -85,27 +99,28 @@ func explain(err error) string {
 	}
 }
 
-// setPods makes the map of pods equal to veths.
-func (l *loaded) setPods(veths map[netip.Addr]int) error {
-	for addr := range l.veths {
-		if _, keep := veths[addr]; !keep {
-			err := l.Pods.Delete(addr.As16())
-			if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
-				return fmt.Errorf("taking %s off the fast path: %w", addr, err)
-			}
-			delete(l.veths, addr)
-		}
+// configure tells the programs about the node.
+func (l *loaded) configure(want Desired, found links) error {
+	pods := map[[16]byte]uint32{}
+	for addr, index := range found.veths {
+		pods[addr.As16()] = uint32(index)
 	}
-	for addr, index := range veths {
-		if l.veths[addr] != index {
-			if err := l.Pods.Put(addr.As16(), uint32(index)); err != nil {
-				return fmt.Errorf("putting %s on the fast path: %w", addr, err)
-			}
-			l.veths[addr] = index
-		}
+	ranges := map[prefix]uint8{}
+	for _, r := range want.DirectRanges {
+		ranges[prefix{uint32(128 - r.Addr().BitLen() + r.Bits()), r.Addr().As16()}] = 1
 	}
-	return nil
+	return errors.Join(
+		l.Uplink.Set(uint32(found.uplink)),
+		l.Tunnel.Set(uint32(found.tunnel)),
+		l.TunnelPort.Set(uint32(want.TunnelPort)),
+		l.pods.write(l.Pods, pods),
+		l.podRanges.write(l.PodRanges, ranges),
+	)
 }
 
 // close leaves attached programs running.
-func (l *loaded) close() { _, _, _ = l.Pod.Close(), l.Node.Close(), l.Pods.Close() }
+func (l *loaded) close() {
+	for _, c := range []io.Closer{l.Pod, l.Node, l.Proof, l.Pods, l.PodRanges, l.Peers} {
+		_ = c.Close()
+	}
+}

@@ -12,18 +12,19 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-// Watch subscribes to what takes a link off the fast path, which is qdiscs and
-// routes with an MTU, and returns. Until ctx ends it then calls due, from
-// another goroutine, whenever Apply has to run again.
-func (p *Path) Watch(ctx context.Context, due func()) error {
+// Watch subscribes to what takes a link off the fast path, which is qdiscs,
+// tc filters and routes with an MTU, and returns. Until ctx ends it then calls
+// tcChanged or due, from another goroutine, whenever Apply has to run again.
+func (p *Path) Watch(ctx context.Context, tcChanged, due func()) error {
 	const protocolAt, typeAt = unix.SizeofNlMsghdr + 5, unix.SizeofNlMsghdr + 7
 	routesChanged := func() {
 		p.routesKnown.Store(false)
 		due()
 	}
 	qdiscs := nlsock.Subscription{Groups: []int{unix.RTNLGRP_TC}, Lost: due, Each: func(kind uint16, _ []byte) {
-		if kind == unix.RTM_NEWQDISC || kind == unix.RTM_DELQDISC {
-			due()
+		switch kind {
+		case unix.RTM_NEWQDISC, unix.RTM_DELQDISC, unix.RTM_NEWTFILTER, unix.RTM_DELTFILTER:
+			tcChanged()
 		}
 	}}
 	routes := nlsock.Subscription{

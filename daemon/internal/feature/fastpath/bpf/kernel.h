@@ -16,16 +16,20 @@ typedef _Bool bool;
 #define SEC(name) __attribute__((section(name), used))
 #define KFUNC __attribute__((section(".ksyms")))
 #define INLINE static inline __attribute__((always_inline))
+// The loader answers this from the running kernel's types.
+#define KERNEL_HAS(type, value) __builtin_preserve_enum_value(*(typeof(type) *)value, 0)
 #define offsetof __builtin_offsetof
 #define htons(x) __builtin_bswap16(x) // the object is little-endian
 #define ntohs(x) __builtin_bswap16(x)
 #define htonl(x) __builtin_bswap32(x)
+#define ntohl(x) __builtin_bswap32(x)
 
 // Headers on the wire.
 
 enum { ETH_P_IP = 0x0800, ETH_P_IPV6 = 0x86dd, ETH_MIN_FRAME = 64 };
 enum { IPPROTO_TCP = 6, IPPROTO_UDP = 17 };
 enum { IP_FRAGMENT = 0x3fff, IPV6_FLOWINFO = 0x0fffffff };
+enum { ECN_MASK = 3, ECN_ECT0 = 2, ECN_CE = 3, VXLAN_HAS_VNI = 0x08000000 };
 enum { TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_ACK = 0x10, TCP_URG = 0x20 };
 
 struct macs {
@@ -56,6 +60,10 @@ struct udp {
 	u16 sport, dport, len, check;
 };
 
+struct vxlan {
+	u32 flags, vni;
+};
+
 struct tcp {
 	u16 sport, dport;
 	u32 seq, ack;
@@ -67,7 +75,20 @@ struct tcp {
 
 enum { AF_INET = 2, AF_INET6 = 10, PACKET_HOST = 0 };
 enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
-enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_PERCPU_ARRAY = 6, BPF_F_NO_PREALLOC = 1, BPF_F_CURRENT_NETNS = -1 };
+enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_PERCPU_ARRAY = 6, BPF_MAP_TYPE_LPM_TRIE = 11 };
+enum { BPF_F_NO_PREALLOC = 1, BPF_F_CURRENT_NETNS = -1 };
+enum { BPF_ADJ_ROOM_MAC = 1, BPF_ADJ_ROOM_ENCAP_L2_SHIFT = 56, BPF_CSUM_LEVEL_DEC = 2 };
+enum bpf_adj_room_flags {
+	BPF_F_ADJ_ROOM_FIXED_GSO = 1 << 0,
+	BPF_F_ADJ_ROOM_ENCAP_L3_IPV4 = 1 << 1,
+	BPF_F_ADJ_ROOM_ENCAP_L3_IPV6 = 1 << 2,
+	BPF_F_ADJ_ROOM_ENCAP_L4_UDP = 1 << 4,
+	BPF_F_ADJ_ROOM_NO_CSUM_RESET = 1 << 5,
+	BPF_F_ADJ_ROOM_ENCAP_L2_ETH = 1 << 6,
+	BPF_F_ADJ_ROOM_DECAP_L3_IPV4 = 1 << 7,
+	BPF_F_ADJ_ROOM_DECAP_L3_IPV6 = 1 << 8,
+	BPF_F_ADJ_ROOM_DECAP_L4_UDP = 1 << 10,
+};
 enum { BPF_F_PSEUDO_HDR = 0x10, BPF_F_MARK_MANGLED_0 = 0x20 };
 
 struct __sk_buff {
@@ -108,12 +129,16 @@ struct bpf_redir_neigh {
 };
 
 static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
+static u32 (*const bpf_get_prandom_u32)(void) = (void *)7;
 static long (*const bpf_l4_csum_replace)(struct __sk_buff *, u32 offset, u64 from, u64 to, u64 flags) = (void *)11;
 static long (*const bpf_redirect)(u32 ifindex, u64 flags) = (void *)23;
+static u32 (*const bpf_get_hash_recalc)(struct __sk_buff *) = (void *)34;
 static long (*const bpf_skb_pull_data)(struct __sk_buff *, u32 len) = (void *)39;
 static long (*const bpf_csum_update)(struct __sk_buff *, u32 sum) = (void *)40;
+static long (*const bpf_skb_adjust_room)(struct __sk_buff *, s32 change, u32 mode, u64 flags) = (void *)50;
 static long (*const bpf_fib_lookup)(void *, struct bpf_fib_lookup *, int size, u32 flags) = (void *)69;
 static u64 (*const bpf_jiffies64)(void) = (void *)118;
+static long (*const bpf_csum_level)(struct __sk_buff *, u64 level) = (void *)135;
 static long (*const bpf_redirect_neigh)(u32 ifindex, struct bpf_redir_neigh *, int size, u64 flags) = (void *)152;
 static long (*const bpf_redirect_peer)(u32 ifindex, u64 flags) = (void *)155;
 
@@ -129,7 +154,13 @@ enum {
 	IPS_HELPER = 1 << 13,
 	IPS_OFFLOAD = 1 << 14,
 };
-enum { TCP_CONNTRACK_ESTABLISHED = 3, TCP_ACK_SET = 3, TCP_RST_SET = 4, UDP_CT_REPLIED = 1 };
+enum {
+	TCP_CONNTRACK_SYN_RECV = 2,
+	TCP_CONNTRACK_ESTABLISHED = 3,
+	TCP_CONNTRACK_CLOSE_WAIT = 5,
+	TCP_CONNTRACK_CLOSE = 8,
+};
+enum { TCP_SYNACK_SET = 1, TCP_ACK_SET = 3, TCP_RST_SET = 4, UDP_CT_REPLIED = 1 };
 
 struct bpf_ct_opts {
 	s32 netns_id, error;
@@ -174,6 +205,9 @@ struct nf_conn {
 	u32 mark;
 	union {
 		struct {
+			struct {
+				u32 td_end; // the sequence number after the last one seen
+			} seen[2];
 			u8 state, last_index;
 		} tcp;
 	} proto;
@@ -184,4 +218,5 @@ struct nf_conn {
 extern struct nf_conn *bpf_skb_ct_lookup(struct __sk_buff *, struct bpf_sock_tuple *, u32 tuple_size,
 					 struct bpf_ct_opts *, u32 opts_size) KFUNC;
 extern int bpf_ct_change_timeout(struct nf_conn *, u32 milliseconds) KFUNC;
+extern int bpf_ct_change_status(struct nf_conn *, u32 status) KFUNC;
 extern void bpf_ct_release(struct nf_conn *) KFUNC;

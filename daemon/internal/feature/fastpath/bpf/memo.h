@@ -5,56 +5,166 @@
 // 10 ms away. That is too short for anything to need invalidating.
 #pragma once
 
-#include "packet.h"
+#include "flow.h"
 
-// The kinds of link, as numbered in grant.go.
-enum side { NONE, POD, UPLINK, TUNNEL };
+#define MEMO_BITS 8
+#define MEMOS(name, memo)                                \
+	struct {                                         \
+		int (*type)[BPF_MAP_TYPE_PERCPU_ARRAY]; \
+		int (*max_entries)[1 << MEMO_BITS];      \
+		u32 *key;                                \
+		memo *value;                             \
+	} name SEC(".maps")
 
-// flow is what conntrack says about one direction of a connection.
-struct flow {
-	struct ends ends; // as the packet must leave
-	enum side exit;   // where the opposite direction enters
-	bool translated;
+// question is what a memo answers, and when.
+struct question {
+	u64 jiffy;
+	u32 in; // the link's index, or 0 while the memo is empty
+	struct ends ends;
+	u8 proto;
+	bool v6;
 };
 
-// memo is a packet that was carried, and how.
-struct memo {
-	u64 jiffy;
-	u32 in, out; // link indexes; in is 0 while the memo is empty
-	struct packet packet;
+struct flow_memo {
+	struct question asked;
 	struct flow flow;
+};
+
+struct route {
+	u32 out; // the link's index
 	struct macs macs;
 };
 
-#define MEMO_BITS 8
+// The ends of a route_memo are those of a packet while it is routed: its
+// destination is translated, and its source is not yet.
+struct route_memo {
+	struct question asked;
+	u32 class;
+	u16 size;    // a larger packet may not fit the route
+	bool shared; // it holds for all flows between the two addresses
+	enum side exit;
+	struct route route;
+};
 
-struct {
-	int (*type)[BPF_MAP_TYPE_PERCPU_ARRAY];
-	int (*max_entries)[1 << MEMO_BITS];
-	u32 *key;
-	struct memo *value;
-} memos SEC(".maps");
+MEMOS(flow_memos, struct flow_memo);
+MEMOS(route_memos, struct route_memo);
 
-// memo_for returns the one place where a packet can be remembered.
-INLINE struct memo *memo_for(const struct ends *e, bool v6)
+// memo_for returns the one place in a map where an answer can be remembered.
+INLINE void *memo_for(void *memos, const struct ends *e, u32 ports, bool v6)
 {
 	const u32 golden = 0x9e3779b1;
-	u32 hash = __builtin_bswap32(e->src[WORDS(v6) - 1]) * golden + __builtin_bswap32(e->dst[WORDS(v6) - 1]);
-	u32 slot = (hash * golden + (e->sport | (u32)e->dport << 16)) * golden >> (32 - MEMO_BITS);
-	return bpf_map_lookup_elem(&memos, &slot);
+	u32 hash = ntohl(e->src[WORDS(v6) - 1]) * golden + ntohl(e->dst[WORDS(v6) - 1]);
+	u32 slot = (hash * golden + ports) * golden >> (32 - MEMO_BITS);
+	return bpf_map_lookup_elem(memos, &slot);
 }
 
-INLINE bool same_ends(const struct ends *a, const struct ends *b, bool v6)
+INLINE u32 ports_of(const struct ends *e)
 {
-	u32 differ = (a->sport ^ b->sport) | (a->dport ^ b->dport);
-	EACH(i, WORDS(v6)) differ |= (a->src[i] ^ b->src[i]) | (a->dst[i] ^ b->dst[i]);
-	return !differ;
+	return e->sport | (u32)e->dport << 16;
 }
 
-// covers says whether the memo's answers hold for a packet. A larger one may not fit the route.
-INLINE bool covers(const struct memo *m, u64 now, u32 link, const struct packet *p, bool v6)
+INLINE bool same_time_and_hosts(const struct question *a, const struct question *b, bool v6)
 {
-	const struct packet *seen = &m->packet;
-	return m->jiffy == now && m->in == link && seen->v6 == v6 && seen->proto == p->proto &&
-	       seen->class == p->class && seen->size >= p->size && same_ends(&seen->ends, &p->ends, v6);
+	return a->jiffy == b->jiffy && a->in == b->in && a->v6 == v6 && same_hosts(&a->ends, &b->ends, v6);
+}
+
+INLINE bool same_question(const struct question *a, const struct question *b, bool v6)
+{
+	return same_time_and_hosts(a, b, v6) && a->proto == b->proto && ports_of(&a->ends) == ports_of(&b->ends);
+}
+
+// recall_flow is find_flow, with the check of a pod's source address.
+INLINE bool recall_flow(struct __sk_buff *skb, const struct packet *p, const struct question *q, enum side entry,
+			struct flow *f, bool v6)
+{
+	struct flow_memo *m = memo_for(&flow_memos, &q->ends, ports_of(&q->ends), v6);
+	if (!m)
+		return false;
+	bool known = same_question(&m->asked, q, v6);
+	// A bare ACK may answer a FIN or an RST, and then the entry has to change.
+	if (known && !p->bare && !p->flags) {
+		*f = m->flow;
+		return true;
+	}
+	if (entry == POD && !known && !pod_at(p->ends.src, q->in, v6))
+		return false;
+	bool found = find_flow(skb, p, entry, f, v6);
+	if (found && f->steady) {
+		m->asked = *q;
+		m->flow = *f;
+	} else if (known) {
+		m->asked.in = 0;
+	}
+	return found;
+}
+
+INLINE bool route_holds(const struct route_memo *m, const struct packet *p, const struct question *q, enum side exit,
+			bool v6)
+{
+	if (m->exit != exit || m->size < p->size)
+		return false;
+	if (m->shared)
+		return same_time_and_hosts(&m->asked, q, v6) && traffic_class(m->class, v6) == traffic_class(p->class, v6);
+	return same_question(&m->asked, q, v6) && m->class == p->class;
+}
+
+// find_route asks what the kernel would ask, rules included. It fails for a
+// packet that is too big, and for a next hop that is not resolved.
+INLINE bool find_route(struct __sk_buff *skb, const struct packet *p, const struct question *q, enum side exit,
+		       struct bpf_fib_lookup *route, bool v6)
+{
+	*route = (struct bpf_fib_lookup){
+		.family = v6 ? AF_INET6 : AF_INET,
+		.l4_protocol = p->proto,
+		.sport = q->ends.sport,
+		.dport = q->ends.dport,
+		.tot_len = p->size,
+		.ifindex = q->in,
+		.flowinfo = p->class,
+	};
+	EACH(i, WORDS(v6)) {
+		route->src[i] = q->ends.src[i];
+		route->dst[i] = q->ends.dst[i];
+	}
+	if (bpf_fib_lookup(skb, route, sizeof(*route), 0))
+		return false;
+	if (exit == POD)
+		return pod_at(q->ends.dst, route->ifindex, v6);
+	return route->ifindex == (exit == UPLINK ? uplink : tunnel);
+}
+
+// recall_route is find_route. If it had to ask, it gives next a family and the next hop.
+INLINE const struct route *recall_route(struct __sk_buff *skb, const struct packet *p, const struct question *q,
+					enum side exit, struct bpf_redir_neigh *next, bool v6)
+{
+	struct route_memo *of_hosts = memo_for(&route_memos, &q->ends, 0, v6);
+	if (!of_hosts)
+		return 0;
+	if (route_holds(of_hosts, p, q, exit, v6))
+		return &of_hosts->route;
+	struct route_memo *m = memo_for(&route_memos, &q->ends, ports_of(&q->ends), v6);
+	if (!m)
+		return 0;
+	if (route_holds(m, p, q, exit, v6))
+		return &m->route;
+
+	struct bpf_fib_lookup found;
+	if (!find_route(skb, p, q, exit, &found, v6))
+		return 0;
+	// Podway's own routes have one next hop. Any other may pick one by the ports or the flow label.
+	bool shared = exit != UPLINK || in_pod_range(q->ends.dst, v6);
+	if (shared)
+		m = of_hosts;
+	m->asked = *q;
+	m->class = p->class;
+	m->size = p->size;
+	m->shared = shared;
+	m->exit = exit;
+	m->route.out = found.ifindex;
+	EACH(i, 3) {
+		m->route.macs.dst[i] = found.dmac[i];
+		m->route.macs.src[i] = found.smac[i];
+	}
+	*next = (struct bpf_redir_neigh){found.family, {found.dst[0], found.dst[1], found.dst[2], found.dst[3]}};
+	return &m->route;
 }

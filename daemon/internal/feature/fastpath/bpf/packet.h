@@ -22,9 +22,34 @@ struct packet {
 	u16 size;  // of the largest IP packet that this becomes on a wire
 	u8 proto;
 	bool v6;
-	bool opens; // a TCP SYN
-	bool bare;  // a TCP segment without data
+	u8 flags;      // TCP's SYN, FIN and RST
+	bool bare;     // a TCP segment without data
+	bool summed;   // its checksum is in use, and no padding follows it
+	u32 seq, ack;  // TCP's
 };
+
+INLINE bool same_addr(const u32 *a, const u32 *b, bool v6)
+{
+	u32 differ = 0;
+	EACH(i, WORDS(v6)) differ |= a[i] ^ b[i];
+	return !differ;
+}
+
+INLINE bool same_hosts(const struct ends *a, const struct ends *b, bool v6)
+{
+	return same_addr(a->src, b->src, v6) && same_addr(a->dst, b->dst, v6);
+}
+
+INLINE bool same_ends(const struct ends *a, const struct ends *b, bool v6)
+{
+	return a->sport == b->sport && a->dport == b->dport && same_hosts(a, b, v6);
+}
+
+// traffic_class returns the DSCP and ECN bits of a packet's class.
+INLINE u8 traffic_class(u32 class, bool v6)
+{
+	return v6 ? ntohl(class) >> 20 : class;
+}
 
 // headers returns the frame's start if its first size bytes can be read and written.
 INLINE void *headers(struct __sk_buff *skb, u32 size)
@@ -44,13 +69,14 @@ INLINE void *pulled(struct __sk_buff *skb, u32 size)
 	return headers(skb, size);
 }
 
-// parse accepts only plain UDP, and TCP that opens or goes on: no options or
-// extension headers, no fragment, and a TTL that survives the hop.
-INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
+// parse reads the frame that starts at an offset. It accepts only plain UDP and
+// TCP: no options or extension headers, no fragment, and a TTL that survives the hop.
+INLINE bool parse(struct __sk_buff *skb, u32 at, struct packet *p, bool v6)
 {
-	void *data = pulled(skb, L4_OFFSET(v6) + sizeof(struct udp));
+	void *data = pulled(skb, at + L4_OFFSET(v6) + sizeof(struct udp));
 	if (!data)
 		return false;
+	data += at;
 
 	u32 size, *addrs;
 	if (v6) {
@@ -71,7 +97,7 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
 		p->class = ip->tos;
 	}
 	// Only a frame of the minimum size may be longer than its packet.
-	u32 frame = sizeof(struct eth) + size;
+	u32 frame = at + sizeof(struct eth) + size;
 	if (size > 0xffff || frame > skb->len || (frame < skb->len && skb->len > ETH_MIN_FRAME))
 		return false;
 
@@ -84,23 +110,29 @@ INLINE bool parse(struct __sk_buff *skb, struct packet *p, bool v6)
 	p->ends.dport = udp->dport;
 	p->size = size;
 	p->v6 = v6;
+	p->summed = frame == skb->len && (p->proto == IPPROTO_TCP || udp->check);
 
 	// A UDP batch may be a pod's own tunnel, whose segment size cannot be told from here.
 	if (p->proto == IPPROTO_UDP)
 		return !skb->gso_size && size >= L3_SIZE(v6) + sizeof(*udp) && ntohs(udp->len) == size - L3_SIZE(v6);
-	if (p->proto != IPPROTO_TCP || !(data = pulled(skb, L4_OFFSET(v6) + sizeof(struct tcp))))
+	if (p->proto != IPPROTO_TCP)
+		return false;
+	data = pulled(skb, at + L4_OFFSET(v6) + sizeof(struct tcp));
+	if (!data)
 		return false;
 
-	struct tcp *tcp = data + L4_OFFSET(v6);
+	struct tcp *tcp = data + at + L4_OFFSET(v6);
 	u32 header = L3_SIZE(v6) + (tcp->offset >> 4) * 4;
 	if (header < L3_SIZE(v6) + sizeof(*tcp) || header > size)
 		return false;
 	if (skb->gso_size && header + skb->gso_size < size)
 		p->size = header + skb->gso_size;
 	u8 flags = tcp->flags & (TCP_FIN | TCP_SYN | TCP_RST | TCP_ACK | TCP_URG);
-	p->opens = flags == TCP_SYN;
+	p->flags = flags & ~TCP_ACK;
 	p->bare = header == size;
-	return p->opens || flags == TCP_ACK;
+	p->seq = ntohl(tcp->seq);
+	p->ack = ntohl(tcp->ack);
+	return flags == TCP_ACK || flags == TCP_SYN || flags == (TCP_FIN | TCP_ACK) || p->flags == TCP_RST;
 }
 
 // fold reduces a ones' complement sum to 16 bits.
