@@ -23,6 +23,9 @@ const (
 	NodeProgram = "podway_node" // on the uplink and the tunnel
 )
 
+// WatchedMap is the eBPF map through which "podwayctl capture" asks to see a pod's packets.
+const WatchedMap = "podway_watched"
+
 // FastPathSysctls returns the settings under /proc/sys/net that the fast path
 // sets to 1. They stay when it goes, since flows that it carried need them.
 func FastPathSysctls() []string {

@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Main(m, append(fastlab.ProxyNeeds(), testkit.Podway, testkit.Tool("nft"), testkit.Tool("tc"),
-		testkit.Tool("ethtool"))...)
+		testkit.Tool("ethtool"), testkit.Tool("tcpdump"))...)
 }
 
 // world is a dual-stack cluster. The client and local pods are on the first

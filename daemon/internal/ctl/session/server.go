@@ -48,6 +48,7 @@ func (n Node) newServer(ctx context.Context) *server {
 	handle(s, Leases, func(None) ([]status.Lease, error) { return local.ReadLeases(n.DataDir) })
 	handle(s, RotateKey, func(None) (status.Encryption, error) { return daemon.RotateKey(ctx) })
 	handle(s, Report, func(None) ([]byte, error) { return report.Archive(ctx, n.DataDir, n.CNIConfDir) })
+	n.handleCapture(ctx, s)
 	handle(s, Lookup, func(to netip.Addr) (Route, error) { return lookup(to), nil })
 	handle(s, OpenTrial, func(port uint16) (trial.Site, error) {
 		node, err := daemon.Node(ctx)

@@ -54,8 +54,9 @@ INLINE int forward(struct __sk_buff *skb, const struct arrival *a, bool v6)
 	if (!hop(skb, &route->macs, v6))
 		return TC_ACT_SHOT;
 
+	// A capture on a veth sees only what the veth sends.
 	if (f.exit == POD)
-		return bpf_redirect_peer(route->out, 0);
+		return route->watched ? bpf_redirect(route->out, 0) : bpf_redirect_peer(route->out, 0);
 	if (f.exit == TUNNEL && a->side == POD)
 		return wrap(skb, &p, &route->macs, q.jiffy, v6);
 	// Going through the neighbour entry now and then keeps the kernel checking that it is still right.

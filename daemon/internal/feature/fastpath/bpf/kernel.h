@@ -75,7 +75,7 @@ struct tcp {
 
 enum { AF_INET = 2, AF_INET6 = 10, PACKET_HOST = 0 };
 enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
-enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_PERCPU_ARRAY = 6, BPF_MAP_TYPE_LPM_TRIE = 11 };
+enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_PERCPU_ARRAY = 6, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_LPM_TRIE = 11 };
 enum { BPF_F_NO_PREALLOC = 1, BPF_F_CURRENT_NETNS = -1 };
 enum { BPF_ADJ_ROOM_MAC = 1, BPF_ADJ_ROOM_ENCAP_L2_SHIFT = 56, BPF_CSUM_LEVEL_DEC = 2 };
 enum bpf_adj_room_flags {
@@ -129,6 +129,7 @@ struct bpf_redir_neigh {
 };
 
 static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
+static u64 (*const bpf_ktime_get_ns)(void) = (void *)5;
 static u32 (*const bpf_get_prandom_u32)(void) = (void *)7;
 static long (*const bpf_l4_csum_replace)(struct __sk_buff *, u32 offset, u64 from, u64 to, u64 flags) = (void *)11;
 static long (*const bpf_redirect)(u32 ifindex, u64 flags) = (void *)23;

@@ -33,6 +33,7 @@ struct flow_memo {
 struct route {
 	u32 out; // the link's index
 	struct macs macs;
+	bool watched;
 };
 
 // The ends of a route_memo are those of a packet while it is routed: its
@@ -161,6 +162,7 @@ INLINE const struct route *recall_route(struct __sk_buff *skb, const struct pack
 	m->shared = shared;
 	m->exit = exit;
 	m->route.out = found.ifindex;
+	m->route.watched = exit == POD && is_watched(m->route.out);
 	EACH(i, 3) {
 		m->route.macs.dst[i] = found.dmac[i];
 		m->route.macs.src[i] = found.smac[i];

@@ -36,6 +36,21 @@ INLINE bool pod_at(const u32 *addr, u32 ifindex, bool v6)
 	return veth && *veth == ifindex;
 }
 
+// podway_watched holds the veths that are being captured, and until when.
+// podwayctl, which may be of another release, writes it: see watched.go.
+struct {
+	int (*type)[BPF_MAP_TYPE_LRU_HASH];
+	int (*max_entries)[256];
+	u32 *key;
+	u64 *value;
+} podway_watched SEC(".maps");
+
+INLINE bool is_watched(u32 veth)
+{
+	u64 *until = bpf_map_lookup_elem(&podway_watched, &veth);
+	return until && bpf_ktime_get_ns() < *until;
+}
+
 struct prefix {
 	u32 bits, addr[4];
 };
