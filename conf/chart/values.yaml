@@ -100,8 +100,8 @@ controller:
       cpu: 10m
       memory: 32Mi
 
-# "flannel" takes over a running flannel cluster. The daemon
-# then runs only on the nodes that have moved. See docs/flannel.md.
+# "flannel" prepares for "podwayctl migrate", which takes over a running flannel cluster. The daemon
+# then runs only on the nodes that have moved. See docs/migration.md.
 takeOver: none
 
 # Replaces the daemon with a pod that removes Podway from its node.

@@ -48,6 +48,8 @@ func TestFlannel(t *testing.T) {
 		{"KilledAtAnyStep", killedAtAnyStep},
 		{"ADDUnderWay", addUnderWay},
 		{"RebootAndJoin", rebootAndJoin},
+		{"K3sPaths", k3sPaths},
+		{"DryRun", dryRun},
 		{"OtherBackEndIsRefused", otherBackEndIsRefused},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {

@@ -109,7 +109,7 @@ env:
     value: {{ quote .Values.dataDir }}
   - name: PODWAY_SYSCTL_DIR
     value: /host/proc/sys/net
-  {{- if and .Values.uninstall .Values.apiServer }}
+  {{- if and (or .Values.uninstall (include "podway.takesOver" .)) .Values.apiServer }}
   - name: PODWAY_API_SERVER
     value: {{ quote .Values.apiServer }}
   {{- end }}

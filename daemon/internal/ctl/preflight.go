@@ -21,6 +21,8 @@ type preflightOptions struct {
 	kubeadm                          string
 	clusterCIDRs, services, networks []string
 	given                            preflight.Plan
+	// daemonSets names those of the cluster, if one was read.
+	daemonSets []string
 }
 
 func init() { register(preflightCommand) }
@@ -61,6 +63,7 @@ func preflightCommand() *cobra.Command {
 			return err
 		}
 		report, err := plan.Judge()
+		report.Warnings = append(report.Warnings, preflight.OtherDaemonSets(o.daemonSets)...)
 		if err == nil {
 			err = show(cmd, output, report, showPreflight)
 		}
@@ -146,6 +149,10 @@ func (o *preflightOptions) readCluster(ctx context.Context, p *preflight.Plan) e
 	}
 	p.Services = append(p.Services, services.Ranges...)
 	p.Partial = services.Partial
+	sets, _ := api.DaemonSets(ctx) // the address plan can be judged without the right to list them
+	for _, set := range sets {
+		o.daemonSets = append(o.daemonSets, set.Name)
+	}
 	if len(p.ClusterCIDRs) == 0 {
 		p.ClusterCIDRs = services.ClusterCIDRs
 	}

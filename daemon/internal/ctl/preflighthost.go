@@ -32,7 +32,7 @@ func hostFlags(cmd *cobra.Command) *hostOptions {
 
 func (o *hostOptions) check(cmd *cobra.Command, output *format) error {
 	o.Root = os.DirFS(o.root)
-	results := o.Check()
+	results := append(o.Check(), o.OtherNetworks(iptablesChains())...)
 	if err := show(cmd, output, results, showHost); err != nil {
 		return err
 	}

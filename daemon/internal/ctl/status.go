@@ -136,6 +136,10 @@ func showFeatures(p *page, n status.Node) {
 	if n.FastPath.Pods > 0 {
 		fast += " for " + count(n.FastPath.Pods, "pod")
 	}
+	if f := n.Flannel; f != nil {
+		p.row("Flannel", fmt.Sprintf("runs on %s; %s adopted, %d not yet",
+			count(f.Peers, "other node"), count(f.AdoptedPods, "pod"), f.PodsOnBridge))
+	}
 	p.row("Fast path", strings.TrimSuffix(fast+": "+n.FastPath.Reason, ": "))
 	switch {
 	case !n.Masquerade:

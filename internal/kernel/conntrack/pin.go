@@ -28,8 +28,16 @@ const (
 // SourceTranslated reports whether the destination sees another source than the sender has.
 func (f Flow) SourceTranslated() bool { return f.Reply.Dest != f.Original.Source }
 
-// CanPin reports whether Pin serves the flow's protocol.
-func (f Flow) CanPin() bool { return f.Protocol == unix.IPPROTO_TCP || f.Protocol == unix.IPPROTO_UDP }
+// canPin leaves out the entries that hold more than a new one can be given.
+func canPin(flow Flow, entry []byte) bool {
+	hasHelper := nlsock.Attributes(entry[nl.SizeofNfgenmsg:]).Get(attrHelper) != nil
+	return !hasHelper && (flow.Protocol == unix.IPPROTO_TCP || flow.Protocol == unix.IPPROTO_UDP)
+}
+
+// EachPinnable is Each, and also says whether Pin would serve the flow.
+func (t *Table) EachPinnable(visit func(flow Flow, pinnable bool)) error {
+	return t.each(func(flow Flow, entry []byte) { visit(flow, canPin(flow, entry)) })
+}
 
 // Pin makes the entries that match again, with the same translation as plain NAT. The kernel ends a
 // masqueraded flow when its outgoing link changes, and leaves these alone. For a few microseconds each flow
@@ -38,7 +46,7 @@ func (t *Table) Pin(match func(Flow) bool) (pinned int, err error) {
 	var swaps [][]nlsock.Message
 	err = t.each(func(flow Flow, entry []byte) {
 		attributes := nlsock.Attributes(entry[nl.SizeofNfgenmsg:])
-		if flow.CanPin() && attributes.Get(attrHelper) == nil && match(flow) {
+		if canPin(flow, entry) && match(flow) {
 			swaps = append(swaps, []nlsock.Message{
 				{Kind: unix.NFNL_SUBSYS_CTNETLINK<<8 | nl.IPCTNL_MSG_CT_DELETE, Body: identify(entry)},
 				{

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/mattn/go-shellwords"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
 
@@ -55,9 +56,17 @@ func (a *Access) pod(ctx context.Context, node string) (session.Transport, error
 	if err != nil {
 		return nil, err
 	}
-	url := api.Core.Post().Namespace(a.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
-		Param("container", daemonContainer).Param("command", "podwayctl").Param("command", session.Command).
-		Param("stdin", "true").Param("stdout", "true").Param("stderr", "true").URL()
+	return api.Exec(pod, session.Command)
+}
+
+// Exec runs podwayctl in one of Podway's pods.
+func (api API) Exec(pod corev1.Pod, args ...string) (session.Transport, error) {
+	request := api.Core.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
+		Param("container", daemonContainer).Param("command", "podwayctl")
+	for _, arg := range args {
+		request = request.Param("command", arg)
+	}
+	url := request.Param("stdin", "true").Param("stdout", "true").Param("stderr", "true").URL()
 	websocket, err := remotecommand.NewWebSocketExecutor(api.config, http.MethodGet, url.String())
 	if err != nil {
 		return nil, err
@@ -72,7 +81,7 @@ func (a *Access) pod(ctx context.Context, node string) (session.Transport, error
 	return func(ctx context.Context, in *os.File, out io.Writer) error {
 		var complaints stderr
 		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: in, Stdout: out, Stderr: &complaints})
-		return complaints.explain("running podwayctl in pod "+a.Namespace+"/"+pod.Name, err)
+		return complaints.explain("running podwayctl in pod "+pod.Namespace+"/"+pod.Name, err)
 	}, err
 }
 

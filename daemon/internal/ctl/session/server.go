@@ -66,6 +66,7 @@ func (n Node) newServer(ctx context.Context) *server {
 		}
 		return s.trial.Send(probes)
 	})
+	n.handleMigration(ctx, s)
 	return s
 }
 

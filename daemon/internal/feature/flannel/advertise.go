@@ -31,7 +31,7 @@ func advertiseIPv4(link int, mac net.HardwareAddr, addrs []netip.Addr) error {
 		return err
 	}
 	// Closing a packet socket waits for the kernel's grace period.
-	defer func() { go unix.Close(socket) }() //nolint:errcheck // nothing is buffered
+	defer func() { go unix.Close(socket) }()
 	everyone := &unix.SockaddrLinklayer{
 		Ifindex: link, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff},
 		Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP)),

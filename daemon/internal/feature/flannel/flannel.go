@@ -70,6 +70,10 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 	if err != nil {
 		return err
 	}
+	if records.get().Returning {
+		return errors.New("this node's return to flannel was interrupted: " +
+			"run \"podwayctl uninstall --return-to=flannel\" again first")
+	}
 	asked := f.takeOver == Name
 	store := attachment.Open(node.Folders.Data)
 	store.SysctlDir = string(node.Folders.Sysctls)
@@ -107,7 +111,7 @@ func addPodsPart(p *podsPart) {
 	node.Kernel.OnTable(owned.AdoptedTable, runner.Damaged)
 	node.Kernel.OnTable(owned.FlannelTable, runner.Damaged)
 	p.records.changed = runner.Wake
-	node.Status.AddNode(p.describe)
+	p.report()
 }
 
 func addPeersPart(node *feature.Node, records *recordFile) error {

@@ -67,9 +67,9 @@ func (t *traces) inspectLink(link netlink.Link) {
 	case name == t.layout.Bridge && link.Type() == "bridge":
 		t.bridge = link
 	case otherBackends[name] != "":
-		t.obstacles = append(t.obstacles, flannel.UnsupportedBackend("link "+name, otherBackends[name]))
+		t.obstacles = append(t.obstacles, cluster.UnsupportedFlannel("link "+name, otherBackends[name]))
 	case isVXLAN && strings.HasPrefix(name, Name) && tunnel.GBP:
-		t.obstacles = append(t.obstacles, flannel.UnsupportedBackend("link "+name, "vxlan with GBP"))
+		t.obstacles = append(t.obstacles, cluster.UnsupportedFlannel("link "+name, "vxlan with GBP"))
 	case isVXLAN && strings.HasPrefix(name, Name):
 		t.tunnels = append(t.tunnels, tunnel)
 	}
@@ -78,7 +78,7 @@ func (t *traces) inspectLink(link netlink.Link) {
 func (t *traces) any() bool { return len(t.conflists)+len(t.tunnels) > 0 || t.bridge != nil }
 
 // check finds what stands in the way, given the node's object.
-func (t *traces) check(self *cluster.Node) error {
+func (t *traces) check(self *cluster.Node) []error {
 	errs := slices.Clone(t.obstacles)
 	for _, r := range t.subnet.Ranges {
 		if !slices.Contains(self.Ranges, r) {
@@ -86,10 +86,13 @@ func (t *traces) check(self *cluster.Node) error {
 				"Podway follows spec.podCIDRs, so move this node by draining it", r, t.layout.SubnetFile, self.Ranges))
 		}
 	}
-	if t.bridge != nil {
-		errs = append(errs, checkStandIn())
+	if t.bridge == nil {
+		return errs
 	}
-	return errors.Join(errs...)
+	if err := checkStandIn(); err != nil {
+		errs = append(errs, err)
+	}
+	return errs
 }
 
 // begin looks at a node for the first time, and stores what it finds.
@@ -101,7 +104,8 @@ func begin(ctx context.Context, node *feature.Node, links device.Links, records 
 	nodes, err := node.API.ListNodes(ctx)
 	self := nodes.Find(node.NodeName)
 	if !t.any() && (self == nil || self.Flannel == nil) {
-		return flannel.CheckBackend(nodes...) // there is nothing to adopt, so the rest can wait for the API server
+		// there is nothing to adopt, so the rest can wait for the API server
+		return cluster.CheckFlannelBackend(nodes...)
 	}
 	if err != nil {
 		return err
@@ -109,8 +113,11 @@ func begin(ctx context.Context, node *feature.Node, links device.Links, records 
 	if self == nil {
 		return fmt.Errorf("the cluster has no Node %q; pass this node's name with --node-name", node.NodeName)
 	}
-	if err := cmp.Or(flannel.CheckBackend(self), flannel.CheckBackend(nodes...), t.check(self)); err != nil {
+	if err := cmp.Or(cluster.CheckFlannelBackend(self), cluster.CheckFlannelBackend(nodes...)); err != nil {
 		return err
+	}
+	if obstacles := t.check(self); len(obstacles) > 0 {
+		return errors.Join(obstacles...)
 	}
 	direct, err := routesDirectly(links, self.Name, nodes)
 	if err != nil {

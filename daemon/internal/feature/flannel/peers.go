@@ -91,7 +91,7 @@ const tunnelsWritten = "flannel's tunnel"
 func (p *peersPart) open(ctx context.Context, self *cluster.Node, result *reconcile.Result) (plan.Flannel, error) {
 	nodes := *p.nodes
 	for _, n := range nodes {
-		if err := flannel.CheckBackend(n); err != nil {
+		if err := cluster.CheckFlannelBackend(n); err != nil {
 			result.Problems = append(result.Problems, problem.Problem{
 				Kind: PeerNotServed, Message: err.Error(), Peer: n.Name,
 			})

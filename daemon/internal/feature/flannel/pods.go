@@ -15,7 +15,6 @@ import (
 	"github.com/podway/podway/daemon/internal/model/flannel"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
@@ -204,15 +203,4 @@ func (p *podsPart) standIn(result *reconcile.Result, pods []attachment.Record, f
 		p.standsIn = names
 	}
 	return err
-}
-
-func (p *podsPart) describe(s *status.Node) {
-	s.Flannel = &status.Flannel{AdoptedPods: int(p.adopted.Load()), PodsOnBridge: int(p.waiting.Load())}
-	if nodes := p.node.Nodes.Get(); nodes != nil {
-		for _, n := range *nodes {
-			if n.RunsFlannel() && n.Name != p.node.NodeName {
-				s.Flannel.Peers++
-			}
-		}
-	}
 }

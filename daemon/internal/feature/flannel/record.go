@@ -46,8 +46,9 @@ type record struct {
 	OldPorts []netconf.HostPort `json:"oldPorts,omitempty"`
 	// Finished says that no node ran flannel any more, so that its links and rules were removed.
 	Finished bool `json:"finished,omitempty"`
-	// Returned says that the node is flannel's again.
-	Returned bool `json:"returned,omitempty"`
+	// Returning says that the pods are being given back, and Returned that they are flannel's again.
+	Returning bool `json:"returning,omitempty"`
+	Returned  bool `json:"returned,omitempty"`
 }
 
 // recordFile is safe for concurrent use.

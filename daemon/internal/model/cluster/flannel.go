@@ -126,3 +126,28 @@ func (f *Flannel) Annotations() map[string]string {
 	}
 	return annotations
 }
+
+// CheckFlannelBackend fails for the first node whose flannel has a back end that Podway cannot speak.
+func CheckFlannelBackend(nodes ...*Node) error {
+	for _, n := range nodes {
+		if n.RunsFlannel() && !n.Flannel.Supported() {
+			return UnsupportedFlannel("node "+n.Name, n.Flannel.Backend)
+		}
+	}
+	return nil
+}
+
+// CheckReturnToFlannel fails for a node whose pods flannel could not serve.
+func CheckReturnToFlannel(n *Node) error {
+	if len(n.ExtraRanges) > 0 {
+		return fmt.Errorf("node %s has extra pod ranges, and flannel routes only spec.podCIDRs: take them away first",
+			n.Name)
+	}
+	return nil
+}
+
+// UnsupportedFlannel describes a back end that Podway cannot speak, and where it was found.
+func UnsupportedFlannel(where, backend string) error {
+	return fmt.Errorf("flannel uses the back end %.40q on %s, and Podway can take over only from vxlan and host-gw: "+
+		"change flannel's back end first, or move the nodes by draining them", backend, where)
+}

@@ -25,22 +25,6 @@ func Remains(nodes []*cluster.Node) bool {
 	return slices.ContainsFunc(nodes, (*cluster.Node).RunsFlannel)
 }
 
-// CheckBackend fails for the first node whose flannel has a back end that Podway cannot speak.
-func CheckBackend(nodes ...*cluster.Node) error {
-	for _, n := range nodes {
-		if n.RunsFlannel() && !n.Flannel.Supported() {
-			return UnsupportedBackend("node "+n.Name, n.Flannel.Backend)
-		}
-	}
-	return nil
-}
-
-// UnsupportedBackend describes a back end that Podway cannot speak, and where it was found.
-func UnsupportedBackend(where, backend string) error {
-	return fmt.Errorf("flannel uses the back end %.40q on %s, and Podway can take over only from vxlan and host-gw: "+
-		"change flannel's back end first, or move the nodes by draining them", backend, where)
-}
-
 // Announced returns flannel's settings as a node that took over has announced them.
 func Announced(nodes []*cluster.Node) (settings cluster.FlannelSettings, found bool) {
 	for _, n := range nodes {

@@ -1,25 +1,16 @@
 package ruleset
 
 import (
-	"encoding/binary"
-	"fmt"
-	"os"
-	"slices"
-	"strings"
-	"unsafe"
-
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/kernel/iptables"
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
 // From linux/netfilter_ipv4/ip_tables.h and its IPv6 twin.
 const (
-	getInfo, getEntries = 64, 65
 	// struct ipt_getinfo
-	infoSize, hookEntriesAt, underflowsAt, tableSizeAt = 84, 36, 56, 80
-	// struct ipt_get_entries
-	entriesSizeAt, entriesAt = 32, 40
+	hookEntriesAt, underflowsAt = 36, 56
 	// struct xt_entry_match and xt_entry_target
 	extensionNameAt, extensionRevisionAt, extensionDataAt = 2, 31, 32
 	legacyReturn                                          = -5
@@ -29,23 +20,17 @@ const (
 
 // layout is where struct ipt_entry and struct ip6t_entry differ.
 type layout struct {
-	tablesFile                                    string
-	domain, level                                 int
 	addrSize, flagsAt, targetOffsetAt, headerSize int
 	gotoFlag, unknownFlags                        uint8
 }
 
 var layouts = map[nft.Family]layout{
-	nft.IPv4: {"/proc/net/ip_tables_names", unix.AF_INET, unix.SOL_IP, 4, 82, 88, 112, 2, 1},
-	nft.IPv6: {"/proc/net/ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6, 16, 131, 140, 168, 4, 2},
+	nft.IPv4: {4, 82, 88, 112, 2, 1},
+	nft.IPv6: {16, 131, 140, 168, 4, 2},
 }
 
-// HasLegacy reports whether legacy iptables has a filter table. It must
-// precede a read, which would otherwise load the module and create the table.
-func HasLegacy(f nft.Family) bool {
-	names, _ := os.ReadFile(layouts[f].tablesFile)
-	return slices.Contains(strings.Fields(string(names)), FilterTable)
-}
+// HasLegacy reports whether legacy iptables has a filter table.
+func HasLegacy(f nft.Family) bool { return iptables.HasLegacy(f, FilterTable) }
 
 // legacyTable is the filter table, in which a rule is known by its offset.
 type legacyTable struct {
@@ -58,34 +43,11 @@ type legacyTable struct {
 }
 
 func readLegacy(f nft.Family) ([]*BaseChain, error) {
-	if !HasLegacy(f) {
-		return nil, nil
-	}
-	socket, err := unix.Socket(layouts[f].domain, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
+	info, entries, err := iptables.ReadLegacy(f, FilterTable)
+	if info == nil {
 		return nil, err
 	}
-	defer unix.Close(socket)
-	ask := func(option uintptr, buffer blob) error {
-		copy(buffer, FilterTable)
-		size := uint32(len(buffer))
-		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(socket), uintptr(layouts[f].level), option,
-			uintptr(unsafe.Pointer(&buffer[0])), uintptr(unsafe.Pointer(&size)), 0)
-		if errno != 0 {
-			return fmt.Errorf("reading the filter table of %s-legacy: %w", Iptables(f), errno)
-		}
-		return nil
-	}
-	info := make(blob, infoSize)
-	if err := ask(getInfo, info); err != nil {
-		return nil, err
-	}
-	buffer := make(blob, entriesAt+info.u32(tableSizeAt))
-	binary.NativeEndian.PutUint32(buffer[entriesSizeAt:], info.u32(tableSizeAt))
-	if err := ask(getEntries, buffer); err != nil {
-		return nil, err
-	}
-	return ParseLegacy(f, info, buffer[entriesAt:]), nil
+	return ParseLegacy(f, info, entries), nil
 }
 
 // ParseLegacy reads a filter table from the kernel's struct ipt_getinfo and its entries.

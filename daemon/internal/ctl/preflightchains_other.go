@@ -1,0 +1,5 @@
+//go:build !linux
+
+package ctl
+
+func iptablesChains() []string { return nil }

@@ -1,0 +1,86 @@
+package flannel
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/daemon/internal/kernel/device"
+	"github.com/podway/podway/daemon/internal/kernel/iptables"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/report/status"
+	"github.com/podway/podway/internal/kernel/conntrack"
+	"github.com/podway/podway/internal/kernel/nft"
+)
+
+// mostConnections bounds a survey's answer.
+const mostConnections = 10000
+
+// Survey looks at a node as the daemon would before it takes over. It changes nothing.
+func Survey(confDir string, self *cluster.Node) (s status.Survey, err error) {
+	links, err := device.Open("")
+	if err != nil {
+		return s, err
+	}
+	defer links.Close()
+	t, err := inspect(links, confDir)
+	if err != nil {
+		return s, err
+	}
+	for _, obstacle := range t.check(self) {
+		s.Obstacles = append(s.Obstacles, obstacle.Error())
+	}
+	s.PodMTU = t.subnet.MTU
+	for _, tunnel := range t.tunnels {
+		s.PodMTU = min(cmp.Or(s.PodMTU, tunnel.MTU), tunnel.MTU)
+	}
+	uplink, err := linkWith(links, cmp.Or(self.Underlay(false), self.Underlay(true)))
+	if err != nil {
+		return s, err
+	}
+	if uplink != nil {
+		s.UplinkMTU = uplink.Attrs().MTU
+	}
+	legacy := legacyLeftovers()
+	s.Legacy, s.Enforces = len(legacy) > 0, legacy.has(policyControllerChains...)
+	for _, family := range nft.Families {
+		filter, err := iptables.Read(family, filterTable)
+		if err != nil {
+			return s, err
+		}
+		s.Enforces = s.Enforces || slices.ContainsFunc(policyControllerChains, filter.Has)
+	}
+	return s, surveyConnections(&s, self.Ranges)
+}
+
+func surveyConnections(s *status.Survey, ranges []netip.Prefix) error {
+	table, err := conntrack.Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	isPod := func(a netip.Addr) bool {
+		return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(a) })
+	}
+	seen := map[status.Connection]bool{}
+	return table.EachPinnable(func(flow conntrack.Flow, pinnable bool) {
+		c := status.Connection{Protocol: flow.Protocol, From: flow.Original.Source.Addr(), To: flow.Reply.Source}
+		isPing := flow.Protocol == unix.IPPROTO_ICMP || flow.Protocol == unix.IPPROTO_ICMPV6
+		// A connection that leaves the cluster keeps its link.
+		changesLink := isPod(c.To.Addr()) || isPod(flow.Reply.Dest.Addr())
+		if isPing || seen[c] || !changesLink && !isPod(c.From) {
+			return
+		}
+		if len(seen) == mostConnections {
+			s.Truncated = true
+			return
+		}
+		seen[c] = true
+		s.Connections = append(s.Connections, c)
+		if changesLink && flow.SourceTranslated() && !pinnable {
+			s.Lost = append(s.Lost, c)
+		}
+	})
+}
