@@ -1,18 +1,22 @@
-# The tests on Debian's 6.1 kernel, under QEMU. They are too slow for CI.
+# The tests on Debian's 6.1 and 6.12 kernels, under QEMU. They are too slow for CI.
 
 # Each word is PACKAGE[:RUN[:SKIP]]. Emulation leaves time only for the tests that lean most on the kernel.
 VM_TESTS ?= \
 	'test/network:TestEncryption$$|DamageIsUndone|AnsweredOnTheUnderlay|OnlyFromNodes|StrictReversePath|VPN' \
-	'test/fastpath:EveryKindOfFlow/on' \
+	'test/fastpath:EveryKindOfFlow/on|ShortConnections' \
 	'test/hostfw:Restore|NoAlarm' \
 	'test/plugin:WithoutADaemon|FirstPacket|HostPortAnswers|UDPSender|OnlyFromItsOwn|DelSucceeds|GCRemoves|DamageOnTheNode|DamagedStore' \
 	internal/kernel/nft \
-	test/vm
+	test/vm::Measure
+
+# On the newest long-term kernel, what differs from 6.1.
+VM_LTS_TESTS ?= 'test/fastpath:TunnelAgrees/over_IPv4|ShortConnections' test/vm:MeasureKernelWireGuard
 
 .PHONY: test-vm test-arm64 test-cgroup2
 
-test-vm: ## Run namespace tests on Linux 6.1 in a virtual machine
-	test/vm/run $(VM_TESTS)
+test-vm: ## Run namespace tests on Linux 6.1 and 6.12 in a virtual machine
+	$(if $(VM_TESTS),test/vm/run $(VM_TESTS))
+	$(if $(VM_LTS_TESTS),VM_KERNEL=6.12 test/vm/run $(VM_LTS_TESTS))
 
 ARM64_TESTS ?= test/vm:SCTPReachesAPod test/plugin
 

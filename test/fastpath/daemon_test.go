@@ -1,8 +1,10 @@
 package fastpath
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -10,9 +12,11 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/podway/podway/internal/atomicfile"
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/internal/fastlab"
+	"github.com/podway/podway/test/testkit"
 )
 
 func (w *world) restart(n *lab.Node, flags ...string) {
@@ -97,5 +101,28 @@ func TestItReturnsAfterDamage(t *testing.T) {
 	for _, damage := range []string{"nft flush ruleset", "ip link del " + owned.Tunnel} {
 		w.node.Sh(damage)
 		w.wantFast(w.openToAllPods()...)
+	}
+}
+
+func TestAPodsProgramIsAFilterUnlessTheChainNeedsThePlace(t *testing.T) {
+	w := newWorld(t, true)
+	qdiscs := func(pod *lab.Pod) string { return w.node.Sh("tc qdisc show dev " + w.veth(pod.Addrs[0])) }
+	w.wantFast(w.open(lab.TCP, w.local.Addrs...)...)
+	if filters := w.node.Sh("tc filter show ingress dev " + w.veth(w.local.Addrs[0])); !strings.Contains(filters,
+		owned.PodProgram) {
+		t.Errorf("the pod's filters are %q", filters)
+	}
+
+	var conflist map[string]any
+	data, err := os.ReadFile(w.node.Conflist())
+	lab.Must(t, "reading the conflist", errors.Join(err, json.Unmarshal(data, &conflist)))
+	conflist["plugins"] = append(conflist["plugins"].([]any),
+		map[string]any{"type": "bandwidth", "egressRate": 80e6, "egressBurst": 1e6})
+	data, _ = json.Marshal(conflist)
+	w.node.Run("install", "-t", w.node.BinDir, testkit.Bin("bandwidth"))
+	_, err = atomicfile.Write(w.node.Conflist(), data, 0o644)
+	lab.Must(t, "writing the conflist", err)
+	if got := qdiscs(w.node.AddPod("limited")); !strings.Contains(got, "qdisc ingress") {
+		t.Errorf("the chained plugin left the qdiscs %q", got)
 	}
 }

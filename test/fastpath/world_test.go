@@ -19,7 +19,8 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Main(m, append(fastlab.ProxyNeeds(), testkit.Podway, testkit.Tool("nft"), testkit.Tool("tc"),
-		testkit.Tool("ethtool"), testkit.Tool("tcpdump"))...)
+		testkit.Tool("ethtool"), testkit.Tool("tcpdump"),
+		testkit.Build("github.com/containernetworking/plugins/plugins/meta/bandwidth"))...)
 }
 
 // world is a dual-stack cluster. The client and local pods are on the first

@@ -22,7 +22,7 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-func TestWithoutVXLANOrTcxPeersOnTheSameLinkWork(t *testing.T) {
+func TestWithoutVXLANPeersOnTheSameLinkWork(t *testing.T) {
 	found, _ := filepath.Glob(modulesDir + "/*/kernel/drivers/net/vxlan/vxlan.ko*")
 	if len(found) != 1 {
 		t.Fatalf("the vxlan module is at %q", found)
@@ -43,17 +43,12 @@ func TestWithoutVXLANOrTcxPeersOnTheSameLinkWork(t *testing.T) {
 	first.Run("busybox", "insmod", found[0])
 	testkit.WaitPromises(t, pods)
 	testkit.WaitWell(t, first)
-
-	if s := testkit.Status(t, first).FastPath; s.State != "unsupported" || !strings.Contains(s.Reason, "no tcx") {
-		t.Errorf("the fast path is %+v", s)
-	}
-	if strings.Contains(first.Sh("nft list tables"), owned.FastPathTable) {
-		t.Error("the fast path left its table")
-	}
 }
 
-func TestKernelWireGuardLosesNoPacketWhileTheDaemonRestarts(t *testing.T) {
-	const encrypt = "--encryption=wireguard"
+const encrypt = "--encryption=wireguard"
+
+// startEncrypted returns two nodes that use the kernel's WireGuard.
+func startEncrypted(t *testing.T) *testkit.Cluster {
 	c := testkit.NewFileCluster(t, twoNodes(t)).Start(encrypt)
 	file, err := os.ReadFile(c.File)
 	lab.Must(t, "reading the cluster file", err)
@@ -69,6 +64,11 @@ func TestKernelWireGuardLosesNoPacketWhileTheDaemonRestarts(t *testing.T) {
 	}
 	_, err = atomicfile.Write(c.File, file, 0o644)
 	lab.Must(t, "sharing the keys", err)
+	return c
+}
+
+func TestKernelWireGuardLosesNoPacketWhileTheDaemonRestarts(t *testing.T) {
+	c := startEncrypted(t)
 	pods := c.AddPods()
 	capture := testkit.StartCapture(t, c.Near.Host)
 	testkit.WaitPromises(t, pods)

@@ -57,12 +57,9 @@ func (h Host) kernel() []Result {
 func judgeRelease(release string) Result {
 	version := make([]int, 2)
 	_, _ = fmt.Sscanf(release, "%d.%d", &version[0], &version[1]) // what has no number counts as old
-	switch {
-	case slices.Compare(version, []int{6, 1}) < 0:
+	if slices.Compare(version, []int{6, 1}) < 0 {
 		return Result{"Kernel", Warning, release + ", older than any that Podway was tested on",
-			"Use Linux 6.1 or later, or 6.6 for the fast path."}
-	case slices.Compare(version, []int{6, 6}) < 0:
-		return Result{"Kernel", OK, release + "; the fast path needs 6.6, and stays off", ""}
+			"Use Linux 6.1 or later."}
 	}
 	return Result{"Kernel", OK, release, ""}
 }

@@ -1,22 +1,19 @@
 // Package fastpath shortens flows that netfilter has accepted, with eBPF
 // programs on the pods' veths, the uplink and the tunnel. It touches those
-// programs, the table owned.FastPathTable and owned.FastPathSysctls, all in the
-// network namespace of the calling thread.
+// programs, the table owned.FastPathTable, owned.FastPathSysctls and the conntrack
+// entries of flows that it carried, all in the network namespace of the calling thread.
 package fastpath
 
 import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/internal/kernel/conntrack"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/owned"
@@ -163,20 +160,6 @@ func (p *Path) open() (err error) {
 	return err
 }
 
-// relaxConntrack lets conntrack follow a TCP flow of which it sees only the ends.
-func (p *Path) relaxConntrack() error {
-	for _, key := range owned.FastPathSysctls() {
-		path := filepath.Join(p.sysctlDir, key)
-		if value, err := os.ReadFile(path); err == nil && string(value) == "1\n" {
-			continue
-		}
-		if err := os.WriteFile(path, []byte("1\n"), 0o644); err != nil {
-			return fmt.Errorf("TCP stays on the normal path: %w", err)
-		}
-	}
-	return nil
-}
-
 // place attaches programs to links, and takes Podway's off all others.
 func (p *Path) place(places map[int]program, slots map[int]slot) error {
 	if p.occupied == nil {
@@ -231,21 +214,6 @@ func (p *Path) Remove() error {
 		return err
 	}
 	return forgetClosed()
-}
-
-// forgetClosed deletes the entries of connections whose end conntrack has not
-// seen. With no program to end them, a new connection on the same ports would pass as established.
-func forgetClosed() error {
-	const bothFINs, reset = 3 << owned.ConnMarkClosingShift, 4 << owned.ConnMarkClosingShift // as in bpf/flow.h
-	table, err := conntrack.Open()
-	if err != nil {
-		return err
-	}
-	defer table.Close()
-	return table.Delete(func(f conntrack.Flow) bool {
-		ours := f.Mark&owned.ConnMarkGrant != 0 && f.Mark&^(owned.ConnMarkGrant|owned.ConnMarkClosing) == 0
-		return ours && (f.Mark&bothFINs == bothFINs || f.Mark&reset != 0)
-	})
 }
 
 // Close releases what the process holds, and leaves the fast path running.

@@ -1,6 +1,7 @@
 package fastpath
 
 import (
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -62,6 +63,50 @@ func TestANewDaemonReplacesOnlyItsPredecessorsPrograms(t *testing.T) {
 	r.wantPrograms("pwv1", before, after)
 	if r.hasTable() {
 		t.Error("the table is still there")
+	}
+}
+
+func TestAFilterHoldsTheProgramUntilAnotherProgramNeedsTheQdisc(t *testing.T) {
+	r := newRig(t)
+	r.Sh("tc qdisc replace dev pwv1 clsact; ip link add eth0 type veth")
+	r.want.Uplink = "eth0"
+	r.start().Close()
+	p := r.start()
+	r.wantPrograms("pwv1", p.programs.pod.id)
+	if filters := r.Sh("tc filter show dev pwv1 ingress"); strings.Count(filters, " id ") != 1 {
+		t.Errorf("the filters are:\n%s", filters)
+	}
+
+	r.Sh("tc filter add dev pwv1 egress u32 match u32 0 0")
+	if status := r.apply(p); status.Pods != 1 {
+		t.Errorf("beside another program's filter the status is %+v", status)
+	}
+	r.wantPrograms("pwv1")
+	r.Sh("tc filter del dev pwv1 egress")
+	r.apply(p)
+	r.wantPrograms("pwv1", p.programs.pod.id)
+
+	r.wantPrograms("eth0", p.programs.node.id)
+	lab.Must(t, "removing", r.Do(p.Remove))
+	r.wantPrograms("pwv1")
+	if qdiscs := r.Sh("tc qdisc show dev eth0"); strings.Contains(qdiscs, "clsact") {
+		t.Errorf("the uplink is left with %s", qdiscs)
+	}
+}
+
+func TestWhatAFullMapCannotHoldIsLeftOut(t *testing.T) {
+	small, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Hash, KeySize: 4, ValueSize: 4, MaxEntries: 2})
+	lab.Must(t, "making a map", err)
+	defer small.Close()
+	var m mirror[uint32, uint32]
+	want := map[uint32]uint32{1: 1, 2: 2, 3: 3}
+	lab.Must(t, "filling it", m.write(small, want))
+	for key := range m.written {
+		delete(want, key)
+	}
+	lab.Must(t, "making room", m.write(small, want))
+	if len(want) != 1 || !maps.Equal(m.written, want) {
+		t.Errorf("the map holds %v, want %v, which had not fitted", m.written, want)
 	}
 }
 

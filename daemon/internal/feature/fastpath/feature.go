@@ -11,8 +11,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/feature"
-	"github.com/podway/podway/daemon/internal/model/machine"
-	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
@@ -77,58 +75,6 @@ func (*Feature) Remove(folders feature.Folders) (removed []string, err error) {
 		return nil, err
 	}
 	return []string{"eBPF programs and nftables table inet " + owned.FastPathTable}, nil
-}
-
-// planned is the aspect of the plan that the fast path depends on.
-type planned struct {
-	host   *machine.Facts
-	local  *plan.Local
-	tunnel int32
-}
-
-func linksOf(network *plan.Network) planned {
-	return planned{network.Host, network.Local, network.Tunnel}
-}
-
-// peerList identifies a list of peers, which is replaced and never changed.
-type peerList struct {
-	first  **plan.Peer
-	length int
-}
-
-func peersOf(network *plan.Network) peerList {
-	if len(network.Peers) == 0 {
-		return peerList{}
-	}
-	return peerList{&network.Peers[0], len(network.Peers)}
-}
-
-// desired returns all that follows from the plan.
-func desired(network *plan.Network) Desired {
-	want := Desired{TunnelPort: network.VXLANPort}
-	if network.Tunnel != 0 {
-		want.Tunnel = owned.Tunnel
-	}
-	if network.UsesWireGuard() {
-		return want
-	}
-	want.Uplink = network.Host.Underlay.Name
-	if len(network.Self.Ranges) > 0 {
-		want.Own = TunnelEnd{plan.TunnelMAC(network.Self.Ranges[0]), network.Host.TunnelSource}
-	}
-	for _, peer := range network.Peers {
-		tunnelled := false
-		for _, r := range peer.Ranges {
-			tunnelled = tunnelled || r.Reason.Path() == plan.Tunnelled
-			if r.Routed && r.Reason.Path() == plan.Direct {
-				want.DirectRanges = append(want.DirectRanges, r.Prefix)
-			}
-		}
-		if tunnelled && peer.Endpoint.IsValid() {
-			want.Peers = append(want.Peers, TunnelEnd{plan.TunnelMAC(peer.Ranges[0].Prefix), peer.Endpoint})
-		}
-	}
-	return want
 }
 
 type part struct {

@@ -24,6 +24,8 @@ type slot struct {
 	foreign bool
 	// own is the program in Podway's filter, or 0.
 	own ebpf.ProgramID
+	// daemonMade says that the qdisc came with that filter, and not from ADD.
+	daemonMade bool
 }
 
 // readQdiscs returns the links' slots, and the links that have a queue.
@@ -60,7 +62,7 @@ func readFilters(h *netlink.Handle, index int) (slot, error) {
 		for _, filter := range filters {
 			bpf, ok := filter.(*netlink.BpfFilter)
 			if ok && (bpf.Name == owned.PodProgram || bpf.Name == owned.NodeProgram) {
-				s.own = ebpf.ProgramID(bpf.Id)
+				s.own, s.daemonMade = ebpf.ProgramID(bpf.Id), bpf.Name == owned.NodeProgram
 			} else {
 				s.foreign = true
 			}
@@ -78,14 +80,17 @@ func setFilter(h *netlink.Handle, index int, s slot, want program) error {
 		LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Handle: 1,
 		Priority: owned.FilterPriority, Protocol: unix.ETH_P_ALL,
 	}}
+	qdisc := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+		LinkIndex: index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
+	}}
+	if want.Program == nil && s.daemonMade && !s.foreign {
+		return ignoreGone(h.QdiscDel(qdisc))
+	}
 	if want.Program == nil {
 		return ignoreGone(h.FilterDel(filter))
 	}
 	if !s.clsact { // the uplink or the tunnel, on a kernel without tcx
-		err := h.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
-			LinkIndex: index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
-		}})
-		if err != nil {
+		if err := h.QdiscAdd(qdisc); err != nil {
 			return fmt.Errorf("adding a clsact qdisc (needs the kernel module sch_ingress): %w", err)
 		}
 	}

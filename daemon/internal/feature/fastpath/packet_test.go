@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -142,6 +143,27 @@ func TestRewritingAgreesWithAFreshPacket(t *testing.T) {
 				t.Fatalf("carried is %v (%v)\n got %x\nwant %x", carried, err, got, out.frame())
 			}
 		}
+	})
+}
+
+func TestAFlowOutlivesAStrayRST(t *testing.T) {
+	const flagRST, closeTimeout = 4, 10
+	r := newRig(t)
+	p := r.start()
+	in, _ := r.open(p, lab.TCP, 0)
+	timeoutAfter := func(flags uint8) uint32 {
+		in.tcpFlags = flags
+		_, _, err := r.run(p, "pwv1", in.frame())
+		lab.Must(t, "running the program", err)
+		flows, err := r.Netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_INET)
+		lab.Must(t, "listing conntrack", err)
+		return flows[0].TimeOut
+	}
+	lab.Eventually(t, "an RST shortens the timeout, and an ACK restores it", func() error { // a late ACK may intrude
+		if reset, revived := timeoutAfter(flagRST), timeoutAfter(flagACK); reset > closeTimeout || revived < 1000 {
+			return fmt.Errorf("it was %d s and then %d s", reset, revived)
+		}
+		return nil
 	})
 }
 

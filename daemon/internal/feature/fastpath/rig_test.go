@@ -11,7 +11,7 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, testkit.Tool("nft")) }
+func TestMain(m *testing.M) { testkit.Main(m, testkit.Tool("nft"), testkit.Tool("tc")) }
 
 // rig is a node with two pods, built by hand. The service addresses lead to the
 // second pod, with both addresses and both ports translated.
@@ -36,6 +36,9 @@ func newRig(t *testing.T) *rig {
 			host.AddAddr("eth0", netip.PrefixFrom(gateway.Addr().Next(), gateway.Bits()))
 			host.Gateways(gateway.Addr())
 			pod.Addrs = append(pod.Addrs, gateway.Addr().Next())
+		}
+		if !hasTCX() {
+			r.Run("tc", "qdisc", "add", "dev", pod.Veth, "clsact")
 		}
 		host.Serve(lab.EchoPort)
 		r.pods, r.want.Pods = append(r.pods, host), append(r.want.Pods, pod)
@@ -73,10 +76,8 @@ func (r *rig) apply(p *Path) (status Status) {
 func (r *rig) programs(link string) (ids []ebpf.ProgramID) {
 	r.t.Helper()
 	lab.Must(r.t, "listing programs", r.Do(func() error {
-		all, err := attached(r.Link(link).Attrs().Index)
-		for _, p := range all {
-			ids = append(ids, p.ID)
-		}
+		var err error
+		ids, err = programsOn(r.Link(link).Attrs().Index)
 		return err
 	}))
 	return ids

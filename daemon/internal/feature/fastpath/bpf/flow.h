@@ -28,6 +28,13 @@ INLINE bool closed(u32 closing)
 	return (closing & BOTH_FINS) == BOTH_FINS || closing & RESET;
 }
 
+// by_bytes reads a word in a union. An older verifier holds each read to the union's first member.
+INLINE u32 by_bytes(const u32 *word)
+{
+	const volatile u8 *b = (const volatile u8 *)word;
+	return b[0] | b[1] << 8 | b[2] << 16 | (u32)b[3] << 24;
+}
+
 // stays_short is false for the packet that conntrack has to see to call the connection established.
 INLINE bool stays_short(struct nf_conn *ct, bool reply, const struct packet *p, u32 closing)
 {
@@ -38,7 +45,8 @@ INLINE bool stays_short(struct nf_conn *ct, bool reply, const struct packet *p, 
 		return ct->status & IPS_ASSURED;
 	if (closing || p->flags)
 		return true;
-	u32 sent = p->seq - ct->proto.tcp.seen[0].td_end, received = p->ack - ct->proto.tcp.seen[1].td_end;
+	u32 sent = p->seq - by_bytes(&ct->proto.tcp.seen[0].td_end);
+	u32 received = p->ack - by_bytes(&ct->proto.tcp.seen[1].td_end);
 	bool asks_again = received && !p->bare;
 	return !asks_again && sent < SHORT_BYTES && received < SHORT_BYTES;
 }
