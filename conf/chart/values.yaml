@@ -57,6 +57,22 @@ encryption:
   # Mounts /dev/net/tun, for kernels without WireGuard. The node must have that device.
   userspace: true
 
+loadBalancer:
+  # Addresses for LoadBalancer Services, each a prefix or FIRST-LAST. See docs/load-balancer.md.
+  cidrs: []
+
+# See docs/bgp.md.
+bgp:
+  # The nodes' AS number. 0 means no BGP.
+  asn: 0
+  # Each is ADDRESS=ASN.
+  peers: []
+  communities: []
+  # The name of a Secret with the key "password".
+  passwordSecret: ""
+  holdTime: 9s
+  gracefulRestart: true
+
 # debug, info, warn or error.
 logLevel: info
 # Serves the probes, on the node's loopback address.

@@ -49,6 +49,8 @@ func (o *options) define(f *pflag.FlagSet) {
 		"encryption",
 		"encrypt pod traffic between nodes")
 	f.Uint16Var(&o.WireGuardPort, "wireguard-port", 51871, "UDP `port` of WireGuard, the same on all nodes")
+	f.Var(&o.BalancerRanges, "load-balancer-cidr",
+		"announce LoadBalancer addresses in this prefix, or from FIRST-LAST (repeatable)")
 	for _, one := range o.features {
 		one.Flags(f)
 	}

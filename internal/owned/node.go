@@ -2,8 +2,10 @@ package owned
 
 // Annotations with which an operator overrides a flag for one Node.
 const (
-	IfaceAnnotation = "podway.github.io/iface"
-	MTUAnnotation   = "podway.github.io/mtu"
+	IfaceAnnotation    = "podway.github.io/iface"
+	BGPASNAnnotation   = "podway.github.io/bgp-asn"
+	BGPPeersAnnotation = "podway.github.io/bgp-peers"
+	MTUAnnotation      = "podway.github.io/mtu"
 )
 
 // ExtraRangesAnnotation lists a Node's pod ranges beside its podCIDRs.

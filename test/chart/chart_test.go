@@ -44,8 +44,11 @@ func daemon(t *testing.T, values string) corev1.Container {
 
 func TestEveryFlagHasAValue(t *testing.T) {
 	container := daemon(t,
-		"apiServer=https://10.0.0.1:6443,cni.version=0.4.0,iface=eth1,mtu=1400,metrics.enabled=true,"+
-			"takeOver=flannel,serviceCIDRs={10.96.0.0/12},clusterCIDRs={10.244.0.0/16},masquerade.exceptCIDRs={10.0.0.0/8}")
+		"loadBalancer.cidrs={10.9.0.0/24},bgp.asn=4200000000,bgp.peers={10.0.0.1=65000},"+
+			"bgp.communities={1:2},bgp.passwordSecret=bgp,"+
+			"apiServer=https://10.0.0.1:6443,cni.version=0.4.0,iface=eth1,mtu=1400,metrics.enabled=true,"+
+			"takeOver=flannel,serviceCIDRs={10.96.0.0/12},clusterCIDRs={10.244.0.0/16},"+
+			"masquerade.exceptCIDRs={10.0.0.0/8}")
 	// The pod has its own credentials, and learns its node from NODE_NAME.
 	set := []string{"help", "version", "kubeconfig", "cluster-file", "node-name"}
 	for _, arg := range container.Args {

@@ -73,9 +73,13 @@ func (s *scene) awaitRanges(n *kubelab.Node) {
 	})
 }
 
+func (s *scene) allocatorValues() []string {
+	return append(s.chartValues(), "apiServer="+s.APIServer, "rangeAllocator.enabled=true",
+		"clusterCIDRs={"+kubelab.Join(s.PodCIDRs)+"}")
+}
+
 func allocatorAssignsRanges(s *scene) {
-	s.Helm(append(s.chartValues(), "apiServer="+s.APIServer, "rangeAllocator.enabled=true",
-		"clusterCIDRs={"+kubelab.Join(s.PodCIDRs)+"}")...)
+	s.Helm(s.allocatorValues()...)
 	for _, n := range s.Nodes[:2] {
 		s.awaitRanges(n)
 		n.AwaitReady()

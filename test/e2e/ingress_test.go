@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/internal/kubelab"
 )
 
@@ -38,15 +39,14 @@ spec:
   tls: [{hosts: [shop.example], secretName: shop}]
   rules:
     - host: shop.example
-      http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: backend-node1, port: {name: tcp}}}}]}
+      http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: %s, port: {name: tcp}}}}]}
 `
 
-// Traefik reads the Secret through the API server's ClusterIP. Where pods
-// cannot reach that, it serves its default certificate instead.
-func ingressServesItsOwnCertificate(s *scene) {
+// startTraefik runs it on node3, with an Ingress in front of the Service of that name, and returns its certificate.
+func (s *scene) startTraefik(backend string) (cert []byte) {
 	cert, key := kubelab.Certificate(s.t, "shop.example")
 	s.Apply(fmt.Sprintf(ingressManifest, base64.StdEncoding.EncodeToString(cert),
-		base64.StdEncoding.EncodeToString(key)) +
+		base64.StdEncoding.EncodeToString(key), backend) +
 		pod("traefik", "traefik", "node3", `name: traefik, image: "tester:lab", `+
 			`command: [/traefik, --providers.kubernetesingress, `+
 			`"--entrypoints.websecure.address=:8443", --global.checknewversion=false], `+
@@ -55,21 +55,33 @@ func ingressServesItsOwnCertificate(s *scene) {
 			fmt.Sprintf("serviceAccountName: traefik\n  volumes: [{name: program, hostPath: {path: %q}}]",
 				s.Program("traefik"))))
 	s.pods("traefik", 1)
+	return cert
+}
 
-	client := kubelab.HTTPClient(s.Outside, cert, "shop.example") // it trusts no other certificate
+// awaitIngress waits until a host gets the backend's answer, trusting no other certificate.
+func (s *scene) awaitIngress(from *lab.Host, cert []byte, addr netip.Addr, backend string) {
+	s.t.Helper()
+	client := kubelab.HTTPClient(from, cert, "shop.example")
+	s.await("Traefik serves the Ingress at "+addr.String(), func() error {
+		request, err := http.NewRequest(http.MethodGet, "https://"+hostAndPort(addr, 443), nil)
+		if err != nil {
+			return err
+		}
+		request.Host = "shop.example"
+		body, err := kubelab.Send(client, request)
+		if err != nil {
+			return err
+		}
+		return holds(string(body), fmt.Sprintf(`"Server":%q`, backend))
+	})
+}
+
+// Traefik reads the Secret through the API server's ClusterIP. Where pods
+// cannot reach that, it serves its default certificate instead.
+func ingressServesItsOwnCertificate(s *scene) {
+	cert := s.startTraefik("backend-node1")
 	for _, addr := range s.node("node3").Addrs {
-		s.await("Traefik serves the Ingress at "+addr.String(), func() error {
-			request, err := http.NewRequest(http.MethodGet, "https://"+hostAndPort(addr, 443), nil)
-			if err != nil {
-				return err
-			}
-			request.Host = "shop.example"
-			body, err := kubelab.Send(client, request)
-			if err != nil {
-				return err
-			}
-			return holds(string(body), `"Server":"backend-node1"`)
-		})
+		s.awaitIngress(s.Outside, cert, addr, "backend-node1")
 	}
 }
 

@@ -86,6 +86,7 @@ func TestChart(t *testing.T) {
 			s.run("AllocatorChangesOnlyRanges", allocatorChangesOnlyRanges) &&
 			s.run("OverlapIsExplainedAndContained", overlapIsExplainedAndContained) &&
 			s.run("RemedyForTheOverlapWorks", remedyForTheOverlapWorks) &&
+			s.run("IngressOnALoadBalancerAddressOutlivesItsNode", ingressOutlivesItsNode) &&
 			s.run("Taints", taints) &&
 			s.run("UninstallLeavesNothing", helmUninstallLeavesNothing)
 	})

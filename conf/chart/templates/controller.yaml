@@ -1,4 +1,4 @@
-{{- if and .Values.growCIDRs (not .Values.uninstall) }}
+{{- if and (or .Values.growCIDRs (.Values.loadBalancer).cidrs) (not .Values.uninstall) }}
 {{- $name := "podway-controller" }}
 apiVersion: apps/v1
 kind: Deployment
@@ -7,13 +7,16 @@ metadata:
   {{- include "podway.keepUntilTakenOver" . }}
   namespace: {{ .Release.Namespace }}
 spec:
-  replicas: {{ int .Values.controller.replicas }}
-  {{- include "podway.clusterWidePod" (list $name .Values.controller.resources .) | nindent 2 }}
+  replicas: {{ (.Values.controller).replicas | default 1 | int }}
+  {{- include "podway.clusterWidePod" (list $name (.Values.controller).resources .) | nindent 2 }}
           args:
             - controller
             - --lease-namespace={{ .Release.Namespace }}
             {{- range .Values.growCIDRs }}
             - --grow-cidr={{ . }}
+            {{- end }}
+            {{- range (.Values.loadBalancer).cidrs }}
+            - {{ print "--load-balancer-cidr=" . | quote }}
             {{- end }}
             {{- include "podway.commonArgs" . | nindent 12 }}
 ---
@@ -40,6 +43,18 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch]
+  {{- end }}
+  {{- if (.Values.loadBalancer).cidrs }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  # An Event about a Service lives in its namespace.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

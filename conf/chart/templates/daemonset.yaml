@@ -87,6 +87,14 @@ spec:
             {{- range .Values.growCIDRs }}
             - --cluster-cidr={{ . }}
             {{- end }}
+            {{- range (.Values.loadBalancer).cidrs }}
+            - {{ print "--load-balancer-cidr=" . | quote }}
+            {{- end }}
+            {{- if (.Values.bgp).asn }}
+            {{- include "podway.bgpArgs" .Values.bgp | nindent 12 }}
+            {{- else if (.Values.bgp).peers }}
+            {{- fail "bgp.peers needs bgp.asn, the nodes' AS number" }}
+            {{- end }}
             {{- with .Values.iface }}
             - {{ print "--iface=" . | quote }}
             {{- end }}
@@ -98,6 +106,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           {{- include "podway.nodeAccess" . | nindent 10 }}
+          {{- with include "podway.bgpMounts" . | trim }}{{ nindent 12 . }}{{ end }}
           {{- if .Values.metrics.enabled }}
           ports:
             - name: metrics
@@ -115,3 +124,4 @@ spec:
             failureThreshold: 6
       volumes:
         {{- include "podway.volumes" . | nindent 8 }}
+        {{- with include "podway.bgpVolumes" . | trim }}{{ nindent 8 . }}{{ end }}

@@ -2,6 +2,8 @@ package agent
 
 import (
 	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/feature/announce"
+	"github.com/podway/podway/daemon/internal/feature/bgp"
 	"github.com/podway/podway/daemon/internal/feature/enforce"
 	"github.com/podway/podway/daemon/internal/feature/fastpath"
 	"github.com/podway/podway/daemon/internal/feature/flannel"
@@ -22,10 +24,12 @@ func Features() []feature.Feature {
 		&flannel.Feature{},
 		hostfw.Feature{},
 		&enforce.Feature{},
+		&bgp.Feature{},
 		&routing.Feature{},
 		wireguard.Feature{},
 		&fastpath.Feature{},
 		health.Feature{},
+		announce.Feature{},
 		ranges.Feature{},
 		pods.Feature{},
 		&install.Feature{},

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/podway/podway/daemon/internal/controller/addresses"
 	"github.com/podway/podway/daemon/internal/controller/allocator"
 	"github.com/podway/podway/daemon/internal/controller/grow"
 	"github.com/podway/podway/daemon/internal/controller/task"
@@ -20,6 +21,7 @@ func allTasks() []task.Task {
 	return []task.Task{
 		&allocator.Task{},
 		&grow.Task{},
+		&addresses.Task{},
 	}
 }
 

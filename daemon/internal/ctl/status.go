@@ -105,6 +105,7 @@ func showStatus(p *page, n status.Node) {
 		p.row("Pod MTU", fmt.Sprint(n.MTU))
 	}
 	showFeatures(p, n)
+	showBalancer(p, n)
 	for _, found := range problemsOf(n) {
 		p.item(bad, string(found.Kind), found.Message)
 	}

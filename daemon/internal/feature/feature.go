@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/kernel/sysctl"
+	"github.com/podway/podway/daemon/internal/model/balancer"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
@@ -60,6 +61,8 @@ type Config struct {
 	plan.Settings
 	NodeName string
 	Folders  Folders
+	// BalancerRanges hold the LoadBalancer addresses that this node announces.
+	BalancerRanges balancer.Ranges
 	// ClusterFile, if set, takes the place of the API server.
 	ClusterFile, Kubeconfig, APIServer string
 }

@@ -113,6 +113,7 @@ func (w wantedRoutes) ofPeer(p *plan.Peer) (s route.State) {
 		}
 		if r.Probe {
 			uplink := route.Route{Kind: route.Unicast, Via: r.Via, Link: links.Uplink}
+			uplink.OnLink = r.Via.Is4() && !w.in.Host.OnLink(r.Via)
 			s.Routes = append(s.Routes, hostRoute(uplink, owned.ProbeTable, owned.ProbeAddr(r.Prefix)))
 		}
 		if r.ProbeEncrypted && links.WireGuard != 0 {

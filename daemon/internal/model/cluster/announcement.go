@@ -20,6 +20,8 @@ type Announcement struct {
 	// ClusterCIDRs are those inside which it routes its peers' extra ranges.
 	ClusterCIDRs []netip.Prefix `json:"clusterCIDRs,omitempty"`
 	Demand       Demand         `json:"demand,omitzero"`
+	// BalancerSubnets are the subnets on which it can answer for LoadBalancer addresses.
+	BalancerSubnets []netip.Prefix `json:"balancerSubnets,omitempty"`
 	// Underlay is set where it is not the InternalIP, and UnderlayV6 where
 	// that link has both families.
 	Underlay   netip.Addr `json:"underlay,omitzero"`

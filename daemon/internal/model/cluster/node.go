@@ -30,6 +30,8 @@ type Node struct {
 	Uplinks   Uplinks
 	MTU       int
 	Readiness Readiness
+	Exclusion Exclusion
+	BGP       BGPOverrides
 	// FromFile says that the operator wrote all this, and not the node itself.
 	FromFile bool
 	// Flannel is nil unless the node has flannel's annotations, which stay after Podway has taken over.

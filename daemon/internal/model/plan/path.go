@@ -125,8 +125,13 @@ func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
 		_, covered := RangeOfFamily(l.Covered, v6)
 		r.Via, r.Probe = addr, covered && r.Routed && p.Node.Announced
 	}
+	gateway, hasGateway := in.Host.NextHop(addr)
+	routed := in.BGP && in.Mode == ModeAuto && shared && !onLink && gateway.IsValid()
+	if _, covered := RangeOfFamily(l.Covered, v6); routed && covered && r.Routed && p.Node.Announced {
+		r.Via, r.Probe = gateway, true
+	}
 	tunnel := !in.NoTunnel && p.Endpoint.IsValid()
-	switch gateway, hasGateway := in.Host.NextHop(addr); {
+	switch {
 	case in.Mode == ModeDirect && onLink:
 		return ModeIsDirect
 	case in.Mode == ModeDirect && shared && hasGateway:
@@ -145,7 +150,11 @@ func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
 		return ModeIsVXLAN
 	case !shared:
 		return NoAddressOfFamily
+	case !onLink && r.Probe && in.Proven[r.Prefix]:
+		r.Probed = true
+		return ProbesPass
 	case !onLink:
+		r.Probed = r.Probe
 		return OffLink
 	}
 	return in.probedReason(p, r)

@@ -40,6 +40,8 @@ const (
 type Settings struct {
 	Mode       Mode
 	Encryption Encryption
+	// BGP says that routers are told of pod ranges, so that the direct path may work through them.
+	BGP bool
 	// MTU is that of pods; 0 to work it out.
 	MTU                      int
 	VXLANPort, WireGuardPort uint16

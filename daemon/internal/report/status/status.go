@@ -40,7 +40,9 @@ type Node struct {
 	PolicyEnforced bool   `json:"policyEnforced"`
 	Policy         Policy `json:"policy"`
 	// Peers counts peers by the path to their first range.
-	Peers map[Path]int `json:"peers"`
+	Peers        map[Path]int      `json:"peers"`
+	LoadBalancer []BalancerAddress `json:"loadBalancer,omitempty"`
+	BGP          []BGPSession      `json:"bgp,omitempty"`
 	// PeerHealth counts the peers that are probed, by the outcome.
 	PeerHealth map[PeerHealth]int `json:"peerHealth"`
 	Parts      []Part             `json:"parts"`

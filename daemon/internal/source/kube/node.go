@@ -65,7 +65,10 @@ func ConvertNode(o *corev1.Node) *cluster.Node {
 	listed, err := cluster.ParseExtraRanges(o.Annotations[owned.ExtraRangesAnnotation])
 	note("annotation "+owned.ExtraRangesAnnotation, err)
 	n.SetExtraRanges(listed)
-	n.Readiness = readiness(o)
+	n.BGP = cluster.BGPOverrides{
+		ASN: o.Annotations[owned.BGPASNAnnotation], Peers: o.Annotations[owned.BGPPeersAnnotation],
+	}
+	n.Readiness, n.Exclusion = readiness(o), exclusion(o)
 	n.Flannel = cluster.ParseFlannel(o.Annotations)
 	n.Invalid = strings.Join(faults, "; ")
 	return n
@@ -81,4 +84,21 @@ func readiness(o *corev1.Node) cluster.Readiness {
 		}
 	}
 	return cluster.Unreported
+}
+
+// exclusion follows Kubernetes' own service controller, and adds the shutdown that kubelet reports.
+func exclusion(o *corev1.Node) cluster.Exclusion {
+	if value, ok := o.Labels[cluster.ExcludeLabel]; ok && value != "false" {
+		return cluster.ExcludedByLabel
+	}
+	scaledDown := slices.ContainsFunc(o.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == "ToBeDeletedByClusterAutoscaler"
+	})
+	shuttingDown := slices.ContainsFunc(o.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && strings.Contains(c.Message, "node is shutting down")
+	})
+	if o.DeletionTimestamp != nil || scaledDown || shuttingDown {
+		return cluster.Leaving
+	}
+	return cluster.NotExcluded
 }

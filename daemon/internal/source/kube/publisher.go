@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -66,6 +67,7 @@ type Publisher struct {
 	publicKey    string
 	flannel      *cluster.FlannelSettings
 	demand       cluster.Demand
+	subnets      []netip.Prefix
 	want         published
 	have         *published // nil while the Node does not exist
 	// written is what the last pass wanted.
@@ -93,7 +95,7 @@ func (p *Publisher) change(edit func()) {
 	edit()
 	if p.announcement != nil {
 		p.announcement.PublicKey, p.announcement.Flannel = p.publicKey, p.flannel
-		p.announcement.Demand = p.demand
+		p.announcement.Demand, p.announcement.BalancerSubnets = p.demand, p.subnets
 		p.want.announcement = p.announcement.String()
 	}
 	if p.want != before {
@@ -109,6 +111,11 @@ func (p *Publisher) SetPublicKey(key string) { p.change(func() { p.publicKey = k
 
 // SetDemand sets what the announcement asks of the controller.
 func (p *Publisher) SetDemand(d cluster.Demand) { p.change(func() { p.demand = d }) }
+
+// SetBalancerSubnets sets where the announcement says that the node answers for LoadBalancer addresses.
+func (p *Publisher) SetBalancerSubnets(subnets []netip.Prefix) {
+	p.change(func() { p.subnets = subnets })
+}
 
 // SetRefusal sets NetworkUnavailable with a message, or clears it if that is empty.
 func (p *Publisher) SetRefusal(message string) {

@@ -1,0 +1,163 @@
+// Package addresses gives each LoadBalancer Service an address of each of its
+// families. It writes only the Services' status, which is its only record.
+package addresses
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/podway/podway/daemon/internal/controller/task"
+	"github.com/podway/podway/daemon/internal/model/balancer"
+	"github.com/podway/podway/daemon/internal/model/services"
+	"github.com/podway/podway/daemon/internal/reconcile"
+	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/source/kube"
+	"github.com/podway/podway/daemon/internal/wake"
+)
+
+// The problems that this package reports.
+const (
+	Failed  problem.Kind = "LoadBalancerAssignmentFailed"
+	Full    problem.Kind = "LoadBalancerRangesFull"
+	Overlap problem.Kind = "LoadBalancerRangeOverlap"
+	Refused problem.Kind = "LoadBalancerAddressRefused"
+)
+
+const writeTimeout = 4 * time.Second
+
+// Task gives out the addresses. --load-balancer-cidr turns it on.
+type Task struct{ ranges balancer.Ranges }
+
+// Flags defines the ranges.
+func (t *Task) Flags(flags *pflag.FlagSet) {
+	flags.Var(&t.ranges, "load-balancer-cidr",
+		"give LoadBalancer Services addresses from this prefix, or from FIRST-LAST (repeatable)")
+}
+
+// Check finds nothing wrong: an overlap costs only the addresses in it, and is an Event.
+func (t *Task) Check(task.Settings) (on bool, err error) { return len(t.ranges) > 0, nil }
+
+// Start watches the Services, and adds the part.
+func (t *Task) Start(ctx context.Context, term *task.Term) {
+	p := &part{term: term, ranges: t.ranges}
+	p.warnings.Set(new([]kube.Warning))
+	term.Warnings = append(term.Warnings, func() []kube.Warning { return *p.warnings.Get() })
+	p.runner = term.Parts.Add(reconcile.Spec{Name: "addresses", Failure: Failed}, p)
+	term.Cluster.OnChange(p.runner.Wake)
+	go kube.Watch[*corev1.Service, event]{
+		Group: term.API.Core, Resource: "services", Convert: convert, OnReplace: p.replace, OnUpdate: p.update,
+		OnDelete: func(e event) { p.update(event{ref: e.ref}) }, OnError: p.watchFailed,
+	}.Run(ctx)
+}
+
+type part struct {
+	term     *task.Term
+	runner   *reconcile.Runner
+	ranges   balancer.Ranges
+	ledger   ledger
+	warnings wake.Value[[]kube.Warning]
+	// pool was made from poolOf.
+	pool   pool
+	poolOf *task.Cluster
+
+	mu       sync.Mutex
+	services map[services.Ref]*service // nil until all are known
+	refusal  error
+}
+
+func (p *part) replace(events []event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.services = map[services.Ref]*service{}
+	for _, e := range events {
+		if e.service != nil {
+			p.services[e.ref] = e.service
+		}
+	}
+	p.runner.Wake()
+}
+
+func (p *part) update(e event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case e.service != nil:
+		p.services[e.ref] = e.service
+	case p.services[e.ref] != nil:
+		delete(p.services, e.ref)
+	default:
+		return
+	}
+	p.runner.Wake()
+}
+
+// watchFailed keeps only a refusal, since the watch on Nodes reports an outage.
+func (p *part) watchFailed(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.refusal = nil
+	if apierrors.IsForbidden(err) {
+		p.refusal = fmt.Errorf("watching Services: %w", err)
+	}
+	p.runner.Wake()
+}
+
+// Sync writes every status that differs. One that cannot be written does not stop the others.
+func (p *part) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
+	p.mu.Lock()
+	all, known, refusal := slices.Collect(maps.Values(p.services)), p.services != nil, p.refusal
+	p.mu.Unlock()
+	now := p.term.Cluster.Get()
+	if !known || now == nil || refusal != nil {
+		return reconcile.Result{Waiting: true}, refusal
+	}
+	if now != p.poolOf {
+		p.pool, p.poolOf = newPool(p.ranges, now, p.term.Settings), now
+	}
+	changes, warnings := p.ledger.plan(all, p.pool)
+	p.warnings.Set(&warnings)
+	var result reconcile.Result
+	for _, w := range warnings {
+		result.Problems = append(result.Problems, w.Problem)
+	}
+	for _, c := range changes {
+		// After a conflict the watch brings the Service's later version.
+		if err := p.write(ctx, c); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			result.Report(Failed, fmt.Errorf("writing the status of Service %s: %w", c.service.Ref, err))
+			result.Retry = true
+		}
+	}
+	return result, nil
+}
+
+// write is refused if the Service has changed since it was read.
+func (p *part) write(ctx context.Context, c change) error {
+	var ingress []corev1.LoadBalancerIngress
+	for _, a := range c.addrs {
+		ingress = append(ingress, corev1.LoadBalancerIngress{IP: a.String()})
+	}
+	list, err := json.Marshal(ingress)
+	if err != nil {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"loadBalancer":{"ingress":%s}}}`,
+		c.service.version, list)
+	request := p.term.API.Core.Patch(types.MergePatchType).Namespace(c.service.Namespace).Resource("services").
+		Name(c.service.Name).SubResource("status").Body(patch)
+	if err := request.Timeout(writeTimeout).Do(ctx).Error(); err != nil {
+		return err
+	}
+	slog.Info("gave a Service its addresses", "service", c.service.Ref, "addresses", c.addrs)
+	return nil
+}

@@ -1,0 +1,151 @@
+package balancer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/testkit"
+)
+
+const (
+	lanRanges = "--load-balancer-cidr=192.168.1.200-192.168.1.209,fd00:1::200/124,172.30.0.200/32"
+	web4      = "192.168.1.200"
+	web6      = "fd00:1::200"
+)
+
+// lan is three nodes and a plain Linux host on one switch, with a dual-stack Service "web" on every node.
+type lan struct {
+	*world
+	client *lab.Host
+	pods   []*lab.Pod
+	flags  []string
+}
+
+func newLAN(t *testing.T, ownProxy bool) *lan {
+	site := lab.NewSite(t, lab.DualStack)
+	for range 3 {
+		site.AddNode(site.Near)
+	}
+	l := &lan{world: newWorld(t, site), client: lab.NewHost(t, "client"), flags: []string{lanRanges}}
+	site.Near.Plug(l.client, "eth0", lab.Prefixes("192.168.1.50/24", "fd00:1::50/64")...)
+	if ownProxy {
+		l.flags = append(l.flags, "--service-proxy")
+	} else {
+		l.startKubeProxies()
+	}
+	l.startController(lanRanges)
+	l.Start(l.flags...)
+	l.pods = l.AddPods()
+	l.expose("web", "", "ipFamilyPolicy: RequireDualStack")
+	l.back("web", l.pods...)
+	l.waitAddresses("web", web4, web6)
+	waitServed(t, l.client, web4)
+	waitServed(t, l.client, web6)
+	return l
+}
+
+// unplug cuts a node off in silence, as a loss of power does behind another switch.
+func (l *lan) unplug(n *lab.Node) (plug func()) {
+	port := fmt.Sprint("port", 2+slices.Index(l.Nodes, n))
+	l.Near.Run("ip", "link", "set", port, "nomaster")
+	return func() { l.Near.Run("ip", "link", "set", port, "master", "br0") }
+}
+
+func (l *lan) without(n *lab.Node) []*lab.Node {
+	return slices.DeleteFunc(slices.Clone(l.Nodes), func(other *lab.Node) bool { return other == n })
+}
+
+// waitPointsAt waits until the client's neighbour entry has a node's MAC.
+func (l *lan) waitPointsAt(addr string, n *lab.Node) {
+	l.t.Helper()
+	mac := n.Link("eth0").Attrs().HardwareAddr.String()
+	lab.Eventually(l.t, "the client sends "+addr+" to "+n.Name, func() error {
+		if out := l.client.Run("ip", "neigh", "show", addr); !strings.Contains(out, mac) {
+			return fmt.Errorf("its entry is %q", out)
+		}
+		return nil
+	})
+}
+
+// The steps follow docs/load-balancer.md, on one running cluster.
+func TestAddressIsAnsweredOnTheLANByOneNodeThroughRestartsAndFailures(t *testing.T) {
+	t.Parallel()
+	l := newLAN(t, false)
+	holder := l.holder(web4, l.Nodes, nil)
+	l.waitPointsAt(web4, holder)
+	if out := holder.Sh("ip addr; ip route show table local"); strings.Contains(out, web4) {
+		t.Errorf("the address is one of the node's own:\n%s", out)
+	}
+	out, _ := holder.Try(testkit.Bin("podwayctl"), "status", "--data-dir", holder.DataDir)
+	if !strings.Contains(out, web4+" of default/web, held by "+holder.Name+" on eth0") {
+		t.Errorf("podwayctl status says:\n%s", out)
+	}
+
+	t.Log("while the holder's daemon is away its connections go on, and new clients are pointed at it")
+	session, err := l.client.Dial(lab.TCP, echo(web4), lab.Patience)
+	lab.Must(t, "connecting", err)
+	defer session.Close()
+	_ = holder.Daemon.Stop(syscall.SIGKILL)
+	l.client.Run("ip", "neigh", "flush", "all")
+	waitServed(t, l.client, web4)
+	l.waitPointsAt(web4, holder)
+	l.StartDaemon(holder, l.flags...)
+	if back := l.holder(web4, l.Nodes, nil); back != holder {
+		t.Errorf("the restart moved the address from %s to %s", holder.Name, back.Name)
+	}
+	lab.Must(t, "using the connection from before", session.Exchange(lab.Patience))
+
+	t.Log("with Local it follows the pod, and the client's address is kept")
+	l.expose("local", "", "externalTrafficPolicy: Local")
+	const local = "192.168.1.201"
+	l.waitAddresses("local", local)
+	for _, pod := range l.pods[:2] {
+		l.back("local", pod)
+		l.holder(local, []*lab.Node{pod.Node}, nil)
+		if seen := waitServed(t, l.client, local); seen.String() != "192.168.1.50" {
+			t.Errorf("the pod saw %s", seen)
+		}
+	}
+
+	t.Log("an excluded node lets go, and the label is named if no other can answer")
+	l.exclude(l.Nodes[1], `""`)
+	l.waitEvent("node2", local, "exclude-from-external-load-balancers")
+	l.exclude(l.Nodes[1], "null")
+
+	t.Log("another host that answers is named")
+	stranger := lab.NewHost(t, "stranger")
+	l.Near.Plug(stranger, "eth0", lab.Prefixes("192.168.1.205/24")...)
+	l.expose("contested", "podway.github.io/addresses: 192.168.1.205", "")
+	l.waitEvent(l.holder("192.168.1.205", l.Nodes, nil).Name, "192.168.1.205",
+		stranger.Link("eth0").Attrs().HardwareAddr.String())
+
+	t.Log("an address of a second link is answered there alone")
+	vlan, guest := lab.NewLAN(t, "vlan"), lab.NewHost(t, "guest")
+	vlan.Plug(guest, "eth0", lab.Prefixes("172.30.0.50/24")...)
+	vlan.Plug(l.Nodes[2].Host, "eth1", lab.Prefixes("172.30.0.13/24")...)
+	l.expose("second", "podway.github.io/addresses: 172.30.0.200", "")
+	l.back("second", l.pods[0])
+	waitServed(t, guest, "172.30.0.200")
+	l.client.Run("ip", "route", "add", "172.30.0.200", "dev", "eth0")
+	if _, err := l.client.Reach(lab.TCP, echo("172.30.0.200"), lab.Patience/60); err == nil {
+		t.Error("it is answered on the first link too")
+	}
+
+	t.Log("the holder is lost while the API server is down, and comes back")
+	for _, addr := range []string{web4, web6} {
+		lost := l.holder(addr, l.Nodes, nil)
+		waitServed(t, l.client, addr) // an announcement changes a neighbour entry, and makes none
+		l.Router.Run("nft", "table inet down { chain in { type filter hook input priority 0; tcp dport 6443 drop; }; }")
+		plug := l.unplug(lost)
+		heir := l.holder(addr, l.without(lost), lost)
+		l.waitPointsAt(addr, heir)
+		waitServed(t, l.client, addr)
+		plug()
+		l.waitPointsAt(addr, l.holder(addr, l.Nodes, nil))
+		l.Router.Run("nft", "delete table inet down")
+	}
+}

@@ -1,0 +1,161 @@
+package balancer
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/testkit"
+)
+
+func TestMain(m *testing.M) {
+	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("kube-proxy"),
+		testkit.Tool("helm"), testkit.Tool("nft"), testkit.Tool("ip"),
+		testkit.Script("routers", "test/balancer/unpack"))
+}
+
+const services = "/api/v1/namespaces/default/services"
+
+// world is a cluster with the rights that the chart gives for LoadBalancers.
+type world struct {
+	*testkit.Cluster
+	t *testing.T
+}
+
+func newWorld(t *testing.T, site *lab.Site) *world {
+	w := &world{testkit.NewCluster(t, site), t}
+	chart := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"),
+		"--set=loadBalancer.cidrs={10.9.0.0/24}")
+	manifest, err := chart.Output()
+	lab.Must(t, "rendering the chart", err)
+	w.API.Apply(string(manifest))
+	return w
+}
+
+func (w *world) startController(flags ...string) *lab.Process {
+	args := []string{"controller", "--kubeconfig", w.API.AccountKubeconfig("podway-controller")}
+	return w.Router.Start(exec.Command(testkit.Bin("podwayd"), append(args, flags...)...))
+}
+
+func (w *world) startKubeProxies() {
+	for _, n := range w.Nodes {
+		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", w.API.Kubeconfig(testkit.AdminToken),
+			"--hostname-override", n.Name, "--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/48",
+			"--conntrack-max-per-core=0", "--oom-score-adj=0"))
+	}
+}
+
+// expose creates a LoadBalancer on lab.EchoPort. The annotations and the spec are the insides of YAML maps.
+func (w *world) expose(name, annotations, spec string) {
+	if !strings.Contains(spec, "ports:") {
+		spec = fmt.Sprintf("ports: [{name: echo, port: %d}], %s", lab.EchoPort, spec)
+	}
+	w.API.Create(services, fmt.Sprintf("{metadata: {name: %s, annotations: {%s}}, spec: {type: LoadBalancer, %s}}",
+		name, annotations, spec))
+}
+
+// back makes exactly these pods a Service's endpoints.
+func (w *world) back(service string, pods ...*lab.Pod) {
+	for family, kind := range []string{"IPv4", "IPv6"} {
+		var endpoints []string
+		for _, pod := range pods {
+			if family < len(pod.Addrs) {
+				endpoints = append(endpoints,
+					fmt.Sprintf(`{addresses: ["%s"], nodeName: %s}`, pod.Addrs[family], pod.Node.Name))
+			}
+		}
+		w.API.Apply(fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
+  metadata: {name: %s-%d, namespace: default, labels: {kubernetes.io/service-name: %[1]s}},
+  addressType: %[3]s, endpoints: [%s], ports: [{name: echo, port: %d}]}`,
+			service, family, kind, strings.Join(endpoints, ", "), lab.EchoPort))
+	}
+}
+
+func (w *world) addresses(service string) (addrs []string) {
+	for _, ingress := range testkit.Get[corev1.Service](w.API, services+"/"+service).Status.LoadBalancer.Ingress {
+		addrs = append(addrs, ingress.IP)
+	}
+	return addrs
+}
+
+func (w *world) waitAddresses(service string, want ...string) {
+	w.t.Helper()
+	lab.Eventually(w.t, fmt.Sprint(service, " has ", want), func() error {
+		if got := w.addresses(service); !slices.Equal(got, want) {
+			return fmt.Errorf("it has %v", got)
+		}
+		return nil
+	})
+}
+
+// waitEvent waits for a Warning Event on any object of this name.
+func (w *world) waitEvent(name string, words ...string) {
+	w.t.Helper()
+	lab.Eventually(w.t, fmt.Sprintf("an Event on %s says %q", name, words), func() error {
+		events := testkit.Get[corev1.EventList](w.API,
+			"/api/v1/events?fieldSelector=type=Warning,involvedObject.name="+name)
+		var seen []string
+		for _, event := range events.Items {
+			if testkit.ContainsAll(event.Message, words...) {
+				return nil
+			}
+			seen = append(seen, event.Message)
+		}
+		return fmt.Errorf("there are only %q", seen)
+	})
+}
+
+func (w *world) exclude(n *lab.Node, value string) {
+	w.API.Patch("/api/v1/nodes/"+n.Name,
+		`{"metadata":{"labels":{"node.kubernetes.io/exclude-from-external-load-balancers":`+value+`}}}`)
+}
+
+// holder waits until the nodes agree on who holds an address, and that is not a certain one.
+func (w *world) holder(addr string, among []*lab.Node, not *lab.Node) (holder *lab.Node) {
+	w.t.Helper()
+	lab.Eventually(w.t, "the nodes agree on who holds "+addr, func() error {
+		var names []string
+		for _, n := range among {
+			var s struct {
+				LoadBalancer []struct{ Address, Holder string }
+			}
+			body, _ := testkit.AskDaemon(n, http.MethodGet, "/v1/status")
+			_ = json.Unmarshal(body, &s)
+			names = append(names, "")
+			for _, a := range s.LoadBalancer {
+				if a.Address == addr {
+					names[len(names)-1] = a.Holder
+				}
+			}
+		}
+		i := slices.IndexFunc(among, func(n *lab.Node) bool { return n.Name == names[0] })
+		if i < 0 || among[i] == not || len(slices.Compact(slices.Clone(names))) > 1 {
+			return fmt.Errorf("they name %q", names)
+		}
+		holder = among[i]
+		return nil
+	})
+	return holder
+}
+
+func echo(addr string) netip.AddrPort {
+	return netip.AddrPortFrom(netip.MustParseAddr(addr), lab.EchoPort)
+}
+
+func waitServed(t *testing.T, client *lab.Host, addr string) (seen netip.Addr) {
+	t.Helper()
+	lab.Eventually(t, client.Name+" is served at "+addr, func() (err error) {
+		seen, err = client.Reach(lab.TCP, echo(addr), lab.Patience/40)
+		return err
+	})
+	return seen
+}
