@@ -44,6 +44,14 @@ masquerade:
 networkPolicy:
   enabled: true
 
+# Serves Services, in place of kube-proxy.
+serviceProxy:
+  enabled: false
+  # Opens NodePorts only on the node's addresses in these ranges. Empty means all but loopback.
+  nodePortCIDRs: []
+  # Where load balancers check the node. Empty for nowhere.
+  healthAddress: ":10256"
+
 fastPath:
   enabled: true
   # Granted only while the fast path is enabled. BPF and PERFMON are not enough: the

@@ -47,6 +47,7 @@ func TestEveryFlagHasAValue(t *testing.T) {
 		"loadBalancer.cidrs={10.9.0.0/24},bgp.asn=4200000000,bgp.peers={10.0.0.1=65000},"+
 			"bgp.communities={1:2},bgp.passwordSecret=bgp,"+
 			"apiServer=https://10.0.0.1:6443,cni.version=0.4.0,iface=eth1,mtu=1400,metrics.enabled=true,"+
+			"serviceProxy.enabled=true,serviceProxy.nodePortCIDRs={10.0.0.0/8},"+
 			"takeOver=flannel,serviceCIDRs={10.96.0.0/12},clusterCIDRs={10.244.0.0/16},"+
 			"masquerade.exceptCIDRs={10.0.0.0/8}")
 	// The pod has its own credentials, and learns its node from NODE_NAME.
@@ -68,6 +69,7 @@ func TestEveryFlagHasAValue(t *testing.T) {
 		flags = append(flags, match[1])
 	}
 	slices.Sort(set)
+	set = slices.Compact(set)
 	slices.Sort(flags)
 	if !slices.Equal(set, flags) {
 		t.Errorf("the chart covers\n%q, but the daemon has\n%q", set, flags)

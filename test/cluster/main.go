@@ -30,12 +30,12 @@ The cluster is ready, and ends with this shell. Try:
 func main() {
 	log.SetFlags(0)
 	stack := choice("PODWAY_LAB_STACK", lab.IPv4, lab.DualStack, lab.IPv6)
-	mode := choice("PODWAY_LAB_PROXY", kubelab.IPTables, kubelab.NFTables)
+	mode := choice("PODWAY_LAB_PROXY", kubelab.IPTables, kubelab.NFTables, kubelab.NoProxy)
 	if err := kubelab.Enter(); err != nil {
 		log.Fatal(err)
 	}
 	t := &session{}
-	log.Printf("Starting three nodes (%s, kube-proxy in %s mode).", stack, mode)
+	log.Printf("Starting three nodes (%s, kube-proxy: %s).", stack, mode)
 	c := kubelab.Start(t, kubelab.Options{Stack: stack, PodCIDRs: stack.Pick("10.244.0.0/16", "fd00:10:244::/56")})
 	c.Complete(mode)
 

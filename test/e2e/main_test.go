@@ -37,7 +37,11 @@ func TestManifest(t *testing.T) {
 			Stack: stack, PodCIDRs: stack.Pick("192.168.128.0/18", "fd00:10:244::/56"),
 		})
 		prepareAsInTheField(c)
-		c.Complete(kubelab.IPTables)
+		modes := []kubelab.ProxyMode{kubelab.IPTables, kubelab.NFTables}
+		if os.Getenv("PODWAY_LAB_PROXY") == string(kubelab.NoProxy) {
+			modes = []kubelab.ProxyMode{kubelab.NoProxy}
+		}
+		c.Complete(modes[0])
 		s := newScene(t, c)
 		s.startPods()
 
@@ -47,9 +51,9 @@ func TestManifest(t *testing.T) {
 		s.run("EveryoneReachesEveryoneWithoutNAT", everyoneReachesEveryoneWithoutNAT)
 		s.run("DaemonChangesOnlyItsOwnFields", daemonChangesOnlyItsOwnFields)
 		s.run("BandwidthAnnotationsShapeThePod", bandwidthAnnotationsShapeThePod)
-		for _, mode := range []kubelab.ProxyMode{kubelab.IPTables, kubelab.NFTables} {
+		for _, mode := range modes {
 			s.run(string(mode), func(s *scene) {
-				if mode != kubelab.IPTables {
+				if mode != modes[0] {
 					s.StartProxy(mode)
 					s.awaitNoIPTablesServices()
 				}

@@ -143,6 +143,7 @@ volumeMounts:
     mountPath: /run/podway
   - name: sysctl
     mountPath: /host/proc/sys/net
+  {{- with include "podway.kubeletConfigMounts" . }}{{ trim . | nindent 2 }}{{ end }}
   {{- if include "podway.needsTun" . }}
   - name: tun
     mountPath: /dev/net/tun
@@ -168,6 +169,7 @@ volumeMounts:
 # The container's own /proc/sys is read-only.
 - name: sysctl
   hostPath: {path: /proc/sys/net, type: Directory}
+{{- include "podway.kubeletConfigVolumes" . }}
 {{- if include "podway.needsTun" . }}
 - name: tun
   hostPath: {path: /dev/net/tun, type: CharDevice}

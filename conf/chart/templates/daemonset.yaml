@@ -73,6 +73,7 @@ spec:
             - --no-masquerade-cidr={{ . }}
             {{- end }}
             - --network-policy={{ .Values.networkPolicy.enabled }}
+            {{- with include "podway.serviceProxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
             - --fast-path={{ .Values.fastPath.enabled }}
             - --health-address=127.0.0.1:{{ int .Values.healthPort }}
             {{- if .Values.metrics.enabled }}

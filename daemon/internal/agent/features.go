@@ -13,6 +13,7 @@ import (
 	"github.com/podway/podway/daemon/internal/feature/pods"
 	"github.com/podway/podway/daemon/internal/feature/ranges"
 	"github.com/podway/podway/daemon/internal/feature/routing"
+	"github.com/podway/podway/daemon/internal/feature/services"
 	"github.com/podway/podway/daemon/internal/feature/wireguard"
 )
 
@@ -22,6 +23,7 @@ import (
 func Features() []feature.Feature {
 	return []feature.Feature{
 		&flannel.Feature{},
+		&services.Feature{},
 		hostfw.Feature{},
 		&enforce.Feature{},
 		&bgp.Feature{},

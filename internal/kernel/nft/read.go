@@ -53,7 +53,7 @@ func (r *Reader) readSets(table TableID, s, want *state) error {
 		}
 		set := &setState{print: info.print}
 		s.sets[info.Name] = set
-		if wanted := want.sets[info.Name]; wanted != nil && wanted.print == set.print {
+		if wanted := want.sets[info.Name]; wanted != nil && wanted.print == set.print && !wanted.def.Dynamic {
 			stored, err := r.Elements(table, info.Name)
 			if err != nil {
 				return err
@@ -64,7 +64,7 @@ func (r *Reader) readSets(table TableID, s, want *state) error {
 	return nil
 }
 
-// decode is the opposite of encode.
+// decode is the opposite of appendElement.
 func decode(s *Set, stored []ElementInfo) map[Element]bool {
 	var ends []string
 	for _, e := range stored {

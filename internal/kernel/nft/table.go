@@ -67,6 +67,8 @@ type Set struct {
 	Interval bool
 	// Counter gives each element a counter. See Writer.Counters.
 	Counter bool
+	// Dynamic sets are filled by packets, and their elements are left alone. See Field.Remember.
+	Dynamic bool
 	// Elements may repeat.
 	Elements []Element
 }
@@ -152,7 +154,11 @@ func (r Rule) fingerprint() (fingerprint, error) {
 }
 
 func (s *Set) fingerprint() fingerprint {
-	return digest(fmt.Append(nil, s.Key, s.Value, s.Interval, s.Counter))
+	shape := fmt.Append(nil, s.Key, s.Value, s.Interval, s.Counter)
+	if s.Dynamic {
+		shape = append(shape, " dynamic"...)
+	}
+	return digest(shape)
 }
 
 // paired says whether the kernel stores each range as two elements.

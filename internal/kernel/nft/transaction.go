@@ -6,38 +6,34 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/google/nftables"
-	"github.com/google/nftables/binaryutil"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/internal/kernel/nlsock"
 )
 
 // The elements of a message share one attribute, whose length has 16 bits.
 const chunkSize = 200
 
+// transaction is changes to one table, of which the kernel makes all or none.
 type transaction struct {
-	w     *Writer
-	dirty bool
-	sets  uint32
-	err   error
+	conn     *connection
+	table    TableID
+	messages []nlsock.Message
+	err      error
 }
 
-func (w *Writer) begin() *transaction { return &transaction{w: w} }
+func (w *Writer) begin() *transaction { return &transaction{conn: w.conn, table: w.table} }
 
-func (tx *transaction) conn() *connection {
-	tx.dirty = true
-	return tx.w.conn
+func (tx *transaction) add(kind, flags uint16, body attributes) {
+	tx.messages = append(tx.messages,
+		nlsock.Message{Kind: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: flags, Body: body})
 }
 
 func (tx *transaction) commit() (changed bool, err error) {
-	if tx.err != nil || !tx.dirty {
+	if tx.err != nil || len(tx.messages) == 0 {
 		return false, tx.err
 	}
-	tx.w.conn.extendDeadline()
-	err = tx.w.conn.Flush()
-	// One refused message makes every later one fail too: the first is the cause.
-	for many := (interface{ Unwrap() []error })(nil); errors.As(err, &many); {
-		err = many.Unwrap()[0]
-	}
-	return true, err
+	return true, tx.conn.socket.Batch(unix.NFNL_SUBSYS_NFTABLES, tx.messages)
 }
 
 // write sends what turns old into next, in the order that references need.
@@ -47,17 +43,19 @@ func (w *Writer) write(old, next *state, want Table) (changed bool, err error) {
 	}
 	tx := w.begin()
 	if !old.canBecome(next) {
-		if !w.owned { // which addTable replaces
+		if !w.owned { // which createOwned replaces
 			tx.dropTable()
 		}
 		old = &state{}
 	}
-	if !old.exists {
-		tx.addTable()
+	if !old.exists && w.owned {
+		tx.err = w.createOwned()
+	} else if !old.exists {
+		tx.addTable(0)
 	}
 	for _, chain := range want.Chains {
 		if old.chains[chain.Name] == nil {
-			tx.conn().AddChain(tx.chain(chain.Name, chain.Hook))
+			tx.add(unix.NFT_MSG_NEWCHAIN, unix.NLM_F_CREATE, encodeHook(tx.chain(chain.Name), chain.Hook))
 		}
 	}
 	for _, set := range want.Sets {
@@ -66,100 +64,79 @@ func (w *Writer) write(old, next *state, want Table) (changed bool, err error) {
 	for _, chain := range want.Chains {
 		tx.syncRules(old.chains[chain.Name], next.chains[chain.Name], chain)
 	}
-	var stale []*nftables.Chain
+	var stale []string
 	for name := range old.chains {
 		if next.chains[name] == nil {
-			stale = append(stale, tx.chain(name, nil))
-			tx.conn().FlushChain(tx.chain(name, nil))
+			stale = append(stale, name)
+			tx.flushChain(name)
 		}
 	}
 	for name := range old.sets {
 		if next.sets[name] == nil {
-			tx.conn().DelSet(&nftables.Set{Table: w.table, Name: name})
+			tx.add(unix.NFT_MSG_DELSET, 0, tx.set(name))
 		}
 	}
-	for _, chain := range stale {
-		tx.conn().DelChain(chain)
+	for _, name := range stale {
+		tx.add(unix.NFT_MSG_DELCHAIN, 0, tx.chain(name))
 	}
 	return tx.commit()
 }
 
-func (tx *transaction) addTable() {
-	if tx.w.owned {
-		tx.err = tx.w.conn.createOwned(tx.w.table.Name)
-	} else {
-		tx.conn().AddTable(tx.w.table)
-	}
+func (tx *transaction) addTable(flags uint32) {
+	tx.add(unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE, tx.table.request().Add(unix.NFTA_TABLE_FLAGS, big(flags)...))
 }
 
 // dropTable deletes the table, whether or not it exists.
 func (tx *transaction) dropTable() {
-	tx.conn().AddTable(tx.w.table)
-	tx.conn().DelTable(tx.w.table)
+	tx.add(unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE, tx.table.request())
+	tx.add(unix.NFT_MSG_DELTABLE, 0, tx.table.request())
 }
 
-func (tx *transaction) chain(name string, hook *Hook) *nftables.Chain {
-	chain := &nftables.Chain{Table: tx.w.table, Name: name}
-	if hook != nil {
-		chain.Type = hook.Type
-		chain.Hooknum = nftables.ChainHookRef(nftables.ChainHook(hook.Point))
-		chain.Priority = nftables.ChainPriorityRef(nftables.ChainPriority(hook.Priority))
-	}
-	return chain
+func (tx *transaction) chain(name string) attributes {
+	return tx.table.request().AddText(unix.NFTA_CHAIN_NAME, name)
 }
+
+func (tx *transaction) rulesOf(chain string) attributes {
+	return tx.table.request().AddText(unix.NFTA_RULE_CHAIN, chain)
+}
+
+// set also starts a message about the set's elements, whose attributes have the same numbers.
+func (tx *transaction) set(name string) attributes {
+	return tx.table.request().AddText(unix.NFTA_SET_NAME, name)
+}
+
+func (tx *transaction) flushChain(name string) { tx.add(unix.NFT_MSG_DELRULE, 0, tx.rulesOf(name)) }
 
 func (tx *transaction) syncRules(old, next *chainState, want Chain) {
-	chain := tx.chain(want.Name, nil)
 	if old != nil {
 		if slices.Equal(old.rules, next.rules) {
 			return
 		}
-		tx.conn().FlushChain(chain)
+		tx.flushChain(want.Name)
 	}
 	for i, rule := range want.Rules {
-		code, text := rule.split()
-		notes := ruleUserData(text, next.rules[i])
-		tx.conn().AddRule(&nftables.Rule{Table: tx.w.table, Chain: chain, Exprs: code, UserData: notes})
+		body, err := encodeRule(tx.rulesOf(want.Name), rule, next.rules[i])
+		tx.err = errors.Join(tx.err, err)
+		tx.add(unix.NFT_MSG_NEWRULE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, body)
 	}
 }
 
 func (tx *transaction) syncSet(old, next *setState) {
+	def := &next.def
 	switch {
 	case old == nil:
-		tx.err = errors.Join(tx.err, tx.conn().AddSet(tx.set(&next.def), nil))
-		tx.addElements(&next.def, missing(next.elements, nil))
-	case !next.def.paired():
-		tx.deleteElements(&next.def, missing(old.elements, next.elements))
-		tx.addElements(&next.def, missing(next.elements, old.elements))
+		id := big(uint32(len(tx.messages) + 1))
+		body, err := encodeSet(tx.set(def.Name).Add(unix.NFTA_SET_ID, id...), def)
+		tx.err = errors.Join(tx.err, err)
+		tx.add(unix.NFT_MSG_NEWSET, unix.NLM_F_CREATE, body)
+		tx.addElements(def, missing(next.elements, nil))
+	case !def.paired():
+		tx.deleteElements(def, missing(old.elements, next.elements))
+		tx.addElements(def, missing(next.elements, old.elements))
 	case !maps.Equal(old.elements, next.elements):
-		tx.conn().FlushSet(tx.set(&next.def))
-		tx.addElements(&next.def, missing(next.elements, nil))
+		tx.add(unix.NFT_MSG_DELSETELEM, 0, tx.set(def.Name))
+		tx.addElements(def, missing(next.elements, nil))
 	}
-}
-
-func (tx *transaction) set(s *Set) *nftables.Set {
-	tx.sets++
-	set := &nftables.Set{
-		Table: tx.w.table, ID: tx.sets, Name: s.Name, Comment: string(s.fingerprint()),
-		KeyType: tx.datatype(s.Key), Interval: s.Interval, Counter: s.Counter,
-		Concatenation: s.Interval && len(s.Key) > 1,
-	}
-	if len(s.Key) == 1 && s.Key[0] == nftables.TypeIFName {
-		set.KeyByteOrder = binaryutil.NativeEndian // or nft prints the names backwards
-	}
-	if len(s.Value) > 0 {
-		set.IsMap, set.DataType = true, tx.datatype(s.Value)
-	}
-	return set
-}
-
-func (tx *transaction) datatype(types []nftables.SetDatatype) nftables.SetDatatype {
-	if len(types) == 1 {
-		return types[0]
-	}
-	t, err := nftables.ConcatSetType(types...)
-	tx.err = errors.Join(tx.err, err)
-	return t
 }
 
 func (tx *transaction) addElements(s *Set, elements []Element) {
@@ -167,48 +144,20 @@ func (tx *transaction) addElements(s *Set, elements []Element) {
 		slices.SortFunc(elements, func(a, b Element) int { return cmp.Compare(a.Key, b.Key) })
 	}
 	for chunk := range slices.Chunk(elements, chunkSize) {
-		tx.err = errors.Join(tx.err, tx.conn().SetAddElements(tx.set(s), encode(s, chunk, true)))
+		tx.add(unix.NFT_MSG_NEWSETELEM, unix.NLM_F_CREATE, tx.elements(s, chunk, true))
 	}
 }
 
 func (tx *transaction) deleteElements(s *Set, elements []Element) {
 	for chunk := range slices.Chunk(elements, chunkSize) {
-		tx.err = errors.Join(tx.err, tx.conn().SetDeleteElements(tx.set(s), encode(s, chunk, false)))
+		tx.add(unix.NFT_MSG_DELSETELEM, 0, tx.elements(s, chunk, false))
 	}
 }
 
-func encode(s *Set, elements []Element, withValues bool) []nftables.SetElement {
-	out := make([]nftables.SetElement, 0, len(elements))
+func (tx *transaction) elements(s *Set, elements []Element, withValues bool) attributes {
+	var list attributes
 	for _, e := range elements {
-		encoded := nftables.SetElement{Key: []byte(e.Key)}
-		if withValues && s.isVerdictMap() {
-			encoded.VerdictData = &e.Verdict
-		} else if withValues {
-			encoded.Val = []byte(e.Value)
-		}
-		if !s.paired() {
-			encoded.KeyEnd = []byte(e.KeyEnd)
-		}
-		out = append(out, encoded)
-		if s.paired() {
-			// The range ends before a marker, or never if it holds the highest key.
-			if after, wrapped := step(e.KeyEnd, 1); !wrapped {
-				out = append(out, nftables.SetElement{Key: []byte(after), IntervalEnd: true})
-			}
-		}
+		list = appendElement(list, s, e, withValues)
 	}
-	return out
-}
-
-// step adds 1 or -1 to a big-endian key.
-func step(key string, by int) (result string, wrapped bool) {
-	b := []byte(key)
-	for i := len(b) - 1; i >= 0; i-- {
-		sum := int(b[i]) + by
-		b[i] = byte(sum)
-		if sum >= 0 && sum <= 0xff {
-			return string(b), false
-		}
-	}
-	return string(b), true
+	return tx.set(s.Name).AddNested(unix.NFTA_SET_ELEM_LIST_ELEMENTS, list)
 }

@@ -29,7 +29,7 @@ func (c Change) Affects(table string) bool { return c.Table == "" || c.Table == 
 func Watch(ctx context.Context, changed func(Change)) error {
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
 	if err == nil {
-		_, err = prepare(conn, 16<<20)
+		err = enlarge(conn, 16<<20)
 	}
 	if err != nil {
 		return fmt.Errorf("watching nftables (is the nf_tables module loaded?): %w", err)
@@ -57,4 +57,12 @@ func Watch(ctx context.Context, changed func(Change)) error {
 		}
 	}()
 	return nil
+}
+
+func enlarge(conn *netlink.Conn, size int) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) { nlsock.Enlarge(int(fd), size) })
 }

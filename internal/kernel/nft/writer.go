@@ -4,14 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/google/nftables"
 )
 
 // Writer keeps one table, in the network namespace of the calling thread. It
 // is not safe for concurrent use.
 type Writer struct {
-	table *nftables.Table
+	table TableID
 	owned bool
 	conn  *connection
 	known *state // what the kernel holds; nil when it has to be read
@@ -19,7 +17,7 @@ type Writer struct {
 
 // NewWriter returns the writer of the inet table with this name.
 func NewWriter(name string) *Writer {
-	return &Writer{table: &nftables.Table{Name: name, Family: nftables.TableFamilyINet}}
+	return &Writer{table: Inet(name)}
 }
 
 // Forget makes the next Apply read the kernel instead of trusting what was
@@ -55,7 +53,7 @@ func (w *Writer) Apply(want Table) (changed bool, err error) {
 		if err := w.open(); err != nil {
 			return false, err
 		}
-		w.known, err = w.conn.reader.state(Inet(w.table.Name), w.owned, next)
+		w.known, err = w.conn.state(w.table, w.owned, next)
 		if err != nil {
 			return false, w.fail("reading", err)
 		}
@@ -70,6 +68,26 @@ func (w *Writer) Apply(want Table) (changed bool, err error) {
 		return false, w.fail("writing", err)
 	}
 	w.known = next
+	return changed, nil
+}
+
+// Patch turns one part of the table into another, at a cost that does not depend on the
+// rest. It trusts that the kernel holds before. A set that other parts share stands in both,
+// with only this part's elements. After an error, Apply has to run.
+func (w *Writer) Patch(before, after Table) (changed bool, err error) {
+	w.known = nil
+	old, oldErr := stateOf(before)
+	next, nextErr := stateOf(after)
+	if err := errors.Join(oldErr, nextErr); err != nil {
+		return false, w.fail("encoding", err)
+	}
+	if !old.canBecome(next) {
+		return false, ErrUnknown
+	}
+	changed, err = w.write(old, next, after)
+	if err != nil {
+		return false, w.fail("updating", err)
+	}
 	return changed, nil
 }
 
@@ -126,7 +144,7 @@ func (w *Writer) Exists() (bool, error) {
 	if err := w.open(); err != nil {
 		return false, err
 	}
-	table, err := w.conn.reader.Table(Inet(w.table.Name))
+	table, err := w.conn.Table(w.table)
 	if err != nil {
 		return false, w.fail("looking for", err)
 	}
@@ -157,7 +175,7 @@ func (w *Writer) Counters(set string) (map[string]uint64, error) {
 	if err := w.open(); err != nil {
 		return nil, err
 	}
-	elements, err := w.conn.reader.Elements(Inet(w.table.Name), set)
+	elements, err := w.conn.Elements(w.table, set)
 	if err != nil {
 		return nil, w.fail("reading counters of", err)
 	}

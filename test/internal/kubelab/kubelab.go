@@ -40,6 +40,8 @@ type ProxyMode string
 const (
 	IPTables ProxyMode = "iptables"
 	NFTables ProxyMode = "nftables"
+	// NoProxy runs none, for a cluster that has the chart value serviceProxy.enabled.
+	NoProxy ProxyMode = "none"
 )
 
 // Options describe a cluster.

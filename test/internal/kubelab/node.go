@@ -156,6 +156,12 @@ allowedUnsafeSysctls: [net.ipv4.ip_forward, net.ipv6.conf.all.forwarding]
 
 // StartProxy runs kube-proxy on every node, in place of one that runs in another mode.
 func (c *Cluster) StartProxy(mode ProxyMode) {
+	if mode == NoProxy {
+		for _, n := range c.Nodes { // as kubeadm records the API server's address
+			n.Shell("install -D -m 600 " + n.Dir + "/kubeconfig /etc/kubernetes/kubelet.conf")
+		}
+		return
+	}
 	c.t.Helper()
 	for _, n := range c.Nodes {
 		n.service("kube-proxy", "--kubeconfig="+n.Dir+"/kubeconfig", "--proxy-mode="+string(mode),

@@ -30,6 +30,11 @@ func (c Client) Peers(ctx context.Context, names ...string) ([]status.Peer, erro
 	return call[[]status.Peer](ctx, c, http.MethodGet, status.PeersPath+"?"+url.Values{"name": names}.Encode())
 }
 
+// Services returns the Services as the node's proxy serves them.
+func (c Client) Services(ctx context.Context) ([]status.Service, error) {
+	return call[[]status.Service](ctx, c, http.MethodGet, status.ServicesPath)
+}
+
 // RotateKey replaces the node's WireGuard key.
 func (c Client) RotateKey(ctx context.Context) (status.Encryption, error) {
 	return call[status.Encryption](ctx, c, http.MethodPost, status.RotateKeyPath)

@@ -29,6 +29,7 @@ const (
 	Status Op[None, status.Node] = "status"
 	// Peers takes the names of some, or none for all.
 	Peers     Op[[]string, []status.Peer] = "peers"
+	Services  Op[None, []status.Service]  = "services"
 	Leases    Op[None, []status.Lease]    = "leases"
 	RotateKey Op[None, status.Encryption] = "rotate-key"
 	Report    Op[None, []byte]            = "report"

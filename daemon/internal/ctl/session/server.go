@@ -45,6 +45,7 @@ func (n Node) newServer(ctx context.Context) *server {
 	daemon := local.Client{DataDir: n.DataDir}
 	handle(s, Status, func(None) (status.Node, error) { return daemon.Node(ctx) })
 	handle(s, Peers, func(names []string) ([]status.Peer, error) { return daemon.Peers(ctx, names...) })
+	handle(s, Services, func(None) ([]status.Service, error) { return daemon.Services(ctx) })
 	handle(s, Leases, func(None) ([]status.Lease, error) { return local.ReadLeases(n.DataDir) })
 	handle(s, RotateKey, func(None) (status.Encryption, error) { return daemon.RotateKey(ctx) })
 	handle(s, Report, func(None) ([]byte, error) { return report.Archive(ctx, n.DataDir, n.CNIConfDir) })

@@ -132,6 +132,9 @@ func (s *Service) ReadyNodes(v6 bool) (nodes []string) {
 // Node is what a Service proxy needs to know of its own node.
 type Node struct {
 	Name, Zone string
+	// Addrs are its InternalIPs, and Ranges its pod ranges.
+	Addrs  []netip.Addr
+	Ranges []netip.Prefix
 	// Leaving says that the Node is being deleted, or that the autoscaler is about to delete it.
 	Leaving bool
 }

@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -51,9 +52,7 @@ func LoadConfig(kubeconfig, server string) (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("finding the API server: %w; outside a pod, pass --kubeconfig or --cluster-file", err)
 	}
-	if server != "" {
-		config.Host = server
-	}
+	config.Host = cmp.Or(server, recordedServer(kubeletConfigs), config.Host)
 	return config, nil
 }
 

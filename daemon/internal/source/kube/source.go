@@ -91,7 +91,7 @@ func (s Source) reporter(resource string) func(error) {
 		default:
 			s.Problems.Set(source, problem.New(APIUnavailable,
 				"cannot reach the API server at %s: %v; the network stays as it is meanwhile. If that is a ClusterIP "+
-					"and kube-proxy does not serve it yet, pass the real address with --api-server",
+					"and no kube-proxy serves it, pass the real address with --api-server, the chart's value apiServer",
 				s.Client.Server, rootCause(err)))
 		}
 	}

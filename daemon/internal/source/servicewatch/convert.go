@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/podway/podway/daemon/internal/model/services"
+	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
 const (
@@ -114,7 +115,9 @@ func hints(o *discoveryv1.EndpointHints) *services.Hints {
 // Node cuts a Node down.
 func Node(o *corev1.Node) services.Node {
 	tainted := slices.ContainsFunc(o.Spec.Taints, func(t corev1.Taint) bool { return t.Key == autoscalerTaint })
+	routed := kube.ConvertNode(o)
 	return services.Node{
+		Addrs: routed.InternalIPs, Ranges: routed.Ranges,
 		Name: o.Name, Zone: o.Labels[corev1.LabelTopologyZone], Leaving: tainted || o.DeletionTimestamp != nil,
 	}
 }
