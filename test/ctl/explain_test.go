@@ -96,6 +96,20 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 	} {
 		c.ctl(append([]string{"explain"}, strings.Fields(test.args)...)...).want(test.status, test.words...)
 	}
+	c.API.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: odd, namespace: shop},
+  spec: {type: NodePort, externalTrafficPolicy: Local, selector: {app: db},
+   ports: [{name: a, port: 1, targetPort: 5433, nodePort: 30004}, {name: b, port: 2, targetPort: http}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
+  metadata: {name: odd, namespace: shop, labels: {kubernetes.io/service-name: odd}},
+  addressType: IPv4, ports: [{name: a, port: 5433}], endpoints: [{addresses: [%s], nodeName: node3}]}`, db.Addrs[0]))
+	c.ctl("explain", "shop/web", "svc/shop/odd:1").want(1, "targetPort is 5433", "declares only TCP 5432")
+	c.ctl("explain", "shop/web", "svc/shop/odd:2").want(1, `targetPort is "http"`)
+	c.ctl("explain", "203.0.113.2", "node/node1:30004").want(1, "Local and no ready endpoint on node1")
+	c.API.Patch("/api/v1/namespaces/shop/services/odd",
+		`{"spec": {"internalTrafficPolicy": "Local", "selector": {"app": "none"}}}`)
+	c.ctl("explain", "shop/web", "svc/shop/odd:1").want(1, "internalTrafficPolicy Local")
+	c.ctl("explain", "shop/web", "svc/shop/odd:2").want(1, "app=none matches no pod")
 	c.api("explain", "shop/web", "shop/db:5432").want(0, "Path unknown", allowed, "no policy stops it")
 
 	lab.Eventually(c.t, "a denied packet is counted", func() error {

@@ -22,7 +22,8 @@ func checkCommand() *cobra.Command {
 		Long: fmt.Sprintf("Adds a pod to each node for a few seconds, with no image and no API object. Pods and "+
 			"nodes then send each other\n"+
 			"pings, pings of the full MTU and TCP, and compare the source that was seen with the one that was sent.\n"+
-			"A real pod from Podway's image then tries the runtime, DNS and a Service. What was not tried is listed.\n"+
+			"A real pod from Podway's image then tries the runtime, DNS and a ClusterIP. A Service that is made for\n"+
+			"the check tries a NodePort. What was not tried is listed.\n"+
 			"A cluster of more than %d nodes is checked in groups of that size. Exits with 1 if anything fails.",
 			check.GroupSize),
 		Example: "  podwayctl check\n  podwayctl check --node worker-1,worker-7\n  podwayctl check --cluster-file " +

@@ -67,7 +67,7 @@ func showAnswer(p *page, a explain.Answer) {
 func showFlow(p *page, f explain.Flow) {
 	p.row("From", describeEnd(f.From))
 	if f.Service != nil {
-		p.row("Service", fmt.Sprintf("%s, %s; kube-proxy may choose this endpoint", f.Service.Address, f.Service.Name))
+		p.row("Service", fmt.Sprintf("%s, %s; the proxy may choose this endpoint", f.Service.Address, f.Service.Name))
 	}
 	p.row("To", fmt.Sprintf("%s, %s port %d", describeEnd(f.To), f.Protocol, f.Port))
 	path := fmt.Sprintf("%s: %s", f.Path, f.Reason)
@@ -78,7 +78,7 @@ func showFlow(p *page, f explain.Flow) {
 	switch {
 	case f.Path == status.NoPath || f.Path == explain.Unknown:
 	case !f.Seen.IsValid():
-		p.row("Source", "masqueraded by kube-proxy, as the pod reaches itself")
+		p.row("Source", "masqueraded by the Service proxy, as the pod reaches itself")
 	case f.Seen != f.From.Address:
 		p.row("Source", "masqueraded to "+f.Seen.String())
 	default:

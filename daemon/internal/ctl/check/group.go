@@ -88,6 +88,7 @@ func (g *group) run(ctx context.Context) {
 		}
 		g.findPodsWithoutLease(ctx, m)
 	})
+	g.tryNodePort(ctx)
 	g.each(func(m *member) {
 		if m.session != nil {
 			m.session.Close()

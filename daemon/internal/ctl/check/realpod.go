@@ -164,7 +164,7 @@ func (g *group) judgeRealPod(m *member, outcome inpod.Outcome) {
 	}
 	if outcome.Service != "" {
 		m.find(ServiceFails, "A pod on "+m.name+" does not reach the API server's ClusterIP: "+outcome.Service,
-			"See that kube-proxy runs on the node, and read its log."+policy)
+			proxyRemedy+policy)
 	}
 	if outcome.DNS != "" {
 		m.find(DNSFails, "A pod on "+m.name+" cannot resolve a Service's name: "+outcome.DNS,

@@ -46,6 +46,7 @@ const (
 	MTUMismatch          Cause = "MTUMismatch"
 	PodDoesNotStart      Cause = "PodDoesNotStart"
 	ServiceFails         Cause = "ServiceFails"
+	NodePortFails        Cause = "NodePortFails"
 	DNSFails             Cause = "DNSFails"
 	EgressFails          Cause = "EgressFails"
 )

@@ -95,7 +95,7 @@ func Explain(ctx context.Context, a *access.Access, namespace string, q Question
 			}
 			d.follow(ctx, &f, from.literal)
 			f.Policy = policy.Explain(w.policies, view, f.forPolicy())
-			f.Doubts = d.doubts(ctx, &f)
+			f.Doubts = append(d.doubts(ctx, &f), to.doubts...)
 			f.Passes = f.Path != status.NoPath && len(f.Doubts) == 0 && !d.denies(ctx, f.From.Node, f.Policy.Egress) &&
 				!d.denies(ctx, f.To.Node, f.Policy.Ingress)
 			flows = append(flows, f)
