@@ -216,7 +216,8 @@ func policyHoldsThroughEveryKindOfService(s *scene) {
 		"{metadata: {name: db}, spec: {nodeName: node1, containers: [{name: main, image: none}]}}")
 	pod := n.AddPod("guarded/db")
 	s.api.Patch("/api/v1/namespaces/guarded/pods/db/status",
-		fmt.Sprintf(`{"status": {"podIP": "%s", "podIPs": [{"ip": "%[1]s"}, {"ip": "%s"}]}}`, pod.Addrs[0],
+		fmt.Sprintf(`{"status": {"podIP": "%s", "podIPs": [{"ip": "%[1]s"}, {"ip": "%s"}]}}`,
+			pod.Addrs[0],
 			pod.Addrs[1]))
 	db := newBackend(s, pod.Host, pod.Addrs, n.Name)
 	var targets []netip.AddrPort
@@ -229,7 +230,8 @@ func policyHoldsThroughEveryKindOfService(s *scene) {
 		s.expect(from, targets, "db")
 	}
 	s.api.Create("/apis/networking.k8s.io/v1/namespaces/guarded/networkpolicies", fmt.Sprintf(
-		`{metadata: {name: friend}, spec: {podSelector: {}, ingress: [{ports: [{port: 8080}, {protocol: UDP, port: 8080}],
+		`{metadata: {name: friend}, spec: {podSelector: {},
+  ingress: [{ports: [{port: 8080}, {protocol: UDP, port: 8080}],
   from: [{ipBlock: {cidr: "%s/32"}}, {ipBlock: {cidr: "%s/128"}}]}]}}`, friend.addrs[0], friend.addrs[1]))
 	defer s.api.Delete("/apis/networking.k8s.io/v1/namespaces/guarded/networkpolicies/friend")
 	s.expect(strangers[0], targets[:1], dropped)

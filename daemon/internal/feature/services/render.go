@@ -101,7 +101,7 @@ func nameFor(prefix, identity string) string {
 
 func sourceChain(route *model.Route) nft.Chain {
 	at, service := placeOf(route.Frontend), route.Service.String()
-	chain := nft.Chain{Name: nameFor(at.name("sources"), route.Frontend.String())}
+	chain := nft.Chain{Name: nameFor(at.name("sources"), route.String())}
 	for _, allowed := range route.Allowed {
 		chain.Rules = append(chain.Rules, at.rule("may use "+service, at.Source().Within(allowed), nft.Return()))
 	}
@@ -122,5 +122,5 @@ func (r *renderer) affinityChain(route *model.Route, p pool, endpoints []netip.A
 		fresh = append(fresh, p.rule("a new client of "+s.String(),
 			nft.Random(uint32(len(endpoints)-i)).Is(nft.Number(0)), send))
 	}
-	return nft.Chain{Name: nameFor(p.name("sticky"), route.Frontend.String()), Rules: append(known, fresh...)}
+	return nft.Chain{Name: nameFor(p.name("sticky"), route.String()), Rules: append(known, fresh...)}
 }

@@ -180,8 +180,8 @@ func Flush(f nft.Family, table, chain string) error {
 	if err := t.call(unix.SYS_SETSOCKOPT, setReplace, append(replace, entries...)); err != nil {
 		return err
 	}
-	kept := make([]byte, headerSize)
-	order.PutUint32(kept[headerNumberAt:], count)
-	kept = append(kept, slices.Delete(counters, cut.first*counterSize, cut.after*counterSize)...)
-	return t.call(unix.SYS_SETSOCKOPT, addCounters, kept)
+	header := make([]byte, headerSize)
+	order.PutUint32(header[headerNumberAt:], count)
+	kept := slices.Delete(counters, cut.first*counterSize, cut.after*counterSize)
+	return t.call(unix.SYS_SETSOCKOPT, addCounters, slices.Concat(header, kept))
 }

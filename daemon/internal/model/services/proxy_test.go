@@ -133,7 +133,7 @@ func describe(share Share) map[string]string {
 	}
 	described := map[string]string{}
 	for _, r := range share.Routes {
-		described[r.Frontend.String()] = fmt.Sprint(r.Service, sorted(r.Endpoints), sorted(r.Outside))
+		described[r.String()] = fmt.Sprint(r.Service, sorted(r.Endpoints), sorted(r.Outside))
 	}
 	for _, addr := range share.Hairpins {
 		described[addr.String()] = "hairpin"
