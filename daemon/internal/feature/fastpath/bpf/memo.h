@@ -54,7 +54,13 @@ MEMOS(route_memos, struct route_memo);
 INLINE void *memo_for(void *memos, const struct ends *e, u32 ports, bool v6)
 {
 	const u32 golden = 0x9e3779b1;
-	u32 hash = ntohl(e->src[WORDS(v6) - 1]) * golden + ntohl(e->dst[WORDS(v6) - 1]);
+	// Every word counts: pods of different nodes often differ only in their range.
+	u32 src = 0, dst = 0;
+	EACH(i, WORDS(v6)) {
+		src = src * golden + ntohl(e->src[i]);
+		dst = dst * golden + ntohl(e->dst[i]);
+	}
+	u32 hash = (src * golden ^ src >> 15) * golden + dst;
 	u32 slot = (hash * golden + ports) * golden >> (32 - MEMO_BITS);
 	return bpf_map_lookup_elem(memos, &slot);
 }
