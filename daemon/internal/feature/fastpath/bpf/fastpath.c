@@ -35,30 +35,34 @@ INLINE int forward(struct __sk_buff *skb, const struct arrival *a, bool v6)
 	if (a->overhead && needs_device(a, &p, v6))
 		return DECLINE;
 
-	struct question q = {bpf_jiffies64(), a->link, p.ends, p.proto, v6};
-	struct flow f = {};
-	if (!recall_flow(skb, &p, &q, a->side, &f, v6) || (a->overhead && f.exit != POD))
+	struct flow_memo *m = memo_for(&flow_memos, &p.ends, ports_of(&p.ends), v6);
+	if (!m)
 		return DECLINE;
-	EACH(i, WORDS(v6)) q.ends.dst[i] = f.ends.dst[i];
-	q.ends.dport = f.ends.dport;
+	u64 now = bpf_jiffies64();
 	struct bpf_redir_neigh next = {};
-	const struct route *route = recall_route(skb, &p, &q, f.exit, &next, v6);
-	if (!route)
+	if (!memo_holds(m, now, a->link, &p, v6)) {
+		struct question q = {now, a->link, p.ends, p.proto, v6};
+		if (!decide(skb, &p, &q, a->side, m, &next, v6))
+			return DECLINE;
+	}
+	const struct flow *f = &m->flow;
+	const struct route *route = &m->route;
+	if (a->overhead && f->exit != POD)
 		return DECLINE;
 
 	// A packet that is half rewritten cannot be handed back.
 	if (a->overhead && !unwrap(skb, a->overhead, v6))
 		return TC_ACT_SHOT;
-	if (f.translated && !translate(skb, &p, &f.ends, v6))
+	if (f->translated && !translate(skb, &p, &f->ends, v6))
 		return TC_ACT_SHOT;
 	if (!hop(skb, &route->macs, v6))
 		return TC_ACT_SHOT;
 
 	// A capture on a veth sees only what the veth sends.
-	if (f.exit == POD)
+	if (f->exit == POD)
 		return route->watched ? bpf_redirect(route->out, 0) : bpf_redirect_peer(route->out, 0);
-	if (f.exit == TUNNEL && a->side == POD)
-		return wrap(skb, &p, &route->macs, q.jiffy, v6);
+	if (f->exit == TUNNEL && a->side == POD)
+		return wrap(skb, &p, &route->macs, now, v6);
 	// Going through the neighbour entry now and then keeps the kernel checking that it is still right.
 	if (next.family)
 		return bpf_redirect_neigh(route->out, &next, sizeof(next), 0);

@@ -25,15 +25,19 @@ struct question {
 	bool v6;
 };
 
-struct flow_memo {
-	struct question asked;
-	struct flow flow;
-};
-
 struct route {
 	u32 out; // the link's index
 	struct macs macs;
 	bool watched;
+};
+
+// A flow_memo repeats its route, so that a busy flow needs one lookup.
+struct flow_memo {
+	struct question asked;
+	u32 class;
+	u16 size;
+	struct flow flow;
+	struct route route;
 };
 
 // The ends of a route_memo are those of a packet while it is routed: its
@@ -80,29 +84,13 @@ INLINE bool same_question(const struct question *a, const struct question *b, bo
 	return same_time_and_hosts(a, b, v6) && a->proto == b->proto && ports_of(&a->ends) == ports_of(&b->ends);
 }
 
-// recall_flow is find_flow, with the check of a pod's source address.
-INLINE bool recall_flow(struct __sk_buff *skb, const struct packet *p, const struct question *q, enum side entry,
-			struct flow *f, bool v6)
+// memo_holds says whether a flow's memo serves a packet as it is. A bare ACK may
+// answer a FIN or an RST, and then the conntrack entry has to change.
+INLINE bool memo_holds(const struct flow_memo *m, u64 now, u32 link, const struct packet *p, bool v6)
 {
-	struct flow_memo *m = memo_for(&flow_memos, &q->ends, ports_of(&q->ends), v6);
-	if (!m)
-		return false;
-	bool known = same_question(&m->asked, q, v6);
-	// A bare ACK may answer a FIN or an RST, and then the entry has to change.
-	if (known && !p->bare && !p->flags) {
-		*f = m->flow;
-		return true;
-	}
-	if (entry == POD && !known && !pod_at(p->ends.src, q->in, v6))
-		return false;
-	bool found = find_flow(skb, p, entry, f, v6);
-	if (found && f->steady) {
-		m->asked = *q;
-		m->flow = *f;
-	} else if (known) {
-		m->asked.in = 0;
-	}
-	return found;
+	const struct question *q = &m->asked;
+	return q->jiffy == now && q->in == link && q->v6 == v6 && q->proto == p->proto && !p->bare && !p->flags &&
+	       m->size >= p->size && m->class == p->class && same_ends(&q->ends, &p->ends, v6);
 }
 
 INLINE bool route_holds(const struct route_memo *m, const struct packet *p, const struct question *q, enum side exit,
@@ -175,4 +163,34 @@ INLINE const struct route *recall_route(struct __sk_buff *skb, const struct pack
 	}
 	*next = (struct bpf_redir_neigh){found.family, {found.dst[0], found.dst[1], found.dst[2], found.dst[3]}};
 	return &m->route;
+}
+
+// decide finds a packet's flow and route. It puts them in the memo, which
+// holds for later packets only if the flow is steady.
+INLINE bool decide(struct __sk_buff *skb, const struct packet *p, struct question *q, enum side entry,
+		   struct flow_memo *m, struct bpf_redir_neigh *next, bool v6)
+{
+	bool known = same_question(&m->asked, q, v6);
+	if (entry == POD && !known && !pod_at(p->ends.src, q->in, v6))
+		return false;
+	struct flow f = {};
+	if (!find_flow(skb, p, entry, &f, v6)) {
+		if (known)
+			m->asked.in = 0;
+		return false;
+	}
+	m->asked = *q;
+	EACH(i, WORDS(v6)) q->ends.dst[i] = f.ends.dst[i];
+	q->ends.dport = f.ends.dport;
+	const struct route *route = recall_route(skb, p, q, f.exit, next, v6);
+	if (!route || !f.steady)
+		m->asked.in = 0;
+	if (!route)
+		return false;
+	if (!known || m->class != p->class || m->size < p->size || m->route.out != route->out)
+		m->size = p->size;
+	m->class = p->class;
+	m->flow = f;
+	m->route = *route;
+	return true;
 }
