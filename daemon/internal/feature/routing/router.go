@@ -118,17 +118,22 @@ func (r *router) sync(result *reconcile.Result, full bool) error {
 	r.in.Held = held
 	result.Planned = broad || len(dirty) > 0 || !r.matches
 
-	whole := full || broad || !r.matches || r.selfChanged(dirty) || r.node.WireGuard.Get() != r.wireGuard
-	if hostChanged := r.hostChanged.Swap(false); hostChanged && !whole {
+	whole := broad || !r.matches || r.selfChanged(dirty) || r.node.WireGuard.Get() != r.wireGuard
+	if hostChanged := r.hostChanged.Swap(false); hostChanged && !whole && !full {
 		whole = r.syncHost(result)
 	}
-	if !whole && len(dirty) == 0 {
+	if !whole && !full && len(dirty) == 0 {
 		return nil
 	}
 	r.syncs.Add(1)
-	if !whole {
-		if enough := r.syncPeers(result, dirty); enough {
+	if !whole && len(dirty) > 0 {
+		enough := r.syncPeers(result, dirty)
+		if enough && !full {
 			return nil
+		}
+		if enough {
+			// The plan is carried out, so what the comparison still has to write is a repair.
+			result.Planned, result.Wrote = false, nil
 		}
 	}
 	return r.syncAll(result)
