@@ -83,6 +83,8 @@ func TestMigration(t *testing.T) {
 
 	s.mustMigrate("--node", "node1")
 	traffic.Check("the first node's move")
+	s.killMigrateAt("starting podwayd")
+	s.killMigrateAt("moved")
 	s.mustMigrate()
 	traffic.Check("the other nodes' move")
 	s.Apply(pod("born", "born", "node1", tester+", ports: [{containerPort: 3000, hostPort: 8099}]", ""))
@@ -98,6 +100,7 @@ func TestMigration(t *testing.T) {
 	})
 	traffic.Check("the end of flannel")
 
+	s.killMigrateAt("giving the pods to flannel", "--rollback")
 	s.mustMigrate("--rollback")
 	s.routeAsFlannel(flannelds)
 	traffic.Check("the rollback")
@@ -125,6 +128,28 @@ func (s *scene) migrate(args ...string) (string, error) {
 		return out.String(), fmt.Errorf("podwayctl migrate %s: %w\n%s", args, err, &out)
 	}
 	return out.String(), nil
+}
+
+// killMigrateAt kills a run as soon as it announces a step.
+func (s *scene) killMigrateAt(step string, args ...string) {
+	s.t.Helper()
+	cmd := s.Command(podwayctl(), append([]string{"migrate"}, args...)...)
+	out, err := cmd.StdoutPipe()
+	lab.Must(s.t, "making a pipe", err)
+	cmd.Stderr = cmd.Stdout
+	lab.Must(s.t, "starting podwayctl", s.Control.Do(cmd.Start))
+	defer func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	}()
+	var said []string
+	for lines := bufio.NewScanner(out); lines.Scan(); {
+		if strings.HasSuffix(lines.Text(), step) {
+			return
+		}
+		said = append(said, lines.Text())
+	}
+	s.t.Fatalf("podwayctl migrate %s never said %q:\n%s", args, step, strings.Join(said, "\n"))
 }
 
 func (s *scene) mustMigrate(args ...string) {

@@ -55,7 +55,7 @@ func TestTimesOfRepairs(t *testing.T) {
 				p.damage(d.command)
 				lab.Eventually(t, "it is mended", p.mended)
 			}))
-			time.Sleep(300 * time.Millisecond) // or the daemon sees a fight
+			time.Sleep(300 * time.Millisecond) // or the daemon slows its repairs
 		}
 	}
 	for i, d := range damages {

@@ -122,8 +122,8 @@ func TestErrorIsAProblemAndIsRetriedEverMoreSlowly(t *testing.T) {
 		part, runner := w.add(Spec{Failure: "Broken"}, answer{err: errors.New("no")})
 		w.start()
 		var want []call
-		for _, at := range []time.Duration{0, 100, 300, 700, 1500, 3100, 6300, 10300} {
-			want = append(want, call{at * ms, true})
+		for _, at := range []int{0, 100, 300, 700, 1500, 3100, 6300, 10300} {
+			want = append(want, call{time.Duration(at) * ms, true})
 		}
 		w.want(part.during(11*time.Second), want...)
 		problems := w.problems.All()

@@ -170,14 +170,14 @@ func (e *election) take(a netip.Addr, last *claim, now time.Time) bool {
 		since = now.Unix()
 	}
 	if _, waiting := e.takeAt[a]; !waiting {
-		turns := time.Duration(e.rank(a, last))
+		rank := e.rank(a, last)
 		switch {
 		case heldBefore:
 			e.takeAt[a] = e.joined.Add(2 * beatEvery)
 		case last == nil && age < youngFor:
-			e.takeAt[a] = now.Add(max(listenFor-age, 0) + turns*turnOfYoung)
+			e.takeAt[a] = now.Add(max(listenFor-age, 0) + time.Duration(rank)*turnOfYoung)
 		default:
-			e.takeAt[a] = now.Add(turns * turn)
+			e.takeAt[a] = now.Add(time.Duration(rank) * turn)
 		}
 	}
 	if now.Before(e.takeAt[a]) {
