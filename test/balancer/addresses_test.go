@@ -11,7 +11,7 @@ func TestServicesGetKeepShareAndLoseAddresses(t *testing.T) {
 	t.Parallel()
 	site := lab.NewSite(t, lab.DualStack)
 	site.AddNode(site.Near)
-	w := newWorld(t, site)
+	w := newWorld(t, site, false)
 	status := func(name, addr string) {
 		w.API.Patch(services+"/"+name+"/status", `{"status":{"loadBalancer":{"ingress":[{"ip":"`+addr+`"}]}}}`)
 	}

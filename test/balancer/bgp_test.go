@@ -89,7 +89,7 @@ type routed struct {
 }
 
 func newRouted(t *testing.T) *routed {
-	r := &routed{world: newWorld(t, lab.NewThreeNodes(t, lab.DualStack))}
+	r := &routed{world: newWorld(t, lab.NewThreeNodes(t, lab.DualStack), false)}
 	r.bird = startBird(t, r.Router, map[string]string{
 		"node1": `neighbor 192.168.1.11 as 4200000001; password "top secret="`,
 		"node2": `neighbor 192.168.1.12 as 4200000001; password "top secret="`,

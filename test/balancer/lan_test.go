@@ -30,7 +30,7 @@ func newLAN(t *testing.T, ownProxy bool) *lan {
 	for range 3 {
 		site.AddNode(site.Near)
 	}
-	l := &lan{world: newWorld(t, site), client: lab.NewHost(t, "client"), flags: []string{lanRanges}}
+	l := &lan{world: newWorld(t, site, ownProxy), client: lab.NewHost(t, "client"), flags: []string{lanRanges}}
 	site.Near.Plug(l.client, "eth0", lab.Prefixes("192.168.1.50/24", "fd00:1::50/64")...)
 	if ownProxy {
 		l.flags = append(l.flags, "--service-proxy")
@@ -147,5 +147,17 @@ func TestAddressIsAnsweredOnTheLANByOneNodeThroughRestartsAndFailures(t *testing
 		plug()
 		l.waitPointsAt(addr, l.holder(addr, l.Nodes, nil))
 		l.Router.Run("nft", "delete table inet down")
+	}
+}
+
+func TestAddressIsServedByPodwaysOwnProxyAndOutlivesItsHolder(t *testing.T) {
+	t.Parallel()
+	l := newLAN(t, true)
+	l.API.Patch(services+"/web", `{"spec":{"externalTrafficPolicy":"Local"}}`)
+	lost := l.holder(web4, l.Nodes, nil)
+	l.unplug(lost)
+	l.waitPointsAt(web4, l.holder(web4, l.without(lost), lost))
+	if seen := waitServed(t, l.client, web4); seen.String() != "192.168.1.50" {
+		t.Errorf("the pod saw %s", seen)
 	}
 }

@@ -31,10 +31,10 @@ type world struct {
 	t *testing.T
 }
 
-func newWorld(t *testing.T, site *lab.Site) *world {
+func newWorld(t *testing.T, site *lab.Site, ownProxy bool) *world {
 	w := &world{testkit.NewCluster(t, site), t}
 	chart := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"),
-		"--set=loadBalancer.cidrs={10.9.0.0/24}")
+		fmt.Sprint("--set=loadBalancer.cidrs={10.9.0.0/24},serviceProxy.enabled=", ownProxy))
 	manifest, err := chart.Output()
 	lab.Must(t, "rendering the chart", err)
 	w.API.Apply(string(manifest))
