@@ -43,6 +43,8 @@ masquerade:
 
 networkPolicy:
   enabled: true
+  # Refuse nothing, and let "podwayctl drops" show what the policies would.
+  dryRun: false
 
 # Serves Services, in place of kube-proxy.
 serviceProxy:

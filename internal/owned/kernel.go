@@ -29,7 +29,7 @@ const (
 
 // Tables lists all of Podway's nftables tables.
 func Tables() []string {
-	return []string{NodeTable, PodsTable, PolicyTable, PolicyCopyTable, FastPathTable, ServicesTable}
+	return []string{NodeTable, PodsTable, PolicyTable, PolicyCopyTable, PolicyDryRunTable, FastPathTable, ServicesTable}
 }
 
 // MarkUnderlay is the packet mark bit that keeps a packet out of PeerTable, so

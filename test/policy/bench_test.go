@@ -3,14 +3,17 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/testkit"
 )
 
@@ -178,6 +181,24 @@ func BenchmarkPolicy(b *testing.B) {
 	})
 	peak := peakMiB(b, n)
 
+	// Each cluster policy selects one local pod, and decides nothing about the probe.
+	installDefinition(scenes[0])
+	for i, s := range scenes {
+		s.clusterPolicy("cluster", []string{"Admin", "Baseline"}[i%2], i, `
+			ingress: [{action: Deny, from: [{namespaces: {matchLabels: {team: team%d}}}],
+				protocols: [{tcp: {destinationPort: {number: 22}}}]}],
+			egress: [{action: Pass, to: [{namespaces: {}}]}, {action: Deny, to: [{networks: [172.17.%d.0/24]}]}]`,
+			i%10, i)
+	}
+	lab.Eventually(b, "the last cluster policy holds", func() error {
+		rules, err := n.Try(testkit.Path("nft"), "list chain inet "+owned.PolicyTable+" baseline-egress")
+		if err == nil && !strings.Contains(rules, scenes[namespaces-1].namespace) {
+			err = errors.New("it has no rule")
+		}
+		return err
+	})
+	tieredLabels, tieredAdds := measure(samples, label), timeAdds("tiered")
+
 	row := func(what string, d []time.Duration) {
 		fmt.Printf("%-28s median %6.1f ms, slowest of %d %6.1f ms\n",
 			what, median(d).Seconds()*1000, len(d), d[len(d)-1].Seconds()*1000)
@@ -188,6 +209,9 @@ func BenchmarkPolicy(b *testing.B) {
 	row("ADD with policies", gatedAdds)
 	row("repair after a flush", repairs)
 	fmt.Printf("%-28s %d MiB\n", "daemon's peak memory", peak)
+	row("+100 cluster policies: label", tieredLabels)
+	row("+100 cluster policies: ADD", tieredAdds)
+	fmt.Printf("%-28s %d MiB\n", "+100 cluster policies: peak", peakMiB(b, n))
 	for target, met := range map[string]bool{
 		"a label change takes effect in under 200 ms": median(labels) < 200*time.Millisecond,
 		"ADD takes under 50 ms more":                  median(gatedAdds)-median(plainAdds) < 50*time.Millisecond,

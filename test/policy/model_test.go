@@ -110,6 +110,9 @@ func (s *scene) install(world policymodel.World) {
 	for _, np := range world.Policies {
 		s.API.Create(policiesOf(np.Namespace), encode(np))
 	}
+	for _, cnp := range world.ClusterPolicies {
+		s.API.Create(clusterPolicies, encode(cnp))
+	}
 }
 
 // uninstall deletes the Pod objects too, since their ports cannot be changed.
@@ -119,5 +122,8 @@ func (s *scene) uninstall(world policymodel.World) {
 	}
 	for _, np := range world.Policies {
 		s.API.Delete(policiesOf(np.Namespace) + "/" + np.Name)
+	}
+	for _, cnp := range world.ClusterPolicies {
+		s.API.Delete(clusterPolicies + "/" + cnp.Name)
 	}
 }

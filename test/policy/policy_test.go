@@ -42,6 +42,9 @@ func TestPolicy(t *testing.T) {
 		aFlushOpensNoPodAndTheRulesReturn,
 		lostRecordsOpenNoPod,
 		switchedOffSaysThatPoliciesAreIgnored,
+		dryRunFlagRefusesNothing,
+		podMissingFromTheAPIIsRefused,
+		definitionIsNoticedWhenItComesAndGoes,
 	)
 	packets := []func(*scene){
 		randomPoliciesMatchTheModel,
@@ -55,7 +58,15 @@ func TestPolicy(t *testing.T) {
 		establishedConnectionsOutliveAChange,
 	}
 	t.Run("FastPathOn", func(t *testing.T) {
-		run(t, true, append([]func(*scene){podMissingFromTheAPIIsRefused, ipvsIsReported}, packets...)...)
+		run(t, true, append([]func(*scene){
+			ipvsIsReported,
+			dropsAreNamedAndAFloodHidesNone,
+			dryRunRefusesNothingAndItsSuggestionAdmits,
+			adminDenyHoldsForPodsThatTheAPIDoesNotShow,
+			clusterDenyHoldsFromTheFirstPacket,
+			nodePeersFollowLabels,
+			ruleThatIsNotUnderstoodFailsClosed,
+		}, packets...)...)
 	})
 	t.Run("FastPathOff", func(t *testing.T) {
 		fastPath = false

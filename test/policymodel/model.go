@@ -1,4 +1,4 @@
-// Package policymodel is for tests. It makes random NetworkPolicies and judges
+// Package policymodel is for tests. It makes random policies and judges
 // flows by the API's wording, slowly, sharing no code with the daemon.
 package policymodel
 
@@ -11,13 +11,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/network-policy-api/apis/v1alpha2"
 )
 
 // World is the objects in an API server.
 type World struct {
-	Namespaces []*corev1.Namespace
-	Pods       []*corev1.Pod
-	Policies   []*networkingv1.NetworkPolicy
+	Namespaces      []*corev1.Namespace
+	Pods            []*corev1.Pod
+	Policies        []*networkingv1.NetworkPolicy
+	ClusterPolicies []*v1alpha2.ClusterNetworkPolicy
 }
 
 // Flow is a new connection. A node is given by its InternalIP, whatever path it takes.
@@ -31,9 +33,7 @@ type Flow struct {
 // exceptions for a pod's own node and for the pod itself.
 func (w World) Allows(f Flow) bool { return w.AllowsEgress(f) && w.AllowsIngress(f) }
 
-// AllowsIngress is the destination's half of Allows.
-func (w World) AllowsIngress(f Flow) bool {
-	isolated := false
+func (w World) namespacedIngress(f Flow) (isolated, allowed bool) {
 	for _, np := range w.selecting(w.podAt(f.Dst)) {
 		if len(np.Spec.PolicyTypes) > 0 && !slices.Contains(np.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
 			continue
@@ -41,16 +41,14 @@ func (w World) AllowsIngress(f Flow) bool {
 		isolated = true
 		for _, rule := range np.Spec.Ingress {
 			if w.hasPeer(np.Namespace, rule.From, f.Src) && w.hasPort(rule.Ports, f) {
-				return true
+				return true, true
 			}
 		}
 	}
-	return !isolated
+	return isolated, false
 }
 
-// AllowsEgress is the source's half of Allows.
-func (w World) AllowsEgress(f Flow) bool {
-	isolated := false
+func (w World) namespacedEgress(f Flow) (isolated, allowed bool) {
 	for _, np := range w.selecting(w.podAt(f.Src)) {
 		if len(np.Spec.PolicyTypes) == 0 && len(np.Spec.Egress) == 0 {
 			continue
@@ -61,11 +59,11 @@ func (w World) AllowsEgress(f Flow) bool {
 		isolated = true
 		for _, rule := range np.Spec.Egress {
 			if w.hasPeer(np.Namespace, rule.To, f.Dst) && w.hasPort(rule.Ports, f) {
-				return true
+				return true, true
 			}
 		}
 	}
-	return !isolated
+	return isolated, false
 }
 
 func (w World) podAt(addr netip.Addr) *corev1.Pod {
@@ -117,16 +115,18 @@ func (w World) hasPort(ports []networkingv1.NetworkPolicyPort, f Flow) bool {
 		case p.Port == nil:
 			return true
 		case p.Port.Type == intstr.String:
-			pod := w.podAt(f.Dst)
-			return pod != nil && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-				return slices.Contains(c.Ports, corev1.ContainerPort{
-					Name: p.Port.StrVal, Protocol: f.Protocol, ContainerPort: f.Port,
-				})
-			})
+			return w.hasNamedPort(p.Port.StrVal, f)
 		case p.EndPort != nil:
 			return p.Port.IntVal <= f.Port && f.Port <= *p.EndPort
 		}
 		return p.Port.IntVal == f.Port
+	})
+}
+
+func (w World) hasNamedPort(name string, f Flow) bool {
+	pod := w.podAt(f.Dst)
+	return pod != nil && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return slices.Contains(c.Ports, corev1.ContainerPort{Name: name, Protocol: f.Protocol, ContainerPort: f.Port})
 	})
 }
 

@@ -35,8 +35,10 @@ func Random(seed uint64, slots []Slot, others []netip.Addr) World {
 	g := generator{Rand: rand.New(rand.NewPCG(seed, 0)), addrs: append([]netip.Addr(nil), others...)}
 	var w World
 	for _, name := range Namespaces {
+		labels := g.labels()
+		labels[WorldLabel] = ""
 		w.Namespaces = append(w.Namespaces, &corev1.Namespace{
-			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: g.labels()},
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
 		})
 	}
 	for i, slot := range slots {
@@ -45,6 +47,9 @@ func Random(seed uint64, slots []Slot, others []netip.Addr) World {
 	}
 	for i := range 1 + g.IntN(8) {
 		w.Policies = append(w.Policies, g.policy(i))
+	}
+	if seed%3 > 0 {
+		w.ClusterPolicies = g.clusterPolicies(2 + g.IntN(6))
 	}
 	return w
 }

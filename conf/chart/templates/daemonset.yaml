@@ -72,7 +72,7 @@ spec:
             {{- range .Values.masquerade.exceptCIDRs }}
             - --no-masquerade-cidr={{ . }}
             {{- end }}
-            - --network-policy={{ .Values.networkPolicy.enabled }}
+            - --network-policy={{ if and .Values.networkPolicy.enabled .Values.networkPolicy.dryRun }}dry-run{{ else }}{{ .Values.networkPolicy.enabled }}{{ end }}
             {{- with include "podway.serviceProxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
             - --fast-path={{ .Values.fastPath.enabled }}
             - --health-address=127.0.0.1:{{ int .Values.healthPort }}

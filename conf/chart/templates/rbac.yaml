@@ -25,6 +25,9 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [clusternetworkpolicies]
+    verbs: [list, watch]
   {{- if include "podway.takesOver" . }}
   # The hostPorts of flannel's pods, and flannel's settings for a node that never ran it.
   - apiGroups: [""]

@@ -4,6 +4,7 @@ import (
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/feature/announce"
 	"github.com/podway/podway/daemon/internal/feature/bgp"
+	"github.com/podway/podway/daemon/internal/feature/drops"
 	"github.com/podway/podway/daemon/internal/feature/enforce"
 	"github.com/podway/podway/daemon/internal/feature/fastpath"
 	"github.com/podway/podway/daemon/internal/feature/flannel"
@@ -26,6 +27,7 @@ func Features() []feature.Feature {
 		&services.Feature{},
 		hostfw.Feature{},
 		&enforce.Feature{},
+		drops.Feature{},
 		&bgp.Feature{},
 		&routing.Feature{},
 		wireguard.Feature{},

@@ -90,6 +90,9 @@ func showFlow(p *page, f explain.Flow) {
 		} else {
 			p.cells(cell{plain, name}, cell{bad, d.String()})
 		}
+		for _, rule := range d.Passed {
+			p.row("  passed on", "by "+rule.Describe(d.Direction))
+		}
 		for _, m := range d.Misses {
 			p.row("  missed", fmt.Sprintf("%s spec.%s[%d] %s: %s", m.Policy, d.Direction, m.Index, m.Part, m.Why))
 		}

@@ -78,8 +78,8 @@ func (o *migrateOptions) run(cmd *cobra.Command) error {
 	case blocked && !o.force:
 		return errors.New("nothing has changed; remove the obstacles, or pass --force")
 	case run.Plan.NeedsConsent && !o.enforce && !agrees(cmd, "Enforce these policies from now on?"):
-		return errors.New("nothing has changed; to enforce the policies, pass --enforce-policies, and to put that " +
-			"off, set the chart's networkPolicy.enabled to false")
+		return errors.New("nothing has changed; to enforce the policies, pass --enforce-policies, and to try them " +
+			"first, set the chart's networkPolicy.dryRun to true and watch \"podwayctl drops\"")
 	}
 	run.Progress = func(node, step string) { fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", node, escape(step)) }
 	if err := carryOut(run, ctx); err != nil {
@@ -138,6 +138,8 @@ func (o *migrateOptions) showPlan(p *page, plan *migrate.Plan) {
 	p.gap()
 	if plan.NeedsConsent {
 		p.line(warning, "flannel ignores these policies, and Podway would enforce them. Open connections go on.")
+		p.line(plain, "With the chart's networkPolicy.dryRun (--network-policy=dry-run), it only shows what "+
+			"they refuse.")
 	}
 	if len(plan.Obstacles) == 0 {
 		p.line(good, "No obstacle found.")

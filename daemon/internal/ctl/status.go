@@ -160,4 +160,7 @@ func showFeatures(p *page, n status.Node) {
 	} else {
 		p.row("NetworkPolicy", "not enforced")
 	}
+	if n.Policy.DryRun > 0 {
+		p.row("Dry run", fmt.Sprintf(`%d of the policies; see "podwayctl drops"`, n.Policy.DryRun))
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/podway/podway/daemon/internal/model/balancer"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/daemon/internal/source/filewatch"
@@ -95,6 +96,8 @@ type Node struct {
 	HeldRanges wake.Value[plan.Ranges]
 	// Silent names peers that have a problem in the plan, and do not answer on their path.
 	Silent wake.Value[map[string]bool]
+	// Policy is set each time that the policy rules were written, and is nil while there are none.
+	Policy wake.Value[policy.InForce]
 	// TakeOver is nil unless the node is being taken over from flannel. The first feature to start sets it.
 	TakeOver *TakeOver
 	// State is what the plugin is told.

@@ -94,7 +94,7 @@ func Explain(ctx context.Context, a *access.Access, namespace string, q Question
 				continue
 			}
 			d.follow(ctx, &f, from.literal)
-			f.Policy = policy.Explain(w.policies, view, f.forPolicy())
+			f.Policy = w.judge(d, view, f.forPolicy())
 			f.Doubts = append(d.doubts(ctx, &f), to.doubts...)
 			f.Passes = f.Path != status.NoPath && len(f.Doubts) == 0 && !d.denies(ctx, f.From.Node, f.Policy.Egress) &&
 				!d.denies(ctx, f.To.Node, f.Policy.Ingress)

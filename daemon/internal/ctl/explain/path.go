@@ -63,7 +63,7 @@ func (d *daemons) denies(ctx context.Context, node string, decision policy.Decis
 		return false
 	}
 	if n := d.of(ctx, node); n.err == nil && !n.status.PolicyEnforced {
-		d.note("Node %s runs with --network-policy=false, so it drops nothing that a policy denies.", node)
+		d.note("Node %s runs with --network-policy=false or dry-run, so it drops nothing that a policy denies.", node)
 		return false
 	}
 	return true

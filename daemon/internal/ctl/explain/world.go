@@ -3,13 +3,11 @@ package explain
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
@@ -53,21 +51,20 @@ func readWorld(ctx context.Context, a *access.Access, namespace string) (w *worl
 	}
 	w.api, _ = a.API() // Nodes has used it
 	w.namespace = cmp.Or(namespace, w.api.Namespace)
-	var policies networkingv1.NetworkPolicyList
-	var namespaces corev1.NamespaceList
-	if err := errors.Join(fetch(ctx, w.api.Networking.Get().Resource("networkpolicies"), &policies),
-		fetch(ctx, w.api.Core.Get().Resource("namespaces"), &namespaces)); err != nil {
+	w.policies, err = w.readPolicies(ctx)
+	if err != nil {
 		return nil, err
 	}
-	for i := range policies.Items {
-		w.policies = append(w.policies, policywatch.Policy(&policies.Items[i]))
+	var namespaces corev1.NamespaceList
+	if err := fetch(ctx, w.api.Core.Get().Resource("namespaces"), &namespaces); err != nil {
+		return nil, err
 	}
 	for _, ns := range namespaces.Items {
 		w.known.Namespaces[ns.Name] = ns.Labels
 	}
 	for _, n := range w.nodes {
 		w.known.Nodes = append(w.known.Nodes, policy.Node{
-			Name: n.Name, Addrs: n.Addresses(), TunnelAddrs: tunnelAddrs(n),
+			Name: n.Name, Addrs: n.Addresses(), TunnelAddrs: tunnelAddrs(n), Ranges: n.AllRanges(),
 		})
 	}
 	return w, nil

@@ -55,6 +55,9 @@ func (c Cluster) judgePolicies(ctx context.Context, p *Plan, nodes []*cluster.No
 		p.note("The chart's networkPolicy.enabled is off, so Podway leaves the rules of k3s's policy controller alone.")
 	case p.sets.flag("network-policy") == "false":
 		p.note("The chart's networkPolicy.enabled is off, so the policies stay unenforced.")
+	case p.sets.flag("network-policy") == "dry-run":
+		p.note("The chart's networkPolicy.dryRun is on, so Podway refuses nothing, and \"podwayctl drops\" shows " +
+			"what it would.")
 	case found.enforced:
 		p.note("k3s's policy controller enforces the policies now. Its rules stay until Podway's are in force.")
 	default:
@@ -75,6 +78,7 @@ func (c Cluster) readPolicies(ctx context.Context) (policies []*policy.Policy, k
 	for i := range objects.Items {
 		policies = append(policies, policywatch.Policy(&objects.Items[i]))
 	}
+	policies = policy.Enforced(policies)
 	known.Namespaces = map[string]policy.Labels{}
 	for _, namespace := range namespaces.Items {
 		known.Namespaces[namespace.Name] = namespace.Labels

@@ -46,6 +46,7 @@ func (n Node) newServer(ctx context.Context) *server {
 	handle(s, Status, func(None) (status.Node, error) { return daemon.Node(ctx) })
 	handle(s, Peers, func(names []string) ([]status.Peer, error) { return daemon.Peers(ctx, names...) })
 	handle(s, Services, func(None) ([]status.Service, error) { return daemon.Services(ctx) })
+	handle(s, Drops, func(after int64) ([]status.Drop, error) { return daemon.Drops(ctx, after) })
 	handle(s, Leases, func(None) ([]status.Lease, error) { return local.ReadLeases(n.DataDir) })
 	handle(s, RotateKey, func(None) (status.Encryption, error) { return daemon.RotateKey(ctx) })
 	handle(s, Report, func(None) ([]byte, error) { return report.Archive(ctx, n.DataDir, n.CNIConfDir) })

@@ -58,19 +58,26 @@ var podLink = [2]nft.Field{policy.Ingress: nft.OutName, policy.Egress: nft.InNam
 
 type builder struct {
 	program *policy.Program
-	sets    map[string]nft.Set
-	chains  []nft.Chain
+	used    inUse
+	// dryRun passes what the rules refuse, and quiet does not log it.
+	dryRun, quiet bool
+
+	sets   map[string]nft.Set
+	chains []nft.Chain
 }
 
 // layout returns the table for a share of a program, with only those elements that never change.
-func layout(program *policy.Program, used inUse) nft.Table {
-	b := builder{program: program, sets: map[string]nft.Set{}}
+func (b *builder) layout() nft.Table {
+	b.sets = map[string]nft.Set{}
 	b.baseChains()
 	for _, d := range policy.Directions {
-		b.selectAndDeny(d, used.depth[d])
+		b.selectAndDeny(d, b.used.depth[d])
 	}
 	portUsers := map[policy.ID][]policy.Ref{}
-	for _, chain := range used.chains {
+	for _, chain := range b.used.chains {
+		if chain.Tier != policy.Namespaced {
+			continue
+		}
 		var rules []nft.Rule
 		for _, step := range chain.Steps {
 			rules = append(rules, b.step(chain, step)...)
@@ -112,12 +119,14 @@ func (b *builder) baseChains() {
 	neighbours := nft.Join(nft.IPv6.Match(), nft.L4Proto.Is(nft.Proto(unix.IPPROTO_ICMPV6)),
 		nft.Payload(expr.PayloadBaseTransportHeader, 0, 1).Between(neighbourSolicitation, neighbourAdvertisement),
 		nft.Accept(), nft.Comment("a pod must find its gateway"))
-	enter := func(d policy.Direction) nft.Rule {
-		return nft.Join(podLink[d].In(b.set(nft.Set{Name: isolatedSet(d)}, nftables.TypeIFName)),
+	tiers := func(d policy.Direction) []nft.Rule {
+		isolated := nft.Join(podLink[d].In(b.set(nft.Set{Name: isolatedSet(d)}, nftables.TypeIFName)),
 			nft.Goto(selectChain(d)), nft.Comment("a NetworkPolicy isolates this pod for "+d.String()))
+		return slices.Concat(b.tier(policy.Admin, d), []nft.Rule{isolated}, b.tier(policy.Baseline, d))
 	}
-	b.chain("input-egress", nft.FilterHook(nft.Input, owned.PriorityPolicyEgress),
-		replies, neighbours, enter(policy.Egress))
+	ingress, egress := tiers(policy.Ingress), tiers(policy.Egress)
+	b.chain("input-egress", b.hook(nft.Input, owned.PriorityPolicyEgress),
+		slices.Concat([]nft.Rule{replies, neighbours}, egress)...)
 	forward := []nft.Rule{replies}
 	for _, f := range nft.Families {
 		late := b.set(nft.Set{Name: lateSet(f)},
@@ -126,9 +135,16 @@ func (b *builder) baseChains() {
 			f.Match(), nft.Fields(f.Source(), f.Dest(), nft.L4Proto, nft.SourcePort).In(late), nft.Drop(),
 			nft.Comment("an answer to a deleted pod must not open a flow for the next owner of its address")))
 	}
-	forward = append(forward, enter(policy.Egress))
-	b.chain("forward-egress", nft.FilterHook(nft.Forward, owned.PriorityPolicyEgress), forward...)
-	b.chain("forward-ingress", nft.FilterHook(nft.Forward, owned.PriorityPolicyIngress), replies, enter(policy.Ingress))
+	b.chain("forward-egress", b.hook(nft.Forward, owned.PriorityPolicyEgress), slices.Concat(forward, egress)...)
+	b.chain("forward-ingress", b.hook(nft.Forward, owned.PriorityPolicyIngress),
+		slices.Concat([]nft.Rule{replies}, ingress)...)
+}
+
+func (b *builder) hook(point nft.Point, priority int32) *nft.Hook {
+	if b.dryRun {
+		priority = owned.PriorityPolicyDryRun
+	}
+	return nft.FilterHook(point, priority)
 }
 
 func (b *builder) selectAndDeny(d policy.Direction, depth int) {
@@ -145,53 +161,31 @@ func (b *builder) selectAndDeny(d policy.Direction, depth int) {
 	self := b.set(nft.Set{Name: selfSet(d)}, nftables.TypeIFName, nftables.TypeIFName)
 	// The pod's kernel sends listener reports by itself, which are not worth counting.
 	chatter := nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Within(netip.MustParsePrefix("ff02::/16")))
-	b.chain(denyChain(d), nil,
+	refuse := nft.Drop()
+	if b.dryRun {
+		refuse = nft.Accept()
+	}
+	rules = []nft.Rule{
 		nft.Join(nft.Fields(nft.InName, nft.OutName).In(self), nft.Accept(), nft.Comment("a pod may reach itself")),
-		nft.Join(chatter, nft.Drop(), nft.Comment("link-local multicast is not counted as denied")),
+		nft.Join(chatter, refuse, nft.Comment("link-local multicast is not counted as denied")),
 		nft.Join(podLink[d].In(b.set(nft.Set{Name: deniedSet(d), Counter: true}, nftables.TypeIFName)),
 			nft.Comment("count the denial for the pod")),
-		nft.Join(nft.Drop(), nft.Comment("denied: no NetworkPolicy of the pod allows this "+d.String())))
+	}
+	if !b.quiet {
+		rules = append(rules, b.log(d))
+	}
+	rules = append(rules, nft.Join(refuse, nft.Comment("denied: the pod's policies do not allow this "+d.String())))
+	b.chain(denyChain(d), nil, rules...)
 }
 
 func (b *builder) step(chain *policy.Chain, step policy.Step) (rules []nft.Rule) {
-	d := chain.Direction
-	allows := func(whom string) nft.Rule {
-		way := [2]string{policy.Ingress: "from", policy.Egress: "to"}[d]
-		return nft.Comment(fmt.Sprintf("allow %s %s: NetworkPolicy %s", way, whom, chain.Policy))
-	}
 	then := nft.Accept()
 	if step.Ports != "" {
 		then = nft.Jump(portsChain(step.Ports))
 	}
-	if step.Peers == "" && step.Block == "" {
-		return []nft.Rule{nft.Join(then, allows("anywhere"))}
-	}
-	for _, f := range nft.Families {
-		peer := [2]nft.Field{policy.Ingress: f.Source(), policy.Egress: f.Dest()}[d]
-		addrs := func(name string) string { return b.set(nft.Set{Name: name}, f.AddrType()) }
-		if step.Peers != "" {
-			rules = append(rules, nft.Join(f.Match(), peer.In(addrs(peersSet(step.Peers, f))), then,
-				allows("selected pods")))
-			continue
-		}
-		block := nft.Set{Name: blockSet(step.Block, f), Interval: true}
-		for _, r := range b.program.Blocks[step.Block] {
-			if nft.FamilyOf(r.From()) == f {
-				block.Elements = append(block.Elements, nft.Element{Key: nft.Addr(r.From()), KeyEnd: nft.Addr(r.To())})
-			}
-		}
-		if len(block.Elements) == 0 {
-			continue
-		}
-		inBlock := nft.Join(f.Match(), peer.In(b.set(block, f.AddrType())))
-		if d == policy.Egress {
-			rules = append(rules, nft.Join(inBlock, then, allows("an ipBlock")))
-			continue
-		}
-		rules = append(rules,
-			nft.Join(inBlock, peer.NotIn(addrs(tunnelsSet(f))), then, allows("an ipBlock")),
-			nft.Join(f.Match(), peer.In(addrs(blockNodesSet(step.Block, f))), then,
-				allows("a tunnelled Node in an ipBlock")))
+	for _, peer := range b.peerMatches(step, chain.Direction) {
+		rules = append(rules, nft.Join(peer.match, then, nft.Comment(
+			fmt.Sprintf("allow %s %s: NetworkPolicy %s", preposition[chain.Direction], peer.whom, chain.Policy))))
 	}
 	return rules
 }
@@ -203,19 +197,17 @@ func (b *builder) ports(id policy.ID, users []policy.Ref) {
 		origin += " and others"
 	}
 	var rules []nft.Rule
-	protocol := func(p policy.Protocol) nft.Rule { return nft.L4Proto.Is(nft.Proto(uint8(p))) }
 	for _, r := range b.program.Ports[id].Ranges {
 		port := nft.DestPort.Between(nft.Port(r.First), nft.Port(r.Last))
 		if r.First == r.Last {
 			port = nft.DestPort.Is(nft.Port(r.First))
 		}
-		rules = append(rules, nft.Join(protocol(r.Protocol), port, nft.Accept(), nft.Comment("allow a port: "+origin)))
+		rules = append(rules, nft.Join(isProtocol(r.Protocol), port, nft.Accept(),
+			nft.Comment("allow a port: "+origin)))
 	}
 	for _, name := range b.program.Ports[id].Names {
 		for _, f := range nft.Families {
-			set := b.set(nft.Set{Name: namedSet(name, f)}, f.AddrType(), nftables.TypeInetService)
-			rules = append(rules, nft.Join(f.Match(), protocol(b.program.Names[name].Protocol),
-				nft.Fields(f.Dest(), nft.DestPort).In(set), nft.Accept(),
+			rules = append(rules, nft.Join(b.namedPort(name, f), nft.Accept(),
 				nft.Comment("allow the port named "+b.program.Names[name].Name+": "+origin)))
 		}
 	}

@@ -15,14 +15,14 @@ import (
 // table is written again. The plain table is still needed, since the copy ends
 // with the daemon; one that persisted could not be removed by an older release.
 type tableCopy struct {
-	writer      *nft.Writer
-	unsupported bool
+	// writer is nil if there is to be no copy.
+	writer *nft.Writer
 	// err is why there is no copy. The kernel removes one whose writer failed, so it is never stale.
 	err error
 }
 
 func (c *tableCopy) apply(want nft.Table) {
-	if c.unsupported {
+	if c.writer == nil {
 		return
 	}
 	want.Chains = slices.Clone(want.Chains)
@@ -34,13 +34,15 @@ func (c *tableCopy) apply(want nft.Table) {
 	_, err := c.writer.Apply(want)
 	if errors.Is(err, nft.ErrNoOwner) {
 		slog.Info("before Linux 5.12, a flush of the ruleset lifts NetworkPolicy until the rules are written again")
-		c.unsupported, err = true, nil
+		c.remove()
+		c.writer = nil
+		return
 	}
 	c.note(err)
 }
 
 func (c *tableCopy) update(remove, add []nft.Member) {
-	if !c.unsupported && c.err == nil {
+	if c.writer != nil && c.err == nil {
 		c.note(c.writer.Update(remove, add))
 	}
 }
@@ -54,6 +56,8 @@ func (c *tableCopy) note(err error) {
 }
 
 func (c *tableCopy) remove() {
-	c.writer.Close()
+	if c.writer != nil {
+		c.writer.Close()
+	}
 	c.err = nil
 }

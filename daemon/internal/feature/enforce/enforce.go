@@ -1,5 +1,5 @@
-// Package enforce keeps the kernel in step with the cluster's NetworkPolicies.
-// It writes the nftables table owned.PolicyTable and its copy, deletes
+// Package enforce keeps the kernel in step with the cluster's policies. It writes
+// the nftables table owned.PolicyTable, its copy and that of a dry run, deletes
 // conntrack entries of reused pod addresses, and answers the ADDs that wait for
 // their rules. The table stays when the daemon stops.
 package enforce
@@ -28,25 +28,29 @@ const (
 	NotEnforced problem.Kind = "NetworkPolicyNotEnforced"
 	// Bypassed means that some traffic never meets the rules.
 	Bypassed problem.Kind = "NetworkPolicyBypassed"
+	// NotUnderstood means that a part of a ClusterNetworkPolicy fails closed.
+	NotUnderstood problem.Kind = "NetworkPolicyNotUnderstood"
 )
 
 // recheckInterval is for what sends no event: a DEL, and kube-proxy's mode.
 const recheckInterval = 10 * time.Second
 
 // Feature is the enforcement of NetworkPolicy.
-type Feature struct{ enabled bool }
+type Feature struct{ mode mode }
 
 // Flags defines --network-policy.
 func (f *Feature) Flags(flags *pflag.FlagSet) {
-	flags.BoolVar(&f.enabled, "network-policy", true, "enforce NetworkPolicy")
+	f.mode = modeOn
+	flag := flags.VarPF(&f.mode, "network-policy", "", "enforce policies, or with dry-run only show what they refuse")
+	flag.NoOptDefVal = string(modeOn)
 }
 
 // enforcer is what the parts and the waiting ADDs share. It is safe for concurrent use.
 type enforcer struct {
-	// enabled false removes the rules, and reports any policy as ignored.
-	enabled bool
-	node    *feature.Node
-	runner  *reconcile.Runner
+	// modeOff removes the rules, and reports any policy as ignored.
+	mode   mode
+	node   *feature.Node
+	runner *reconcile.Runner
 
 	sweeper  sweeper
 	waiting  waitingRoom
@@ -56,13 +60,13 @@ type enforcer struct {
 
 // Start adds the parts that write the rules and end stale flows, and serves the ADDs that wait.
 func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
-	e := &enforcer{enabled: f.enabled, node: node, eraser: eraser{dataDir: node.Folders.Data}}
+	e := &enforcer{mode: f.mode, node: node, eraser: eraser{dataDir: node.Folders.Data}}
 	r := newReconciler(e)
 	e.runner = node.AddBeforePods(reconcile.Spec{Name: "policy", Failure: NotEnforced}, r)
 	if node.API != nil {
 		r.policies = policywatch.WatchPolicies(ctx, node.API, e.runner.Wake)
 	}
-	if f.enabled {
+	if f.mode != modeOff {
 		spec := reconcile.Spec{Name: "policy flows", Failure: NotEnforced, LongestRest: longestSweepRest}
 		e.sweeper.runner, e.sweeper.rules = node.Parts.Add(spec, &e.sweeper), e.runner
 		spec.Name = "policy addresses"
@@ -70,7 +74,7 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 		node.Nodes.OnChange(e.runner.Wake)
 		node.Network.OnChange(e.runner.Wake)
 	}
-	if f.enabled && node.TakeOver != nil {
+	if f.mode == modeOn && node.TakeOver != nil {
 		node.TakeOver.Enforce = e.awaitPass
 	}
 	node.Kernel.OnTable(owned.PolicyTable, e.runner.Damaged)

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"go4.org/netipx"
+
 	"github.com/podway/podway/daemon/internal/model/policy"
 )
 
@@ -13,7 +15,8 @@ import (
 type inUse struct {
 	chains []*policy.Chain
 	// depth is, by Direction, the most chains that select one pod.
-	depth [2]int
+	depth     [2]int
+	podRanges []netipx.IPRange
 }
 
 func inUseBy(e policy.Elements) (u inUse) {
@@ -21,21 +24,24 @@ func inUseBy(e policy.Elements) (u inUse) {
 	for _, d := range policy.Directions {
 		for _, pod := range e.Isolated[d] {
 			u.depth[d] = max(u.depth[d], len(pod.Chains))
+		}
+		for _, pod := range slices.Concat(e.Isolated[d], e.Subjects[d]) {
 			for _, chain := range pod.Chains {
 				chains[chain] = true
 			}
 		}
 	}
+	u.podRanges = e.PodRanges
 	u.chains = slices.SortedFunc(maps.Keys(chains), func(a, b *policy.Chain) int {
-		return cmp.Or(cmp.Compare(a.Policy.Namespace, b.Policy.Namespace), cmp.Compare(a.Policy.Name, b.Policy.Name),
-			cmp.Compare(a.Direction, b.Direction))
+		return cmp.Or(cmp.Compare(a.Policy.Namespace, b.Policy.Namespace), cmp.Compare(a.Priority, b.Priority),
+			cmp.Compare(a.Policy.Name, b.Policy.Name), cmp.Compare(a.Direction, b.Direction))
 	})
 	return u
 }
 
 // sameRules also holds across programs, since the IDs in a step follow from its meaning.
 func (u inUse) sameRules(other inUse) bool {
-	return u.depth == other.depth && slices.EqualFunc(u.chains, other.chains, func(a, b *policy.Chain) bool {
-		return a.ID == b.ID && slices.Equal(a.Steps, b.Steps)
-	})
+	same := func(a, b *policy.Chain) bool { return a.ID == b.ID && slices.Equal(a.Steps, b.Steps) }
+	return u.depth == other.depth && slices.Equal(u.podRanges, other.podRanges) &&
+		slices.EqualFunc(u.chains, other.chains, same)
 }

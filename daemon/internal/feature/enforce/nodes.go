@@ -42,7 +42,7 @@ func policyNode(n *cluster.Node, network *plan.Network) policy.Node {
 			ranges = peer.RoutedRanges() // a refused range may be another node's
 		}
 	}
-	node := policy.Node{Name: n.Name, Addrs: n.Addresses()}
+	node := policy.Node{Name: n.Name, Addrs: n.Addresses(), Ranges: ranges}
 	for _, r := range ranges {
 		node.TunnelAddrs = append(node.TunnelAddrs, owned.NodeAddr(r))
 	}
@@ -50,5 +50,5 @@ func policyNode(n *cluster.Node, network *plan.Network) policy.Node {
 }
 
 func sameNode(a, b policy.Node) bool {
-	return a.Name == b.Name && slices.Equal(a.Addrs, b.Addrs) && slices.Equal(a.TunnelAddrs, b.TunnelAddrs)
+	return a.Name == b.Name && slices.Equal(a.Addrs, b.Addrs) && slices.Equal(a.Ranges, b.Ranges)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
@@ -23,23 +24,23 @@ import (
 // ipvsLink is where kube-proxy in IPVS mode puts the Services' addresses.
 const ipvsLink = "kube-ipvs0"
 
-var errIncomplete = errors.New("it has not read all NetworkPolicies, Pods, Namespaces and Nodes yet: check that it " +
+var errIncomplete = errors.New("it has not read all policies, Pods, Namespaces and Nodes yet: check that it " +
 	"reaches the API server")
 
 // reconciler is the part that writes the rules.
 type reconciler struct {
 	*enforcer
-	table    *table
-	lister   podLister
-	nodes    nodes
-	policies *policywatch.Policies
+	table, dryRunTable *table
+	lister             podLister
+	nodes              nodes
+	policies           *policywatch.Policies
 	// pods is watched only while a policy exists.
 	pods     *policywatch.Pods
 	stopPods context.CancelFunc
 
-	// program was compiled from this revision of the policies.
-	program  *policy.Program
-	revision uint64
+	// compiled is from this revision of the policies.
+	compiled *compiled
+	revision policywatch.Revision
 	// cluster is the view with no attachments, made from these inputs.
 	cluster *policy.View
 	inputs  inputs
@@ -73,7 +74,10 @@ func outOfDate(err error) error { return fmt.Errorf("NetworkPolicy rules are out
 func notEnforced(err error) problem.Problem { return problem.New(NotEnforced, "%v", outOfDate(err)) }
 
 func newReconciler(e *enforcer) *reconciler {
-	return &reconciler{enforcer: e, table: newTable(), lister: podLister{store: attachment.Open(e.node.Folders.Data)}}
+	return &reconciler{enforcer: e,
+		table: newTable(), dryRunTable: newDryRunTable(),
+		lister: podLister{store: attachment.Open(e.node.Folders.Data)},
+	}
 }
 
 // Sync makes a pass, and tells the waiting ADDs how it ended.
@@ -110,7 +114,7 @@ func (r *reconciler) pass(ctx context.Context) result {
 	}
 	policies, revision, synced := r.policies.List()
 	switch {
-	case !r.enabled:
+	case r.mode == modeOff:
 		res := r.standDown()
 		if len(policies) > 0 {
 			res.problems = append(res.problems, problem.New(Ignored,
@@ -123,8 +127,8 @@ func (r *reconciler) pass(ctx context.Context) result {
 	case len(policies) == 0:
 		return r.standDown()
 	}
-	if r.program == nil || revision != r.revision {
-		r.program, r.revision = policy.Compile(policies), revision
+	if r.compiled == nil || revision != r.revision {
+		r.compiled, r.revision = compile(policies, r.mode), revision
 	}
 	if r.pods == nil {
 		ctx, r.stopPods = context.WithCancel(ctx)
@@ -133,7 +137,13 @@ func (r *reconciler) pass(ctx context.Context) result {
 	// The gate closes before the records are read, and ADD looks at the gate
 	// after it has written its record. So either ADD waits, or this pass sees it.
 	gateErr := r.setGate(true)
-	res := r.enforce(len(policies))
+	res := r.enforce()
+	res.problems = append(res.problems, r.compiled.problems...)
+	if err := r.table.logErr; err != nil {
+		res.problems = append(res.problems, problem.New(feature.DropsNotShown,
+			"the kernel takes the policy rules only without logging; load nft_log, nft_limit and nfnetlink_log: %v",
+			err))
+	}
 	if gateErr != nil {
 		res.problems = append(res.problems, notEnforced(gateErr))
 		res.retry = true
@@ -153,7 +163,7 @@ func (r *reconciler) pass(ctx context.Context) result {
 
 // watchProblems reports watches that keep failing.
 func (r *reconciler) watchProblems() []problem.Problem {
-	if r.policies == nil || !r.enabled {
+	if r.policies == nil || r.mode == modeOff {
 		return nil
 	}
 	err := r.policies.Err()
@@ -175,7 +185,7 @@ func (r *reconciler) podsChanged() {
 	}
 }
 
-func (r *reconciler) enforce(policyCount int) result {
+func (r *reconciler) enforce() result {
 	if now := (inputs{r.pods.Revision(), r.nodes.current(r.node)}); r.cluster == nil || now != r.inputs {
 		cluster, synced := r.pods.Cluster()
 		if !synced || now.nodes == nil {
@@ -197,27 +207,34 @@ func (r *reconciler) enforce(policyCount int) result {
 	}
 	r.eraser.setHeld(held, admitted)
 	view := r.cluster.With(attachments)
-	elements := r.program.Refill(view, r.table.elements)
+	program := r.compiled.enforced
+	elements := program.Refill(view, r.table.elements)
 	r.absent = false
 	before, answersBefore := r.table.elements, r.table.answers
 	answers, answersWritten := r.sweeper.held()
-	rewritten, err := r.table.apply(r.program, elements, answers)
+	rewritten, err := r.table.apply(program, elements, answers)
 	if err != nil {
 		return result{err: err}
 	}
 	answersWritten()
 	if rewritten {
-		slog.Info("wrote the NetworkPolicy rules", "policies", policyCount)
+		slog.Info("wrote the NetworkPolicy rules", "policies", r.compiled.policies)
 	}
-	now := newEnforced(policyCount, view, elements)
+	now := newEnforced(r.compiled.policies, view, elements)
+	now.inDryRun = r.compiled.inDryRun
 	r.enforced.Store(now)
 	if r.view != nil {
 		r.sweeper.add(r.vacatedElsewhere(view), now.addrs())
 	}
-	repaired := rewritten && r.applied == r.program && maps.Equal(answers, answersBefore) &&
+	repaired := rewritten && r.applied == program && maps.Equal(answers, answersBefore) &&
 		reflect.DeepEqual(elements, before)
-	r.view, r.applied = view, r.program
-	return result{program: r.program, view: view, wrote: rewritten, repaired: repaired}
+	r.view, r.applied = view, program
+	res := result{program: program, view: view, wrote: rewritten, repaired: repaired}
+	r.node.Policy.Set(&policy.InForce{Enforced: program, DryRun: r.compiled.dryRun, View: view})
+	if err := r.tryOut(view); err != nil {
+		res.problems = append(res.problems, problem.New(feature.DropsNotShown, "%v", err))
+	}
+	return res
 }
 
 // vacatedElsewhere leaves out this node's addresses, which are the eraser's.
@@ -236,8 +253,10 @@ func (r *reconciler) standDown() result {
 	if r.pods != nil {
 		r.stopPods()
 		r.eraser.reset()
+		r.endDryRun()
+		r.node.Policy.Set(nil)
 	}
-	r.pods, r.program, r.cluster, r.view, r.lister.started = nil, nil, nil, nil, false
+	r.pods, r.compiled, r.cluster, r.view, r.lister.started = nil, nil, nil, nil, false
 	r.applied, r.nodes = nil, nodes{}
 	r.enforced.Store(nil)
 	if !r.absent {

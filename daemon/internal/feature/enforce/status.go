@@ -1,6 +1,8 @@
 package enforce
 
 import (
+	"slices"
+
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/kernel/nft"
@@ -9,8 +11,8 @@ import (
 
 // enforced is what the last good pass wrote. It never changes.
 type enforced struct {
-	policies int
-	pods     []isolatedPod
+	policies, inDryRun int
+	pods               []isolatedPod
 }
 
 type isolatedPod struct {
@@ -21,11 +23,15 @@ type isolatedPod struct {
 func newEnforced(policies int, view *policy.View, elements policy.Elements) *enforced {
 	byLink := map[string][2]status.Isolation{}
 	for _, d := range policy.Directions {
-		for _, pod := range elements.Isolated[d] {
+		for _, pod := range slices.Concat(elements.Isolated[d], elements.Subjects[d]) {
 			isolation := byLink[pod.Link]
 			isolation[d].Isolated = true
 			for _, chain := range pod.Chains {
-				isolation[d].Policies = append(isolation[d].Policies, status.Ref(chain.Policy))
+				if chain.Tier == policy.Namespaced {
+					isolation[d].Policies = append(isolation[d].Policies, status.Ref(chain.Policy))
+				} else {
+					isolation[d].ClusterPolicies = append(isolation[d].ClusterPolicies, chain.Policy.Name)
+				}
 			}
 			byLink[pod.Link] = isolation
 		}
@@ -54,7 +60,7 @@ func (e *enforced) addrs() addrSet {
 
 // describe reads the drop counters from the kernel, and leaves them at 0 if it cannot.
 func (e *enforcer) describe(s *status.Node) {
-	s.PolicyEnforced = e.enabled
+	s.PolicyEnforced = e.mode == modeOn
 	now := e.enforced.Load()
 	if now == nil {
 		return
@@ -65,7 +71,7 @@ func (e *enforcer) describe(s *status.Node) {
 	for _, d := range policy.Directions {
 		denied[d], _ = reader.Counters(deniedSet(d))
 	}
-	s.Policy.Policies = now.policies
+	s.Policy.Policies, s.Policy.DryRun = now.policies, now.inDryRun
 	for _, pod := range now.pods {
 		for _, d := range policy.Directions {
 			pod.isolation[d].Denied = denied[d][nft.Name(pod.Link)]

@@ -18,11 +18,21 @@ func contentsOf(used inUse, e policy.Elements, answers lateAnswers) contents {
 	c := contents{}
 	add := func(set string, element nft.Element) { c[set] = append(c[set], element) }
 	for _, d := range policy.Directions {
+		for _, pod := range slices.Concat(e.Isolated[d], e.Subjects[d]) {
+			link := nft.Name(pod.Link)
+			add(deniedSet(d), nft.Element{Key: link})
+			add(selfSet(d), nft.Element{Key: nft.Concat(link, link)})
+		}
+		for _, pod := range e.Subjects[d] {
+			link := nft.Element{Key: nft.Name(pod.Link)}
+			add(subjectsSet(d), link)
+			for _, chain := range pod.Chains {
+				add(selectedSet(chain), link)
+			}
+		}
 		for _, pod := range e.Isolated[d] {
 			link := nft.Name(pod.Link)
 			add(isolatedSet(d), nft.Element{Key: link})
-			add(deniedSet(d), nft.Element{Key: link})
-			add(selfSet(d), nft.Element{Key: nft.Concat(link, link)})
 			for n, chain := range pod.Chains {
 				add(slotMap(d, n), nft.Element{
 					Key: link, Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: policyChain(chain)},
@@ -72,7 +82,11 @@ func addrElements(addrs []netip.Addr, f nft.Family) (elements []nft.Element) {
 // stay the same, it sends only elements and never looks at the chains.
 type table struct {
 	writer *nft.Writer
+	// copy has no writer in a dry run.
 	copy   tableCopy
+	dryRun bool
+	// logErr is why the rules log nothing.
+	logErr error
 	// known says that the kernel has what the other fields describe.
 	known    bool
 	inUse    inUse
@@ -103,10 +117,26 @@ func (t *table) apply(program *policy.Program, elements policy.Elements, answers
 			return false, nil
 		}
 	}
-	want, next := layout(program, used), contentsOf(used, elements, answers)
-	t.known, t.sets = false, nil
+	next := contentsOf(used, elements, answers)
+	t.known = false
+	rewritten, err := t.write(builder{program: program, used: used, dryRun: t.dryRun}, next)
+	t.logErr = err
+	if err != nil && !t.dryRun { // a kernel that cannot log must enforce all the same
+		rewritten, err = t.write(builder{program: program, used: used, quiet: true}, next)
+	}
+	if err != nil {
+		t.logErr = nil
+		return false, err
+	}
+	t.known, t.inUse, t.elements, t.answers = true, used, elements, answers
+	return rewritten, nil
+}
+
+func (t *table) write(b builder, next contents) (bool, error) {
+	want := b.layout()
+	t.sets = nil
 	for i, set := range want.Sets {
-		if !set.Interval {
+		if !set.Interval && !set.Dynamic {
 			t.sets = append(t.sets, set.Name)
 			want.Sets[i].Elements = next[set.Name]
 		}
@@ -116,7 +146,6 @@ func (t *table) apply(program *policy.Program, elements policy.Elements, answers
 		return false, err
 	}
 	t.copy.apply(want)
-	t.known, t.inUse, t.elements, t.answers = true, used, elements, answers
 	return rewritten, nil
 }
 
@@ -152,7 +181,7 @@ func appendMissing(members []nft.Member, set string, from, in []nft.Element) []n
 
 func (t *table) remove() (existed bool, err error) {
 	t.forget()
-	t.inUse, t.elements, t.answers = inUse{}, policy.Elements{}, nil
+	t.inUse, t.elements, t.answers, t.logErr = inUse{}, policy.Elements{}, nil, nil
 	t.copy.remove()
 	return t.writer.Delete()
 }

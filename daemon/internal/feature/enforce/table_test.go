@@ -47,6 +47,9 @@ func TestUpdatesLeaveWhatAFreshWriteWould(t *testing.T) {
 			for _, np := range world.Policies {
 				policies = append(policies, policywatch.Policy(np))
 			}
+			for _, cnp := range world.ClusterPolicies {
+				policies = append(policies, policywatch.ClusterPolicy(cnp))
+			}
 			program = policy.Compile(policies)
 		}
 		cluster := policy.Cluster{Namespaces: map[string]policy.Labels{}}

@@ -127,20 +127,40 @@ func patch[T comparable](set []T, addr netip.Addr, want []T, compare func(T, net
 
 // Without returns the elements that other lacks. A pod whose chains differ stays whole.
 func (e Elements) Without(other Elements) Elements {
-	var isolated [2][]Isolated
+	var isolated, subjects [2][]Isolated
 	for _, d := range Directions {
-		isolated[d] = slices.DeleteFunc(slices.Clone(e.Isolated[d]), func(pod Isolated) bool {
-			return slices.ContainsFunc(other.Isolated[d], func(o Isolated) bool {
-				return o.Link == pod.Link && slices.Equal(o.Chains, pod.Chains)
-			})
-		})
+		// Both lists put a pod in some of the same sets, so it stays in both or in neither.
+		differs := map[string]bool{}
+		noteDifferences(differs, e.Isolated[d], other.Isolated[d])
+		noteDifferences(differs, e.Subjects[d], other.Subjects[d])
+		same := func(pod Isolated) bool { return !differs[pod.Link] }
+		isolated[d] = slices.DeleteFunc(slices.Clone(e.Isolated[d]), same)
+		subjects[d] = slices.DeleteFunc(slices.Clone(e.Subjects[d]), same)
 	}
 	return Elements{
 		Isolated:     isolated,
+		Subjects:     subjects,
 		Peers:        subtractEach(e.Peers, other.Peers, netip.Addr.Compare),
 		Names:        subtractEach(e.Names, other.Names, netip.AddrPort.Compare),
 		Tunnels:      subtract(e.Tunnels, other.Tunnels, netip.Addr.Compare),
 		BlockTunnels: subtractEach(e.BlockTunnels, other.BlockTunnels, netip.Addr.Compare),
+	}
+}
+
+// noteDifferences marks the links that only one list has, or has with other chains.
+func noteDifferences(differs map[string]bool, pods, others []Isolated) {
+	unmatched := make(map[string][]*Chain, len(others))
+	for _, other := range others {
+		unmatched[other.Link] = other.Chains
+	}
+	for _, pod := range pods {
+		if chains, ok := unmatched[pod.Link]; !ok || !slices.Equal(chains, pod.Chains) {
+			differs[pod.Link] = true
+		}
+		delete(unmatched, pod.Link)
+	}
+	for link := range unmatched {
+		differs[link] = true
 	}
 }
 

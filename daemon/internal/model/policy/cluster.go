@@ -55,6 +55,8 @@ type Node struct {
 	// TunnelAddrs are the second address of each of its pod ranges. Toward a
 	// tunnelled pod one of them takes the place of Addrs as the source.
 	TunnelAddrs []netip.Addr
+	// Ranges are its pod ranges.
+	Ranges []netip.Prefix
 }
 
 // standsFor returns the node's addresses of the same family as a tunnel address.

@@ -11,10 +11,13 @@ import (
 // Elements fill a program's sets for one node. A set that no local pod's
 // chain reads stays empty. Addresses are sorted and come once.
 type Elements struct {
-	// Isolated lists, by Direction, the local pods that a policy selects.
-	Isolated [2][]Isolated
-	Peers    map[ID][]netip.Addr
-	Names    map[ID][]netip.AddrPort
+	// Isolated lists, by Direction, the local pods that a NetworkPolicy selects,
+	// and Subjects those that a cluster policy does.
+	Isolated, Subjects [2][]Isolated
+	// PodRanges are set if a step matches strangers.
+	PodRanges []netipx.IPRange
+	Peers     map[ID][]netip.Addr
+	Names     map[ID][]netip.AddrPort
 	// Tunnels are the tunnel addresses that stand for a node's own address,
 	// and BlockTunnels those among them whose node lies in a block. So a block
 	// judges a node alike on the direct path and through the tunnel.
@@ -24,7 +27,7 @@ type Elements struct {
 	view *View
 }
 
-// Isolated is a pod that passes only what one of its chains accepts.
+// Isolated is a pod and the chains that select it.
 type Isolated struct {
 	Link   string
 	Chains []*Chain
@@ -44,10 +47,19 @@ func (p *Program) Refill(v *View, earlier Elements) Elements {
 	for _, local := range v.locals {
 		for _, d := range Directions {
 			chains, isolated := p.chainsOf(local, d)
+			var clusterChains []*Chain
+			if v.Knows(local) {
+				clusterChains = p.clusterChainsOf(v, local.Object, d)
+			} else if p.denies[d] && (local.Pod.Name != "" || local.Object != nil) {
+				chains, isolated = nil, true // any Deny might be meant for it
+			}
+			if len(clusterChains) > 0 {
+				e.Subjects[d] = append(e.Subjects[d], Isolated{local.Link, clusterChains})
+			}
 			if isolated {
 				e.Isolated[d] = append(e.Isolated[d], Isolated{local.Link, chains})
 			}
-			for _, chain := range chains {
+			for _, chain := range slices.Concat(chains, clusterChains) {
 				if !filled[chain] {
 					filled[chain] = true
 					p.fillChain(&e, base, chain)
@@ -79,6 +91,9 @@ func (p *Program) chainsOf(local Local, d Direction) (chains []*Chain, isolated 
 
 func (p *Program) fillChain(e *Elements, base base, chain *Chain) {
 	for _, step := range chain.Steps {
+		if step.Strangers {
+			e.PodRanges = base.view.podRanges()
+		}
 		if _, done := e.Peers[step.Peers]; step.Peers != "" && !done {
 			e.Peers[step.Peers] = base.peers(step.Peers, p.Peers[step.Peers])
 		}

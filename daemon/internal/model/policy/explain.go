@@ -22,10 +22,13 @@ type Flow struct {
 // peer is the end that a direction's rules look at.
 func (f Flow) peer(d Direction) netip.Addr { return [2]netip.Addr{Ingress: f.Src, Egress: f.Dst}[d] }
 
+// subject is the end whose policies apply in a direction.
+func (f Flow) subject(d Direction) netip.Addr { return [2]netip.Addr{Ingress: f.Dst, Egress: f.Src}[d] }
+
 // Reason says why one end of a flow passes it or not.
 type Reason string
 
-// Only NoRule denies.
+// Only NoRule and Denied deny.
 const (
 	NotAPod     Reason = "NotAPod"     // this end is a node or outside the cluster
 	NotIsolated Reason = "NotIsolated" // no policy selects the pod in this direction
@@ -33,6 +36,8 @@ const (
 	Itself      Reason = "Itself"      // the pod talks to itself
 	ByRule      Reason = "ByRule"      // a rule allows it
 	NoRule      Reason = "NoRule"      // policies select the pod, and no rule of theirs allows it
+	Accepted    Reason = "Accepted"    // a cluster policy's rule accepts it
+	Denied      Reason = "Denied"      // a cluster policy's rule denies it
 )
 
 // RuleRef names a rule: Index counts from 0 in spec.ingress or spec.egress.
@@ -51,16 +56,23 @@ type Decision struct {
 	Allowing  []RuleRef `json:"allowing,omitempty"`
 	// Misses say, for a denial, which part of each rule did not match.
 	Misses []Miss `json:"misses,omitempty"`
+	// Rule is the one that has Accepted or Denied, and Passed are those that left the flow to the next tier.
+	Rule   *ClusterRule  `json:"rule,omitempty"`
+	Passed []ClusterRule `json:"passed,omitempty"`
 }
 
 // Allowed reports whether this end passes the flow.
-func (d Decision) Allowed() bool { return d.Reason != NoRule }
+func (d Decision) Allowed() bool { return d.Reason != NoRule && d.Reason != Denied }
 
 func (d Decision) String() string {
 	var names []string
 	switch d.Reason {
 	case NotAPod:
 		return "allowed: not a pod, so no policy applies"
+	case Accepted:
+		return "allowed by " + d.Rule.Describe(d.Direction)
+	case Denied:
+		return "denied by " + d.Rule.Describe(d.Direction)
 	case NotIsolated:
 		return fmt.Sprintf("allowed: no %s policy selects the pod", d.Direction)
 	case OwnNode:
@@ -89,7 +101,7 @@ type Verdict struct {
 // Allowed reports whether both ends pass the flow.
 func (v Verdict) Allowed() bool { return v.Egress.Allowed() && v.Ingress.Allowed() }
 
-// Explain says which policies and rules allow or deny a flow.
+// Explain says which policies and rules allow or deny a flow. It counts those in a dry run too: see Enforced.
 func Explain(policies []*Policy, v *View, flow Flow) Verdict {
 	policies = sorted(policies)
 	return Verdict{
@@ -99,10 +111,39 @@ func Explain(policies []*Policy, v *View, flow Flow) Verdict {
 }
 
 func (v *View) decide(policies []*Policy, d Direction, pod *Pod, flow Flow) Decision {
-	decision := Decision{Direction: d, Reason: NotAPod}
 	if pod == nil {
-		return decision
+		return Decision{Direction: d, Reason: NotAPod}
 	}
+	decision := Decision{Direction: d, Reason: NotIsolated}
+	for _, tier := range []Tier{Admin, Namespaced, Baseline} {
+		if decision.Reason != NotIsolated {
+			break
+		}
+		if tier == Namespaced {
+			v.decideInNamespace(&decision, policies, pod, flow)
+			continue
+		}
+		switch rule, action := v.firstMatch(policies, tier, d, pod, flow); {
+		case action == Accept:
+			decision.Reason, decision.Rule = Accepted, rule
+		case action == Deny:
+			decision.Reason, decision.Rule = Denied, rule
+		case rule != nil:
+			decision.Passed = append(decision.Passed, *rule)
+		}
+	}
+	switch {
+	case decision.Allowed():
+	case flow.Src == flow.Dst:
+		decision.Reason, decision.Rule, decision.Misses = Itself, nil, nil
+	case d == Ingress && v.isNode(pod.Node, flow.Src):
+		decision.Reason, decision.Rule, decision.Misses = OwnNode, nil, nil
+	}
+	return decision
+}
+
+func (v *View) decideInNamespace(decision *Decision, policies []*Policy, pod *Pod, flow Flow) {
+	d := decision.Direction
 	var misses []Miss
 	for _, policy := range policies {
 		if !policy.Isolates[d] || policy.Namespace != pod.Namespace || !policy.Pods.Matches(pod.Labels) {
@@ -122,14 +163,9 @@ func (v *View) decide(policies []*Policy, d Direction, pod *Pod, flow Flow) Deci
 		decision.Reason = NotIsolated
 	case len(decision.Allowing) > 0:
 		decision.Reason = ByRule
-	case flow.Src == flow.Dst:
-		decision.Reason = Itself
-	case d == Ingress && v.isNode(pod.Node, flow.Src):
-		decision.Reason = OwnNode
 	default:
 		decision.Reason, decision.Misses = NoRule, misses
 	}
-	return decision
 }
 
 func (v *View) isNode(name string, addr netip.Addr) bool {

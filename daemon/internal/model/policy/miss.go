@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -107,7 +108,15 @@ func (v *View) whyNotNamed(name PortName, flow Flow) string {
 	return fmt.Sprintf("pod %s has no %s port named %q", pod.Ref, name.Protocol.name(), name.Name)
 }
 
-func (p Protocol) name() string { return map[Protocol]string{TCP: "TCP", UDP: "UDP", SCTP: "SCTP"}[p] }
+func (p Protocol) name() string { return protocolNames[p] }
+
+var protocolNames = map[Protocol]string{TCP: "TCP", UDP: "UDP", SCTP: "SCTP", 1: "ICMP", 58: "ICMPv6"}
+
+// Describe returns the protocol's name, or else its number.
+func (p Protocol) Describe() string { return cmp.Or(p.name(), fmt.Sprint(uint8(p))) }
+
+// HasPorts reports whether a policy can name the protocol's ports.
+func (p Protocol) HasPorts() bool { return p == TCP || p == UDP || p == SCTP }
 
 // describe writes a selector as kubectl's --selector takes it.
 func (s Selector) describe() string {

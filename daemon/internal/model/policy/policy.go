@@ -1,5 +1,5 @@
-// Package policy gives NetworkPolicies their meaning. It compiles them into a
-// Program of chains, fills the program's sets from a View of the pods, and
+// Package policy gives NetworkPolicies and ClusterNetworkPolicies their meaning. It compiles
+// them into a Program of chains, fills the program's sets from a View of the pods, and
 // explains the verdict on one flow. It touches nothing and knows no API type.
 package policy
 
@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// Ref names a pod or a policy.
+// Ref names a pod or a policy. A ClusterNetworkPolicy has no namespace.
 type Ref struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -30,23 +30,35 @@ var Directions = [2]Direction{Ingress, Egress}
 
 func (d Direction) String() string { return [2]string{"ingress", "egress"}[d] }
 
-// Policy is one NetworkPolicy. It must not change once it is handed over.
+// Policy is one NetworkPolicy or ClusterNetworkPolicy. It must not change once it is handed over.
 type Policy struct {
 	Ref
-	// Pods selects pods of the policy's namespace.
-	Pods Selector
-	// Isolates says, by Direction, whether the policy applies.
+	Tier Tier
+	// Priority orders the cluster policies of a tier, the lowest first.
+	Priority int32
+	// DryRun says that the policy is to change no verdict.
+	DryRun bool
+	// Faults say what could not be understood, and so fails closed.
+	Faults []string
+	// Pods selects pods of the policy's namespace, or for a cluster policy, of those that Namespaces selects.
+	Pods, Namespaces Selector
+	// Isolates says, by Direction, whether a NetworkPolicy applies.
 	Isolates [2]bool
 	// Rules are by Direction, in the object's order.
 	Rules [2][]Rule
 }
 
-// Rule allows connections that match one of its peers and one of its ports.
-// The zero Rule allows nothing.
+// Rule acts on connections that match one of its peers and one of its ports.
+// The zero Rule matches nothing.
 type Rule struct {
+	Name   string
+	Action Action
+
 	AnyPeer bool
 	Peers   []Peer
 	Blocks  []Block
+	// Nodes match nothing until WithNodes has made blocks of them.
+	Nodes []Selector
 
 	AnyPort    bool
 	Ports      []PortRange

@@ -24,7 +24,7 @@ func newID(meaning string) ID {
 // Program is the part of the rules that follows from the policies alone. Pods,
 // namespaces and nodes only ever change its Elements.
 type Program struct {
-	// Chains holds one chain for each policy and each direction that it isolates.
+	// Chains holds one chain for each policy and each direction that it applies to.
 	Chains []*Chain
 
 	// Peers are sets of pod addresses.
@@ -37,19 +37,26 @@ type Program struct {
 	Names map[ID]Name
 
 	byNamespace map[string][]*Chain
+	// cluster has the cluster policies' chains, and denies says whether one has a Deny. Both are by Direction.
+	cluster [2][]*Chain
+	denies  [2]bool
+	// policies are sorted, by namespace.
+	policies map[string][]*Policy
 }
 
-// Chain accepts a connection if one of its steps does.
+// Chain acts on a connection as the first step that matches says.
 type Chain struct {
 	ID        ID
 	Policy    Ref
 	Direction Direction
+	Tier      Tier
+	Priority  int32
 	Steps     []Step
 
-	pods Selector
+	pods, namespaces Selector
 }
 
-// Step accepts a connection whose peer and port both match. The peer is the
+// Step acts on a connection whose peer and port both match. The peer is the
 // source for Ingress and the destination for Egress.
 type Step struct {
 	// At most one of Peers and Block is set. With neither, any peer matches.
@@ -58,6 +65,9 @@ type Step struct {
 	Peers, Block ID
 	// Ports is empty if any protocol and port match.
 	Ports ID
+	// Strangers turns Peers round: the step matches what is in Elements.PodRanges and not in Peers.
+	Strangers bool
+	Action    Action
 }
 
 // Ports matches a destination port that is in one of its ranges or names.
@@ -76,9 +86,14 @@ type Name struct {
 func Compile(policies []*Policy) *Program {
 	p := &Program{
 		Peers: map[ID]Peer{}, Blocks: map[ID][]netipx.IPRange{}, Ports: map[ID]Ports{}, Names: map[ID]Name{},
-		byNamespace: map[string][]*Chain{},
+		byNamespace: map[string][]*Chain{}, policies: map[string][]*Policy{},
 	}
 	for _, policy := range sorted(policies) {
+		p.policies[policy.Namespace] = append(p.policies[policy.Namespace], policy)
+		if policy.Tier != Namespaced {
+			p.addClusterPolicy(policy)
+			continue
+		}
 		for _, d := range Directions {
 			if !policy.Isolates[d] {
 				continue
@@ -96,12 +111,14 @@ func Compile(policies []*Policy) *Program {
 	return p
 }
 
-// Covers reports whether a namespace has a policy.
-func (p *Program) Covers(namespace string) bool { return len(p.byNamespace[namespace]) > 0 }
+// Covers reports whether a policy might deny something to a pod of a namespace.
+func (p *Program) Covers(namespace string) bool {
+	return len(p.byNamespace[namespace]) > 0 || p.denies[Ingress] || p.denies[Egress]
+}
 
 func sorted(policies []*Policy) []*Policy {
 	return slices.SortedFunc(slices.Values(policies), func(a, b *Policy) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), byPrecedence(a, b))
 	})
 }
 
@@ -114,9 +131,7 @@ func (p *Program) steps(rule Rule, d Direction) (steps []Step) {
 		return []Step{{Ports: ports}}
 	}
 	for _, peer := range rule.Peers {
-		id := newID(fmt.Sprintf("%q (%s) (%s)", peer.Namespace, peer.Namespaces.canonical(), peer.Pods.canonical()))
-		p.Peers[id] = peer
-		steps = append(steps, Step{Peers: id, Ports: ports})
+		steps = append(steps, Step{Peers: p.addPeer(peer), Ports: ports})
 	}
 	if ranges := union(rule.Blocks); len(ranges) > 0 {
 		id := newID(fmt.Sprint(ranges))
@@ -124,6 +139,12 @@ func (p *Program) steps(rule Rule, d Direction) (steps []Step) {
 		steps = append(steps, Step{Block: id, Ports: ports})
 	}
 	return steps
+}
+
+func (p *Program) addPeer(peer Peer) ID {
+	id := newID(fmt.Sprintf("%q (%s) (%s)", peer.Namespace, peer.Namespaces.canonical(), peer.Pods.canonical()))
+	p.Peers[id] = peer
+	return id
 }
 
 func (p *Program) addPorts(rule Rule, d Direction) ID {

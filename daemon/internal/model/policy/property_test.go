@@ -29,6 +29,7 @@ var (
 	}
 	there = policy.Node{
 		Name: "there", Addrs: addrs("192.0.2.2", "2001:db8::2"), TunnelAddrs: addrs("10.244.2.1", "fd00:2::1"),
+		Ranges: []netip.Prefix{netip.MustParsePrefix("10.244.2.0/24"), netip.MustParsePrefix("fd00:2::/64")},
 	}
 
 	outside   = addrs("198.51.100.7", "2001:db8:ffff::7")
@@ -39,13 +40,12 @@ var (
 
 // accepts runs a program as its comments say that the kernel must.
 func accepts(p *policy.Program, e policy.Elements, link string, d policy.Direction, f policy.Flow) bool {
-	i := slices.IndexFunc(e.Isolated[d], func(pod policy.Isolated) bool { return pod.Link == link })
-	if i < 0 {
-		return true
-	}
 	peer := [2]netip.Addr{policy.Ingress: f.Src, policy.Egress: f.Dst}[d]
 	peerMatches := func(s policy.Step) bool {
 		switch {
+		case s.Strangers:
+			return !slices.Contains(e.Peers[s.Peers], peer) &&
+				slices.ContainsFunc(e.PodRanges, func(r netipx.IPRange) bool { return r.Contains(peer) })
 		case s.Peers != "":
 			return slices.Contains(e.Peers[s.Peers], peer)
 		case s.Block == "":
@@ -61,17 +61,30 @@ func accepts(p *policy.Program, e policy.Elements, link string, d policy.Directi
 	named := func(id policy.ID) bool {
 		return p.Names[id].Protocol == f.Protocol && slices.Contains(e.Names[id], netip.AddrPortFrom(f.Dst, f.Port))
 	}
-	chains := e.Isolated[d][i].Chains
-	for _, chain := range chains {
-		for _, s := range chain.Steps {
-			ports := p.Ports[s.Ports]
-			if peerMatches(s) && (s.Ports == "" || slices.ContainsFunc(ports.Ranges, inRange) ||
-				slices.ContainsFunc(ports.Names, named)) {
-				return true
+	isLink := func(pod policy.Isolated) bool { return pod.Link == link }
+	run := func(pods []policy.Isolated, tier policy.Tier) policy.Action {
+		i := slices.IndexFunc(pods, isLink)
+		if i < 0 {
+			return policy.Pass
+		}
+		for _, chain := range pods[i].Chains {
+			for _, s := range chain.Steps {
+				ports := p.Ports[s.Ports]
+				if chain.Tier == tier && peerMatches(s) && (s.Ports == "" ||
+					slices.ContainsFunc(ports.Ranges, inRange) || slices.ContainsFunc(ports.Names, named)) {
+					return s.Action
+				}
 			}
 		}
+		return policy.Pass
 	}
-	return false
+	if action := run(e.Subjects[d], policy.Admin); action != policy.Pass {
+		return action == policy.Accept
+	}
+	if slices.ContainsFunc(e.Isolated[d], isLink) {
+		return run(e.Isolated[d], policy.Namespaced) == policy.Accept
+	}
+	return run(e.Subjects[d], policy.Baseline) != policy.Deny
 }
 
 var slots = func() (slots []policymodel.Slot) {
@@ -88,6 +101,9 @@ func convert(world policymodel.World) ([]*policy.Policy, policy.Cluster, []polic
 	var policies []*policy.Policy
 	for _, np := range world.Policies {
 		policies = append(policies, policywatch.Policy(np))
+	}
+	for _, cnp := range world.ClusterPolicies {
+		policies = append(policies, policywatch.ClusterPolicy(cnp))
 	}
 	cluster := policy.Cluster{Namespaces: map[string]policy.Labels{}, Nodes: []policy.Node{here, there}}
 	for _, ns := range world.Namespaces {
@@ -153,6 +169,43 @@ func TestCompilerAndExplainAgreeWithTheNaiveModel(t *testing.T) {
 	if allowed, denied := outcomes[true], outcomes[false]; denied < allowed/10 || allowed < denied/10 {
 		t.Errorf("%d flows were allowed and %d denied: the random worlds are too one-sided to prove much",
 			allowed, denied)
+	}
+}
+
+// Whatever the API has yet to show, the rules let nothing pass that the whole truth denies.
+func TestWhatTheAPIDoesNotShowFailsClosed(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(600) {
+		world := policymodel.Random(seed, slots, outside)
+		policies, cluster, attachments := convert(world)
+		local, remote := cluster.Pods[0], cluster.Pods[1]
+		switch seed / 3 % 4 {
+		case 0:
+			cluster.Pods = slices.Delete(cluster.Pods, 0, 1)
+		case 1:
+			cluster.Pods = slices.Delete(cluster.Pods, 1, 2)
+		case 2:
+			delete(cluster.Namespaces, local.Namespace)
+		case 3:
+			delete(cluster.Namespaces, remote.Namespace)
+		}
+		program := policy.Compile(policies)
+		elements := program.Fill(policy.NewView(cluster, here.Name, attachments))
+		for name, protocol := range protocols {
+			for _, port := range policymodel.Ports {
+				passes := func(d policy.Direction, src, dst *policy.Pod) (bool, policymodel.Flow) {
+					flow := policy.Flow{Src: src.Addrs[0], Dst: dst.Addrs[0], Protocol: protocol, Port: uint16(port)}
+					return accepts(program, elements, local.Name, d, flow),
+						policymodel.Flow{Src: flow.Src, Dst: flow.Dst, Protocol: name, Port: port}
+				}
+				if passed, flow := passes(policy.Ingress, remote, local); passed && !world.AllowsIngress(flow) {
+					t.Fatalf("seed %d: ingress passes %+v", seed, flow)
+				}
+				if passed, flow := passes(policy.Egress, local, remote); passed && !world.AllowsEgress(flow) {
+					t.Fatalf("seed %d: egress passes %+v", seed, flow)
+				}
+			}
+		}
 	}
 }
 

@@ -3,10 +3,13 @@ package policy
 import (
 	"net/netip"
 	"slices"
+	"sync"
+
+	"go4.org/netipx"
 )
 
-// View is a cluster with every address given to one owner. It is not safe for
-// concurrent use.
+// View is a cluster with every address given to one owner. Only one goroutine
+// may fill programs from it, and any may ask it other things.
 type View struct {
 	*shared
 	locals []Local
@@ -23,6 +26,8 @@ type shared struct {
 	listed map[netip.Addr]*Pod
 	// aliases maps a node's tunnel address to the addresses that it stands for.
 	aliases map[netip.Addr][]netip.Addr
+	// podRanges returns the addresses that pods can have.
+	podRanges func() []netipx.IPRange
 }
 
 // Local is an attachment and the pod behind it.
@@ -39,6 +44,7 @@ func NewView(cluster Cluster, node string, attachments []Attachment) *View {
 	s := &shared{
 		cluster: cluster, listed: make(map[netip.Addr]*Pod, len(cluster.Pods)), aliases: map[netip.Addr][]netip.Addr{},
 	}
+	s.podRanges = sync.OnceValue(func() []netipx.IPRange { return podRangesOf(cluster.Nodes) })
 	for _, pod := range cluster.Pods {
 		if node != "" && pod.Node == node {
 			s.here = append(s.here, pod)
@@ -110,6 +116,9 @@ func (v *View) Owner(addr netip.Addr) *Pod {
 	}
 	return v.listed[addr]
 }
+
+// Unaliased returns the address by which an ipBlock knows a sender.
+func (v *View) Unaliased(src netip.Addr) netip.Addr { return v.blockAddrs(Ingress, Flow{Src: src})[0] }
 
 // owners yields every address that a pod has.
 func (v *View) owners(yield func(netip.Addr, *Pod) bool) {

@@ -3,6 +3,8 @@ package metrics
 import (
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
@@ -12,6 +14,8 @@ type drops struct {
 	mu      sync.Mutex
 	byLink  [2]map[string]uint64
 	packets [2]uint64
+	// byNamespace has only the namespaces that have an isolated pod here now.
+	byNamespace map[string]uint64
 }
 
 type dropSums struct {
@@ -24,6 +28,10 @@ func (d *drops) read(state func() status.Node) (status.Node, map[policy.Directio
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s, sums := state(), map[policy.Direction]dropSums{}
+	byNamespace := map[string]uint64{}
+	for _, pod := range s.Policy.Pods {
+		byNamespace[pod.Pod.Namespace] = d.byNamespace[pod.Pod.Namespace]
+	}
 	for _, direction := range policy.Directions {
 		now := map[string]uint64{}
 		for _, pod := range s.Policy.Pods {
@@ -37,8 +45,23 @@ func (d *drops) read(state func() status.Node) (status.Node, map[policy.Directio
 			}
 			now[pod.Link] = isolation.Denied
 			d.packets[direction] += isolation.Denied - before
+			byNamespace[pod.Pod.Namespace] += isolation.Denied - before
 		}
 		d.byLink[direction], sums[direction] = now, dropSums{len(now), d.packets[direction]}
 	}
+	d.byNamespace = byNamespace
 	return s, sums
+}
+
+var namespaceDrops = Describe("policy_namespace_drops_total",
+	"Packets that policy denied, by the namespace of the pod whose policies did.", "namespace")
+
+// collect sends the sums by namespace, as of the last read.
+func (d *drops) collect(out chan<- prometheus.Metric) {
+	d.mu.Lock()
+	byNamespace := d.byNamespace
+	d.mu.Unlock()
+	for namespace, packets := range byNamespace {
+		out <- prometheus.MustNewConstMetric(namespaceDrops, prometheus.CounterValue, float64(packets), namespace)
+	}
 }

@@ -114,6 +114,7 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 		gauge(isolated, float64(sums.pods), d.String())
 		counter(policyDrops, sums.packets, d.String())
 	}
+	n.drops.collect(out)
 	for _, part := range s.Parts {
 		gauge(partWell, oneIf(part.State == status.PartWell), part.Name)
 		counter(partFailures, part.Failures, part.Name)

@@ -4,6 +4,8 @@ package status
 type Policy struct {
 	// Policies counts those of the whole cluster.
 	Policies int `json:"policies"`
+	// DryRun counts those among them that change no verdict.
+	DryRun int `json:"dryRun,omitempty"`
 	// Pods are the node's isolated pods.
 	Pods []IsolatedPod `json:"pods,omitempty"`
 }
@@ -20,6 +22,8 @@ type IsolatedPod struct {
 type Isolation struct {
 	Isolated bool  `json:"isolated"`
 	Policies []Ref `json:"policies,omitempty"`
+	// ClusterPolicies select the pod and have rules for the direction. They too make it Isolated.
+	ClusterPolicies []string `json:"clusterPolicies,omitempty"`
 	// Denied counts dropped packets since the direction became isolated. The
 	// kernel keeps the count, so it survives a restart of the daemon.
 	Denied uint64 `json:"denied"`

@@ -12,6 +12,7 @@ import (
 	netutils "k8s.io/utils/net"
 
 	"github.com/podway/podway/daemon/internal/model/policy"
+	"github.com/podway/podway/internal/owned"
 )
 
 // Policy converts a NetworkPolicy. A peer or port that it cannot read, as a
@@ -19,7 +20,7 @@ import (
 func Policy(np *networkingv1.NetworkPolicy) *policy.Policy {
 	p := &policy.Policy{
 		Ref:  policy.Ref{Namespace: np.Namespace, Name: np.Name},
-		Pods: selector(&np.Spec.PodSelector),
+		Pods: selector(&np.Spec.PodSelector), DryRun: isDryRun(np),
 	}
 	types := np.Spec.PolicyTypes
 	p.Isolates[policy.Ingress] = len(types) == 0 || slices.Contains(types, networkingv1.PolicyTypeIngress)
@@ -32,6 +33,10 @@ func Policy(np *networkingv1.NetworkPolicy) *policy.Policy {
 		p.Rules[policy.Egress] = append(p.Rules[policy.Egress], rule(np.Namespace, r.To, r.Ports))
 	}
 	return p
+}
+
+func isDryRun(object metav1.Object) bool {
+	return object.GetAnnotations()[owned.DryRunAnnotation] == "true"
 }
 
 func rule(

@@ -39,7 +39,14 @@ func startMirror[O kube.Object, V any](ctx context.Context, group *rest.RESTClie
 	O,
 ) *V, changed func()) *mirror[V] {
 	m := &mirror[V]{changed: changed}
-	go kube.Watch[O, entry[V]]{
+	go watchInto(m, group, resource, convert).Run(ctx)
+	return m
+}
+
+func watchInto[O kube.Object, V any](
+	m *mirror[V], group *rest.RESTClient, resource string, convert func(O) *V,
+) kube.Watch[O, entry[V]] {
+	return kube.Watch[O, entry[V]]{
 		Group: group, Resource: resource,
 		Convert: func(o O) entry[V] {
 			return entry[V]{policy.Ref{Namespace: o.GetNamespace(), Name: o.GetName()}, convert(o)}
@@ -48,8 +55,7 @@ func startMirror[O kube.Object, V any](ctx context.Context, group *rest.RESTClie
 		OnUpdate:  m.update,
 		OnDelete:  func(e entry[V]) { m.update(entry[V]{key: e.key}) },
 		OnError:   func(err error) { m.report(resource, err) },
-	}.Run(ctx)
-	return m
+	}
 }
 
 func (m *mirror[V]) replace(entries []entry[V]) {

@@ -1,10 +1,11 @@
-// Package policywatch reads NetworkPolicies, Pods and Namespaces from the API
+// Package policywatch reads policies, and the objects that they select, from the API
 // server and cuts them down to the types of package policy. It writes nothing.
 package policywatch
 
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,23 +13,63 @@ import (
 	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
-// Policies follows the NetworkPolicies. It is safe for concurrent use.
-type Policies struct{ mirror *mirror[policy.Policy] }
+// Policies follows the policies of both kinds. It is for one goroutine.
+type Policies struct {
+	namespaced, cluster *mirror[policy.Policy]
+	// nodes is watched only while a rule selects nodes.
+	nodes      *mirror[policy.LabelledNode]
+	watchNodes func()
+	stopNodes  context.CancelFunc
+}
+
+// Revision changes when the policies do.
+type Revision struct{ namespaced, cluster, nodes uint64 }
 
 // WatchPolicies follows them until ctx ends. It calls changed, which must not
 // block or call back, whenever List or Err has something new.
 func WatchPolicies(ctx context.Context, client *kube.Client, changed func()) *Policies {
-	return &Policies{startMirror(ctx, client.Networking, "networkpolicies", Policy, changed)}
+	p := &Policies{
+		namespaced: startMirror(ctx, client.Networking, "networkpolicies", Policy, changed),
+		cluster:    &mirror[policy.Policy]{changed: changed},
+	}
+	p.watchNodes = func() {
+		nodesCtx, stop := context.WithCancel(ctx)
+		p.nodes, p.stopNodes = startMirror(nodesCtx, client.Core, "nodes", LabelledNode, changed), stop
+	}
+	go followClusterPolicies(ctx, client, p.cluster)
+	return p
 }
 
-// List returns the policies in no order, and a number that changes when they do.
-func (p *Policies) List() (policies []*policy.Policy, revision uint64, synced bool) {
-	revision, synced = p.mirror.each(func(_ policy.Ref, one *policy.Policy) { policies = append(policies, one) })
-	return policies, revision, synced
+// List returns the policies in no order, with the nodes that they select filled in.
+func (p *Policies) List() (policies []*policy.Policy, revision Revision, synced bool) {
+	add := func(_ policy.Ref, one *policy.Policy) { policies = append(policies, one) }
+	var clusterSynced, nodesSynced bool
+	revision.namespaced, synced = p.namespaced.each(add)
+	revision.cluster, clusterSynced = p.cluster.each(add)
+	synced = synced && clusterSynced
+	if !slices.ContainsFunc(policies, (*policy.Policy).SelectsNodes) {
+		if p.nodes != nil {
+			p.stopNodes()
+			p.nodes = nil
+		}
+		return policies, revision, synced
+	}
+	if p.nodes == nil {
+		p.watchNodes()
+	}
+	var nodes []policy.LabelledNode
+	revision.nodes, nodesSynced = p.nodes.each(func(_ policy.Ref, n *policy.LabelledNode) { nodes = append(nodes, *n) })
+	return policy.WithNodes(policies, nodes), revision, synced && nodesSynced
 }
 
-// Err returns the cause while the watch is refused, or has long been failing.
-func (p *Policies) Err() error { return p.mirror.failure() }
+// Err returns the cause while a watch is refused, or has long been failing.
+func (p *Policies) Err() error {
+	err := cmp.Or(p.namespaced.failure(), p.cluster.failure())
+	if err == nil && p.nodes != nil {
+		return p.nodes.failure()
+	}
+	return err
+}
 
 // Pods follows the Pods and Namespaces. It is safe for concurrent use.
 type Pods struct {
