@@ -93,6 +93,14 @@ rules:
     resources: [configmaps]
     resourceNames: [kubeadm-config]
     verbs: [get]
+  # Whose answers count for a ClusterNetworkPolicy's domainNames.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kube-dns]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -45,6 +45,8 @@ networkPolicy:
   enabled: true
   # Refuse nothing, and let "podwayctl drops" show what the policies would.
   dryRun: false
+  # Addresses whose DNS answers count for domainNames beside those of kube-dns, as of NodeLocal DNS.
+  clusterDNS: []
 
 # Serves Services, in place of kube-proxy.
 serviceProxy:

@@ -29,7 +29,10 @@ const (
 
 // Tables lists all of Podway's nftables tables.
 func Tables() []string {
-	return []string{NodeTable, PodsTable, PolicyTable, PolicyCopyTable, PolicyDryRunTable, FastPathTable, ServicesTable}
+	return []string{
+		NodeTable, PodsTable, PolicyTable, PolicyCopyTable, PolicyDryRunTable, PolicyDNSTable, FastPathTable,
+		ServicesTable,
+	}
 }
 
 // MarkUnderlay is the packet mark bit that keeps a packet out of PeerTable, so

@@ -49,7 +49,7 @@ func TestEveryFlagHasAValue(t *testing.T) {
 			"apiServer=https://10.0.0.1:6443,cni.version=0.4.0,iface=eth1,mtu=1400,metrics.enabled=true,"+
 			"serviceProxy.enabled=true,serviceProxy.nodePortCIDRs={10.0.0.0/8},"+
 			"takeOver=flannel,serviceCIDRs={10.96.0.0/12},clusterCIDRs={10.244.0.0/16},"+
-			"masquerade.exceptCIDRs={10.0.0.0/8}")
+			"masquerade.exceptCIDRs={10.0.0.0/8},networkPolicy.clusterDNS={169.254.20.10}")
 	// The pod has its own credentials, and learns its node from NODE_NAME.
 	set := []string{"help", "version", "kubeconfig", "cluster-file", "node-name"}
 	for _, arg := range container.Args {

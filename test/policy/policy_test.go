@@ -45,6 +45,7 @@ func TestPolicy(t *testing.T) {
 		dryRunFlagRefusesNothing,
 		podMissingFromTheAPIIsRefused,
 		definitionIsNoticedWhenItComesAndGoes,
+		egressByName,
 	)
 	packets := []func(*scene){
 		randomPoliciesMatchTheModel,

@@ -44,6 +44,16 @@ rules:
     resources: [configmaps]
     resourceNames: [kubeadm-config]
     verbs: [get]
+  {{- if and (eq $name "podway") (index . 1).Values.networkPolicy.enabled }}
+  # Whose answers count for a ClusterNetworkPolicy's domainNames.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kube-dns]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -73,6 +73,9 @@ spec:
             - --no-masquerade-cidr={{ . }}
             {{- end }}
             - --network-policy={{ if and .Values.networkPolicy.enabled .Values.networkPolicy.dryRun }}dry-run{{ else }}{{ .Values.networkPolicy.enabled }}{{ end }}
+            {{- range .Values.networkPolicy.clusterDNS }}
+            - --cluster-dns={{ . }}
+            {{- end }}
             {{- with include "podway.serviceProxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
             - --fast-path={{ .Values.fastPath.enabled }}
             - --health-address=127.0.0.1:{{ int .Values.healthPort }}

@@ -47,6 +47,12 @@ func (w *world) readPolicies(ctx context.Context) (policies []*policy.Policy, er
 // judge returns the verdict of the enforced policies, and notes what a dry run would change.
 func (w *world) judge(d *daemons, view *policy.View, flow policy.Flow) policy.Verdict {
 	verdict := policy.Explain(policy.Enforced(w.policies), view, flow)
+	if !verdict.Egress.Allowed() {
+		if domains := policy.OpeningDomains(policy.Enforced(w.policies), view, flow); len(domains) > 0 {
+			d.note("Egress is allowed after all while cluster DNS has given the pod this address for one of %s.",
+				domains)
+		}
+	}
 	tried := policy.Explain(w.policies, view, flow)
 	for _, decision := range []policy.Decision{tried.Egress, tried.Ingress} {
 		if verdict.Allowed() && !decision.Allowed() {

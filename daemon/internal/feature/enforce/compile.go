@@ -12,6 +12,7 @@ type compiled struct {
 	// enforced leaves out the policies in a dry run. dryRun has all, and is nil if there are none such.
 	enforced, dryRun   *policy.Program
 	policies, inDryRun int
+	hasDomains         bool
 	problems           []problem.Problem
 }
 
@@ -25,6 +26,7 @@ func compile(policies []*policy.Policy, m mode) *compiled {
 		c.dryRun = policy.Compile(policies)
 	}
 	for _, p := range policies {
+		c.hasDomains = c.hasDomains || p.HasDomains()
 		if len(p.Faults) > 0 {
 			c.problems = append(c.problems, problem.New(NotUnderstood, "ClusterNetworkPolicy %s fails closed: %s",
 				p.Name, strings.Join(p.Faults, "; ")))

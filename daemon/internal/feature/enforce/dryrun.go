@@ -15,13 +15,13 @@ func newDryRunTable() *table {
 }
 
 // tryOut writes the rules of a dry run, or removes them. A failure holds up no pod.
-func (r *reconciler) tryOut(view *policy.View) error {
+func (r *reconciler) tryOut(elements policy.Elements) error {
 	program := r.compiled.dryRun
 	if program == nil {
 		r.endDryRun()
 		return nil
 	}
-	_, err := r.dryRunTable.apply(program, program.Refill(view, r.dryRunTable.elements), nil)
+	_, err := r.dryRunTable.apply(program, elements, nil)
 	if err != nil {
 		return fmt.Errorf("what the dry run would refuse is not shown; it needs Linux 5.12: %w", err)
 	}

@@ -30,27 +30,35 @@ const (
 	Bypassed problem.Kind = "NetworkPolicyBypassed"
 	// NotUnderstood means that a part of a ClusterNetworkPolicy fails closed.
 	NotUnderstood problem.Kind = "NetworkPolicyNotUnderstood"
+	// NamesNotLearned means that the answers of cluster DNS are not read.
+	NamesNotLearned problem.Kind = "DomainNamesNotLearned"
 )
 
 // recheckInterval is for what sends no event: a DEL, and kube-proxy's mode.
 const recheckInterval = 10 * time.Second
 
 // Feature is the enforcement of NetworkPolicy.
-type Feature struct{ mode mode }
+type Feature struct {
+	mode     mode
+	otherDNS dnsServers
+}
 
-// Flags defines --network-policy.
+// Flags defines --network-policy and --cluster-dns.
 func (f *Feature) Flags(flags *pflag.FlagSet) {
 	f.mode = modeOn
 	flag := flags.VarPF(&f.mode, "network-policy", "", "enforce policies, or with dry-run only show what they refuse")
 	flag.NoOptDefVal = string(modeOn)
+	flags.Var(&f.otherDNS, "cluster-dns",
+		"a DNS server whose answers count for domainNames, beside kube-dns (repeatable)")
 }
 
 // enforcer is what the parts and the waiting ADDs share. It is safe for concurrent use.
 type enforcer struct {
 	// modeOff removes the rules, and reports any policy as ignored.
-	mode   mode
-	node   *feature.Node
-	runner *reconcile.Runner
+	mode     mode
+	otherDNS dnsServers
+	node     *feature.Node
+	runner   *reconcile.Runner
 
 	sweeper  sweeper
 	waiting  waitingRoom
@@ -60,7 +68,7 @@ type enforcer struct {
 
 // Start adds the parts that write the rules and end stale flows, and serves the ADDs that wait.
 func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
-	e := &enforcer{mode: f.mode, node: node, eraser: eraser{dataDir: node.Folders.Data}}
+	e := &enforcer{mode: f.mode, otherDNS: f.otherDNS, node: node, eraser: eraser{dataDir: node.Folders.Data}}
 	r := newReconciler(e)
 	e.runner = node.AddBeforePods(reconcile.Spec{Name: "policy", Failure: NotEnforced}, r)
 	if node.API != nil {

@@ -32,6 +32,7 @@ type reconciler struct {
 	*enforcer
 	table, dryRunTable *table
 	lister             podLister
+	dns                *dnsReader
 	nodes              nodes
 	policies           *policywatch.Policies
 	// pods is watched only while a policy exists.
@@ -130,6 +131,7 @@ func (r *reconciler) pass(ctx context.Context) result {
 	if r.compiled == nil || revision != r.revision {
 		r.compiled, r.revision = compile(policies, r.mode), revision
 	}
+	r.followDNS(ctx, r.compiled.hasDomains)
 	if r.pods == nil {
 		ctx, r.stopPods = context.WithCancel(ctx)
 		r.pods = policywatch.WatchPods(ctx, r.node.API, r.node.NodeName, r.podsChanged)
@@ -209,6 +211,18 @@ func (r *reconciler) enforce() result {
 	view := r.cluster.With(attachments)
 	program := r.compiled.enforced
 	elements := program.Refill(view, r.table.elements)
+	all := elements // as they are with the policies of a dry run
+	if r.compiled.dryRun != nil {
+		all = r.compiled.dryRun.Refill(view, r.dryRunTable.elements)
+	}
+	var domains map[string][]policy.Domain
+	if r.dns != nil {
+		var written func()
+		domains = all.Domains()
+		all.Openings, written = r.dns.openings(view, domains)
+		elements.Openings = all.Openings
+		defer written() // also after a failure, since DNS must work all the same
+	}
 	r.absent = false
 	before, answersBefore := r.table.elements, r.table.answers
 	answers, answersWritten := r.sweeper.held()
@@ -231,8 +245,15 @@ func (r *reconciler) enforce() result {
 	r.view, r.applied = view, program
 	res := result{program: program, view: view, wrote: rewritten, repaired: repaired}
 	r.node.Policy.Set(&policy.InForce{Enforced: program, DryRun: r.compiled.dryRun, View: view})
-	if err := r.tryOut(view); err != nil {
+	if err := r.tryOut(all); err != nil {
 		res.problems = append(res.problems, problem.New(feature.DropsNotShown, "%v", err))
+	}
+	if r.dns == nil {
+		return res
+	}
+	if err := r.dns.divert(domains, r.otherDNS); err != nil {
+		res.problems = append(res.problems,
+			problem.New(NamesNotLearned, "rules with domainNames may open no new address: %v", err))
 	}
 	return res
 }
@@ -254,6 +275,7 @@ func (r *reconciler) standDown() result {
 		r.stopPods()
 		r.eraser.reset()
 		r.endDryRun()
+		r.stopDNS()
 		r.node.Policy.Set(nil)
 	}
 	r.pods, r.compiled, r.cluster, r.view, r.lister.started = nil, nil, nil, nil, false

@@ -25,7 +25,7 @@ type peerMatch struct {
 
 // peerMatches returns parts of rules, one of which matches if the step's peer does.
 func (b *builder) peerMatches(step policy.Step, d policy.Direction) (matches []peerMatch) {
-	if step.Peers == "" && step.Block == "" {
+	if step.Peers == "" && step.Block == "" && step.Domain == "" {
 		return []peerMatch{{nil, nft.Families[:], "anywhere"}}
 	}
 	for _, f := range nft.Families {
@@ -36,6 +36,9 @@ func (b *builder) peerMatches(step policy.Step, d policy.Direction) (matches []p
 		}
 		block := rangeSet(blockSet(step.Block, f), b.program.Blocks[step.Block], f)
 		switch {
+		case step.Domain != "":
+			opened := b.set(nft.Set{Name: domainSet(step.Domain, f)}, nftables.TypeIFName, f.AddrType())
+			add(string(step.Domain), nft.Fields(podLink[d], peer).In(opened))
 		case step.Strangers:
 			podRanges := b.set(rangeSet(podRangesSet(f), b.used.podRanges, f), f.AddrType())
 			add("pods that the API does not show", peer.In(podRanges), peer.NotIn(addrs(peersSet(step.Peers, f))))

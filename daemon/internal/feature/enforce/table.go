@@ -61,6 +61,9 @@ func contentsOf(used inUse, e policy.Elements, answers lateAnswers) contents {
 			})
 		}
 	}
+	for o := range e.Openings {
+		add(domainSet(o.Domain, nft.FamilyOf(o.Addr)), nft.Element{Key: nft.Concat(nft.Name(o.Link), nft.Addr(o.Addr))})
+	}
 	for a := range answers {
 		add(lateSet(nft.FamilyOf(a.client)), nft.Element{Key: nft.Concat(
 			nft.Addr(a.server.Addr()), nft.Addr(a.client), nft.Proto(a.protocol), nft.Port(a.server.Port()),

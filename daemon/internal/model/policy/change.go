@@ -137,7 +137,10 @@ func (e Elements) Without(other Elements) Elements {
 		isolated[d] = slices.DeleteFunc(slices.Clone(e.Isolated[d]), same)
 		subjects[d] = slices.DeleteFunc(slices.Clone(e.Subjects[d]), same)
 	}
+	openings := maps.Clone(e.Openings)
+	maps.DeleteFunc(openings, func(o Opening, _ bool) bool { return other.Openings[o] })
 	return Elements{
+		Openings:     openings,
 		Isolated:     isolated,
 		Subjects:     subjects,
 		Peers:        subtractEach(e.Peers, other.Peers, netip.Addr.Compare),

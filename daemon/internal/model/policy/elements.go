@@ -23,6 +23,8 @@ type Elements struct {
 	// judges a node alike on the direct path and through the tunnel.
 	Tunnels      []netip.Addr
 	BlockTunnels map[ID][]netip.Addr
+	// Openings come from DNS, so Fill leaves them to its caller.
+	Openings map[Opening]bool
 
 	view *View
 }

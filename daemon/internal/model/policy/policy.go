@@ -59,6 +59,8 @@ type Rule struct {
 	Blocks  []Block
 	// Nodes match nothing until WithNodes has made blocks of them.
 	Nodes []Selector
+	// Domains match the addresses that DNS has given the pod for them.
+	Domains []Domain
 
 	AnyPort    bool
 	Ports      []PortRange

@@ -63,6 +63,8 @@ type Step struct {
 	// For Ingress, a source in Elements.Tunnels is looked up in
 	// Elements.BlockTunnels instead of in the block itself.
 	Peers, Block ID
+	// Domain, in their place, matches the pod's Elements.Openings.
+	Domain Domain
 	// Ports is empty if any protocol and port match.
 	Ports ID
 	// Strangers turns Peers round: the step matches what is in Elements.PodRanges and not in Peers.
@@ -132,6 +134,9 @@ func (p *Program) steps(rule Rule, d Direction) (steps []Step) {
 	}
 	for _, peer := range rule.Peers {
 		steps = append(steps, Step{Peers: p.addPeer(peer), Ports: ports})
+	}
+	for _, domain := range rule.Domains {
+		steps = append(steps, Step{Domain: domain, Ports: ports})
 	}
 	if ranges := union(rule.Blocks); len(ranges) > 0 {
 		id := newID(fmt.Sprint(ranges))

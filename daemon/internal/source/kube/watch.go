@@ -43,6 +43,8 @@ type Watch[O Object, V any] struct {
 	// Group is one of the Client's.
 	Group    *rest.RESTClient
 	Resource string
+	// Namespace is empty for all.
+	Namespace string
 	// Labels and Fields are selectors, and may be empty.
 	Labels, Fields string
 	Convert        func(O) V
@@ -102,7 +104,7 @@ func (w Watch[O, V]) report(ctx context.Context, err error) {
 
 func (w Watch[O, V]) request(options metav1.ListOptions) *rest.Request {
 	options.LabelSelector, options.FieldSelector = w.Labels, w.Fields
-	return w.Group.Get().Resource(w.Resource).MaxRetries(1).
+	return w.Group.Get().NamespaceIfScoped(w.Namespace, w.Namespace != "").Resource(w.Resource).MaxRetries(1).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 

@@ -105,7 +105,17 @@ func clusterRule(object v1alpha2.ClusterNetworkPolicyEgressRule) (policy.Rule, e
 func addPeer(r *policy.Rule, peer v1alpha2.ClusterNetworkPolicyEgressPeer) error {
 	switch {
 	case len(peer.DomainNames) > 0:
-		return errors.New("this release does not support domainNames")
+		if r.Action != policy.Accept {
+			return errors.New("domainNames are only for Accept")
+		}
+		for _, name := range peer.DomainNames {
+			domain := policy.NewDomain(string(name))
+			if domain == "" || domain == "*" {
+				return fmt.Errorf("%q is no domain", name)
+			}
+			r.Domains = append(r.Domains, domain)
+		}
+		return nil
 	case len(peer.Networks) > 0:
 		for _, text := range peer.Networks {
 			cidr, ok := prefix(string(text))

@@ -16,6 +16,7 @@ func TestUnreadableClusterRulesFailClosed(t *testing.T) {
 		`to: []`,
 		`to: [{namespaces: {}}, {serviceAccounts: {}}]`,
 		`to: [{networks: [bad]}]`,
+		`to: [{domainNames: [.]}]`,
 		`to: [{nodes: {matchExpressions: [{key: a, operator: Like}]}}]`,
 		`to: [{pods: {podSelector: {matchExpressions: [{key: a, operator: In}]}}}]`,
 		`to: [{namespaces: {}}], protocols: [{icmp: {}}]`,
