@@ -34,7 +34,7 @@ func segment(sequence uint32, flags byte, data []byte) packet.Packet {
 	header := make([]byte, 20)
 	binary.BigEndian.PutUint32(header[4:], sequence)
 	header[12], header[13] = 5<<4, flags
-	return packet.Packet{Dst: client, Protocol: packet.TCP, Transport: append(header, data...)}
+	return packet.Packet{Dst: client, Protocol: packet.TCP, Transport: slices.Concat(header, data)}
 }
 
 func count(b *Book, at time.Time) int {
