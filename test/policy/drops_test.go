@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -103,6 +105,24 @@ func dropsAreNamedAndAFloodHidesNone(s *scene) {
 	var counted int
 	if _, err := fmt.Sscan(value, &counted); err != nil || counted <= floodSize {
 		s.Errorf("the metric counts %d drops, want more than %d: %v", counted, floodSize, err)
+	}
+}
+
+func dropsOfAllNodesAreGathered(s *scene) {
+	s.policy("deny", "podSelector: {}, policyTypes: [Egress]")
+	script := "case $1 in\n"
+	for _, n := range s.Nodes {
+		probes := newTap(s, s.run(n, n.Name).Host).udp(s.OutsideAddrs[0])
+		s.waitDrop(n, probes, "egress "+n.Name+">:9 dry-run=false [{deny}]")
+		script += fmt.Sprintf("%s) exec %s session --data-dir %s;;\n", n.Name, testkit.Bin("podwayctl"), n.DataDir)
+	}
+	enter := filepath.Join(s.TempDir(), "enter")
+	lab.Must(s, "writing the script", os.WriteFile(enter, []byte(script+"esac\n"), 0o600))
+	got := s.drops(s.Nodes[0], "--kubeconfig", s.API.Kubeconfig(testkit.AdminToken), "--exec", "sh "+enter+" {node}")
+	for _, n := range s.Nodes {
+		if !slices.ContainsFunc(got, func(d drop) bool { return d.From.Pod.Name == n.Name }) {
+			s.Errorf("%v lacks the drop on %s", got, n.Name)
+		}
 	}
 }
 

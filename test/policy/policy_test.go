@@ -62,6 +62,7 @@ func TestPolicy(t *testing.T) {
 		run(t, true, append([]func(*scene){
 			ipvsIsReported,
 			dropsAreNamedAndAFloodHidesNone,
+			dropsOfAllNodesAreGathered,
 			dryRunRefusesNothingAndItsSuggestionAdmits,
 			adminDenyHoldsForPodsThatTheAPIDoesNotShow,
 			clusterDenyHoldsFromTheFirstPacket,
