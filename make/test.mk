@@ -12,9 +12,9 @@ test-tools:
 	go mod download
 	go -C tools/image mod download
 
-# The namespace tests build binaries that Go's test cache cannot see.
+# The namespace tests build binaries that Go's test cache cannot see, and spend much of their time waiting.
 test: test-tools ## Run the unit, property and namespace tests
-	go test -count=1 -timeout 20m $(TESTFLAGS) ./...
+	go test -count=1 -parallel 4 -timeout 20m $(TESTFLAGS) ./...
 	go -C tools/image test -count=1 $(TESTFLAGS) ./...
 
 # Between them these run every part of the daemon, from both sources of the cluster.
