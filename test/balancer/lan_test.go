@@ -64,7 +64,11 @@ func (l *lan) waitPointsAt(addr string, n *lab.Node) {
 	l.t.Helper()
 	mac := n.Link("eth0").Attrs().HardwareAddr.String()
 	lab.Eventually(l.t, "the client sends "+addr+" to "+n.Name, func() error {
-		if out := l.client.Run("ip", "neigh", "show", addr); !strings.Contains(out, mac) {
+		out := l.client.Run("ip", "neigh", "show", addr)
+		if out == "" { // the kernel has dropped the entry, and an announcement makes none
+			_, _ = l.client.Reach(lab.TCP, echo(addr), lab.Patience/60)
+		}
+		if !strings.Contains(out, mac) {
 			return fmt.Errorf("its entry is %q", out)
 		}
 		return nil
@@ -138,7 +142,7 @@ func TestAddressIsAnsweredOnTheLANByOneNodeThroughRestartsAndFailures(t *testing
 	t.Log("the holder is lost while the API server is down, and comes back")
 	for _, addr := range []string{web4, web6} {
 		lost := l.holder(addr, l.Nodes, nil)
-		waitServed(t, l.client, addr) // an announcement changes a neighbour entry, and makes none
+		waitServed(t, l.client, addr)
 		l.Router.Run("nft", "table inet down { chain in { type filter hook input priority 0; tcp dport 6443 drop; }; }")
 		plug := l.unplug(lost)
 		heir := l.holder(addr, l.without(lost), lost)

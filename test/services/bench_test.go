@@ -127,6 +127,7 @@ func (c *contender) measure(t *testing.T, cluster *testkit.Cluster) {
 	if c.sync == 0 {
 		return
 	}
+	c.node.Run(testkit.Path("conntrack"), "--flush") // the tries before the sync left entries that are not translated
 	var changes []time.Duration
 	for server := range len(c.servers) - 1 {
 		time.Sleep(1200 * time.Millisecond) // past kube-proxy's --min-sync-period
@@ -163,6 +164,29 @@ func (c *contender) connectionRate(t *testing.T) (rate float64) {
 		return nil
 	}))
 	return rate
+}
+
+// rate is the median of the sorted rates.
+func (c *contender) rate() float64 { return c.rates[len(c.rates)/2] }
+
+func checkTargets(t *testing.T, size int, podway, nftables, iptables *contender) {
+	if podway.sync == 0 || nftables.sync == 0 {
+		t.Errorf("%d Services: a first sync was given up, so nothing can be compared", size)
+		return
+	}
+	atLeast := func(what string, got, least float64) {
+		if got < least {
+			t.Errorf("%d Services: %s is %.2f times as good, and must be %.1f", size, what, got, least)
+		}
+	}
+	atLeast("the first sync", nftables.sync.Seconds()/podway.sync.Seconds(), 2)
+	atLeast("one change", nftables.change.Seconds()/podway.change.Seconds(), 2)
+	atLeast("memory", nftables.memory/podway.memory, 2)
+	for _, other := range []*contender{nftables, iptables} {
+		if other.sync > 0 {
+			atLeast("the rate of connections beside "+other.name, podway.rate()/other.rate(), 1)
+		}
+	}
 }
 
 func TestBenchmark(t *testing.T) {
@@ -204,7 +228,8 @@ func TestBenchmark(t *testing.T) {
 			slices.Sort(c.rates)
 			fmt.Printf("%6d Services  %-8s  first sync %6.2f s  one change %7.1f ms  memory %4.0f MiB  %6.0f "+
 				"connections per CPU-second\n",
-				size, c.name, c.sync.Seconds(), c.change.Seconds()*1000, c.memory, c.rates[len(c.rates)/2])
+				size, c.name, c.sync.Seconds(), c.change.Seconds()*1000, c.memory, c.rate())
 		}
+		checkTargets(t, size, contenders[0], contenders[1], contenders[2])
 	}
 }

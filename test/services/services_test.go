@@ -11,7 +11,8 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("kube-proxy"),
-		testkit.Tool("helm"), testkit.Tool("nft"), testkit.Tool("iptables"), testkit.Tool("iptables-legacy"))
+		testkit.Tool("helm"), testkit.Tool("nft"), testkit.Tool("iptables"), testkit.Tool("iptables-legacy"),
+		testkit.Tool("conntrack"))
 }
 
 // The tests share one cluster, since an API server is slow to start. It begins with kube-proxy.
