@@ -13,11 +13,3 @@ const (
 	// NetworkLabel on a Node says which DaemonSet may run there. Without it, that is flannel's.
 	NetworkLabel = "podway.github.io/network"
 )
-
-// The priorities of the base chains that taking over adds. See also hooks.go.
-const (
-	PriorityFlannelTunnel = priorityRaw       // FlannelTable
-	PriorityPin           = priorityDNAT - 99 // PinTable: right after conntrack
-	PriorityOldHostPorts  = priorityDNAT - 1  // FlannelTable: before the rules that portmap left
-	PriorityKeepSource    = prioritySNAT - 1  // NodeTable: before flannel's masquerade
-)

@@ -7,18 +7,12 @@ const DryRunAnnotation = "podway.github.io/dry-run"
 // ends with the daemon.
 const PolicyDryRunTable = "podway-policy-dry-run"
 
-// PriorityPolicyDryRun, at input and forward, is where only what the enforced policies have passed arrives.
-const PriorityPolicyDryRun = PriorityPolicyCopy + 1
-
 // DropLogGroup is the netfilter log group to which policy sends what it refuses.
 const DropLogGroup = 11200
 
 // PolicyDNSTable hands DNS answers to the daemon while a local pod has a rule with domainNames. It
 // ends with the daemon.
 const PolicyDNSTable = "podway-policy-dns"
-
-// PriorityPolicyDNS, at postrouting, is after all NAT, so an answer has the source that the pod asked.
-const PriorityPolicyDNS = PriorityLeave + 1
 
 // DNSQueue is the netfilter queue of PolicyDNSTable.
 const DNSQueue = 11200
