@@ -92,6 +92,12 @@ func (tx *transaction) dropTable() {
 	tx.add(unix.NFT_MSG_DELTABLE, 0, tx.table.request())
 }
 
+// flushTable deletes the rules of every chain. It makes the table if that is missing.
+func (tx *transaction) flushTable() {
+	tx.add(unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE, tx.table.request())
+	tx.add(unix.NFT_MSG_DELRULE, 0, tx.table.request())
+}
+
 func (tx *transaction) chain(name string) attributes {
 	return tx.table.request().AddText(unix.NFTA_CHAIN_NAME, name)
 }

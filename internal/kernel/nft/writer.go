@@ -162,12 +162,24 @@ func (w *Writer) Delete() (existed bool, err error) {
 	if !existed {
 		return false, err
 	}
-	tx := w.begin()
-	tx.dropTable()
-	if _, err := tx.commit(); err != nil {
+	if err := w.remove(); err != nil {
 		return false, w.fail("deleting", err)
 	}
 	return true, nil
+}
+
+// remove takes two transactions. While the kernel deletes a table, its maps are empty before
+// its chains stop running, so a packet could meet a refusal that no state of the table holds.
+func (w *Writer) remove() error {
+	rules := w.begin()
+	rules.flushTable()
+	if _, err := rules.commit(); err != nil {
+		return err
+	}
+	table := w.begin()
+	table.dropTable()
+	_, err := table.commit()
+	return err
 }
 
 // Counters returns the packets counted by each element of a set, by key.

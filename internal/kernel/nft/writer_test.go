@@ -2,7 +2,9 @@ package nft_test
 
 import (
 	"context"
+	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -115,6 +117,43 @@ func TestPartsComeAndGo(t *testing.T) {
 	}
 	if existed, err := w.Delete(); !existed || err != nil || h.Sh("nft list ruleset") != "" {
 		t.Fatalf("Delete returned %v, %v", existed, err)
+	}
+}
+
+func TestDeletingATableRefusesNoPacketThatItAccepted(t *testing.T) {
+	h := lab.NewHost(t, "host")
+	w := nft.NewWriter("t")
+	table := sample(1)
+	table.Sets = append(table.Sets, nft.Set{Name: "open", Key: types{nftables.TypeIFName},
+		Value:    types{nftables.TypeVerdict},
+		Elements: []nft.Element{{Key: nft.Name("lo"), Verdict: expr.Verdict{Kind: expr.VerdictAccept}}}})
+	table.Chains = append(table.Chains,
+		nft.Chain{Name: "slow-to-delete", Rules: slices.Repeat([]nft.Rule{nft.Accept()}, 5000)},
+		nft.Chain{Name: "out", Hook: nft.FilterHook(nft.Output, 0),
+			Rules: []nft.Rule{nft.OutName.Dispatch("open"), nft.Drop()}})
+	var conn net.PacketConn
+	lab.Must(t, "listening", h.Do(func() (err error) {
+		conn, err = net.ListenPacket("udp", "127.0.0.1:0")
+		return err
+	}))
+	defer conn.Close()
+	for range 5 {
+		apply(t, h, w, table)
+		deleted := make(chan error, 1)
+		go func() {
+			_, err := w.Delete()
+			deleted <- err
+		}()
+		refused := 0
+		for len(deleted) == 0 {
+			if _, err := conn.WriteTo(nil, conn.LocalAddr()); err != nil {
+				refused++
+			}
+		}
+		lab.Must(t, "deleting", <-deleted)
+		if refused > 1 { // one may have been held up inside the old rules
+			t.Fatalf("%d packets were refused", refused)
+		}
 	}
 }
 
