@@ -2,6 +2,7 @@ package hostfw
 
 import (
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -41,8 +42,17 @@ func newWorld(t *testing.T) *world {
 	}
 }
 
-func (w *world) start(flags ...string) *world {
-	w.Start(flags...)
+// start waits for each node's config, since a daemon whose firewall cuts it off does not turn ready.
+func (w *world) start() *world {
+	for _, n := range w.Nodes {
+		w.StartDaemon(n)
+	}
+	for _, n := range w.Nodes {
+		lab.Eventually(w.t, n.Name+" has its config", func() error {
+			_, err := os.Stat(n.Conflist())
+			return err
+		})
+	}
 	w.pods = w.AddPods()
 	return w
 }
