@@ -75,6 +75,7 @@ func TestEachLackIsNamed(t *testing.T) {
 			"6.1"},
 		{files{moduleList: modulesBut("nf_conntrack")}, Problem, "CONFIG_NF_CONNTRACK"},
 		{files{moduleList: modulesBut("vxlan")}, Warning, "same link"},
+		{files{moduleList: modulesBut("nfnetlink_log")}, Warning, "podwayctl drops"},
 		{files{moduleList: ""}, Warning, "modprobe"},
 		{files{"sys/kernel/btf/vmlinux": ""}, Warning, "fast path"},
 		{files{"dev/net/tun": ""}, Warning, "encryption.userspace"},

@@ -29,7 +29,21 @@ var modules = []module{
 	{"wireguard", "WIREGUARD", "encryption runs inside podwayd, which is slower"},
 	{"sch_tbf", "NET_SCH_TBF", "pods with a bandwidth limit do not start"},
 	{"ifb", "IFB", "pods with an egress bandwidth limit do not start"},
+	{"nft_log", "NFT_LOG", noDrops},
+	{"nft_limit", "NFT_LIMIT", noDrops},
+	{"nfnetlink_log", "NETFILTER_NETLINK_LOG", noDrops},
+	{"nft_compat", "NFT_COMPAT", noDomainNames},
+	{"xt_NFQUEUE", "NETFILTER_XT_TARGET_NFQUEUE", noDomainNames},
+	{"nfnetlink_queue", "NETFILTER_NETLINK_QUEUE", noDomainNames},
+	{"nft_numgen", "NFT_NUMGEN", noServiceProxy},
+	{"nft_reject_inet", "NFT_REJECT_INET", noServiceProxy},
 }
+
+const (
+	noDrops        = "\"podwayctl drops\" shows nothing"
+	noDomainNames  = "rules with domainNames open nothing"
+	noServiceProxy = "the Service proxy does not work"
+)
 
 func (h Host) kernel() []Result {
 	release, err := h.read("/proc/sys/kernel/osrelease")
