@@ -104,6 +104,12 @@ func TestSCTPReachesAPodAndItsHostPort(t *testing.T) {
 	waitSCTP(t, c.Outside, c.OutsideAddrs, server.Node.Addrs, hostPort)
 }
 
+func startIPVS(c *testkit.Cluster, n *lab.Node) *lab.Process {
+	return n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", c.API.Kubeconfig(testkit.AdminToken),
+		"--hostname-override", n.Name, "--proxy-mode=ipvs", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
+		"--conntrack-max-per-core=0", "--oom-score-adj=0"))
+}
+
 // The cases share an API server, which is slow to start under emulation.
 func TestNetworkPolicy(t *testing.T) {
 	site := lab.NewSite(t, lab.DualStack)
@@ -137,10 +143,7 @@ func TestNetworkPolicy(t *testing.T) {
 		waitSCTP(t, client.Host, client.Addrs, server.Addrs, openPort)
 	})
 	t.Run("says that IPVS gets past it", func(t *testing.T) {
-		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", c.API.Kubeconfig(testkit.AdminToken),
-			"--hostname-override", n.Name,
-			"--proxy-mode=ipvs", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
-			"--conntrack-max-per-core=0", "--oom-score-adj=0"))
+		startIPVS(c, n)
 		c.API.WaitEvent(n.Name, "IPVS", "pass every ingress policy")
 	})
 }
