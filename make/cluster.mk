@@ -1,6 +1,6 @@
 # Real Kubernetes on one machine. These targets need root. docs/development.md lists their settings.
 
-.PHONY: cluster e2e test-kubeadm conformance conformance-policy
+.PHONY: cluster e2e test-kubeadm conformance conformance-policy conformance-cluster-policy
 
 cluster: ## Start three real nodes with Podway, and open a shell with kubectl
 	@scripts/lab go run ./test/cluster $(RUN)
@@ -20,3 +20,7 @@ conformance: ## Run Kubernetes' own [sig-network] Conformance specs
 
 conformance-policy: ## Run Kubernetes' own NetworkPolicy specs
 	$(UPSTREAM) policy
+
+conformance-cluster-policy: ## Run upstream's suite for ClusterNetworkPolicy
+	PODWAY_LAB_TOOLS=policy-api.test PODWAY_LAB_IMAGES=policy-api scripts/lab \
+		go run ./test/cluster test/conformance/cluster-policy

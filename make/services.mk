@@ -1,6 +1,6 @@
 # The Service proxy on real nodes with no kube-proxy, and beside kube-proxy in a benchmark.
 
-.PHONY: e2e-services conformance-services bench-services
+.PHONY: e2e-services conformance-services conformance-more-services bench-services
 
 NO_KUBE_PROXY := PODWAY_LAB_PROXY=none PODWAY_LAB_VALUES=serviceProxy.enabled=true
 
@@ -9,6 +9,9 @@ e2e-services: ## Run the manifest's scenarios with Podway in place of kube-proxy
 
 conformance-services: ## Run the Conformance specs with Podway in place of kube-proxy
 	$(NO_KUBE_PROXY) $(MAKE) conformance
+
+conformance-more-services: ## Run Kubernetes' other Services specs with Podway in place of kube-proxy
+	$(NO_KUBE_PROXY) $(UPSTREAM) services
 
 bench-services: ## Measure the Service proxy beside kube-proxy, at 1,000 and 10,000 Services
 	go test -tags bench -count 1 -timeout 2h -v -run TestBenchmark ./test/services -args $(BENCHFLAGS)
