@@ -2,6 +2,7 @@ package ctl
 
 import (
 	"github.com/podway/podway/daemon/internal/kernel/iptables"
+	"github.com/podway/podway/daemon/internal/kernel/xtables"
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
@@ -9,7 +10,7 @@ import (
 func iptablesChains() (names []string) {
 	for _, family := range nft.Families {
 		for _, name := range []string{"filter", "nat", "mangle", "raw"} {
-			legacy, _ := iptables.LegacyChains(family, name)
+			legacy, _ := xtables.Chains(family, name)
 			names = append(names, legacy...)
 			table, err := iptables.Read(family, name)
 			if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/podway/podway/daemon/internal/kernel/iptables"
+	"github.com/podway/podway/daemon/internal/kernel/xtables"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/internal/kernel/nft"
 )
@@ -81,7 +82,7 @@ func legacyLeftovers() leftovers {
 	found := leftovers{}
 	for _, family := range nft.Families {
 		for _, table := range iptablesTables(family) {
-			chains, _ := iptables.LegacyChains(family, table) // the next look may succeed
+			chains, _ := xtables.Chains(family, table) // the next look may succeed
 			for _, chain := range chains {
 				if hasPrefix(chain, slices.Concat([]string{flannelChains, hostPortChains}, policyControllerChains)...) {
 					found[family] = append(found[family], chain)

@@ -116,6 +116,23 @@ func targetName(target []byte) string {
 	return unix.ByteSliceToString(target[targetNameAt : targetDataAt-1])
 }
 
+// Chains returns the names of the chains that users made in a table.
+func Chains(f nft.Family, table string) (names []string, err error) {
+	t, err := Read(f, table)
+	if t == nil {
+		return nil, err
+	}
+	for _, target := range t.rules() {
+		if targetName(target) != chainHead {
+			continue
+		}
+		if name := unix.ByteSliceToString(target[targetDataAt:]); name != chainHead {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
 // span is a stretch of rules: its offsets, and the numbers of its first rule and of the one after its last.
 type span struct{ start, end, first, after int }
 

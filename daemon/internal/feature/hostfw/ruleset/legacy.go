@@ -3,7 +3,7 @@ package ruleset
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/podway/podway/daemon/internal/kernel/iptables"
+	"github.com/podway/podway/daemon/internal/kernel/xtables"
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
@@ -30,7 +30,7 @@ var layouts = map[nft.Family]layout{
 }
 
 // HasLegacy reports whether legacy iptables has a filter table.
-func HasLegacy(f nft.Family) bool { return iptables.HasLegacy(f, FilterTable) }
+func HasLegacy(f nft.Family) bool { return xtables.Exists(f, FilterTable) }
 
 // legacyTable is the filter table, in which a rule is known by its offset.
 type legacyTable struct {
@@ -43,11 +43,11 @@ type legacyTable struct {
 }
 
 func readLegacy(f nft.Family) ([]*BaseChain, error) {
-	info, entries, err := iptables.ReadLegacy(f, FilterTable)
-	if info == nil {
+	table, err := xtables.Read(f, FilterTable)
+	if table == nil {
 		return nil, err
 	}
-	return ParseLegacy(f, info, entries), nil
+	return ParseLegacy(f, table.Info, table.Entries), nil
 }
 
 // ParseLegacy reads a filter table from the kernel's struct ipt_getinfo and its entries.
