@@ -99,6 +99,18 @@ func TestPodGetsOnlyWhatItsFeaturesNeed(t *testing.T) {
 	}
 }
 
+func TestPolicyValuesChooseTheMode(t *testing.T) {
+	for values, want := range map[string]string{
+		"networkPolicy.dryRun=false":                            "--network-policy=true",
+		"networkPolicy.dryRun=true":                             "--network-policy=dry-run",
+		"networkPolicy.dryRun=true,networkPolicy.enabled=false": "--network-policy=false",
+	} {
+		if args := daemon(t, values).Args; !slices.Contains(args, want) {
+			t.Errorf("%s gives %q, without %s", values, args, want)
+		}
+	}
+}
+
 func TestTextStaysText(t *testing.T) {
 	container := daemon(t, `iface=a: "b #c,dataDir=/my data #1`)
 	if !slices.Contains(container.Args, `--iface=a: "b #c`) ||

@@ -18,10 +18,19 @@ const (
 	definitions     = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 )
 
-func installDefinition(s *scene) {
-	definition, err := os.ReadFile(testkit.Path("policy-definition"))
+// installDefinition serves all of upstream's versions but the withheld ones.
+func installDefinition(s *scene, withheld ...string) {
+	data, err := os.ReadFile(testkit.Path("policy-definition"))
 	lab.Must(s, "reading the definition", err)
-	s.API.Create(definitions, string(definition))
+	definition := string(data)
+	for _, version := range withheld {
+		before, after, found := strings.Cut(definition, "name: "+version)
+		if !found {
+			s.Fatalf("the definition has no version %s", version)
+		}
+		definition = before + "name: " + version + strings.Replace(after, "served: true", "served: false", 1)
+	}
+	s.API.Create(definitions, definition)
 	lab.Eventually(s, "the definition is served", func() error {
 		_, err := s.API.Request(http.MethodGet, clusterPolicies, "", "")
 		return err
@@ -43,7 +52,7 @@ func definitionIsNoticedWhenItComesAndGoes(s *scene) {
 	client, server := s.run(s.Nodes[0], "client"), s.run(s.Nodes[0], "server")
 	newTap(s, server.Host)
 	probes := newTap(s, client.Host).udp(server.Addrs...)
-	installDefinition(s)
+	installDefinition(s, "v1beta1")
 	s.clusterPolicy("deny", "Baseline", 1, "ingress: [{action: Deny, from: [{namespaces: {}}]}]")
 	s.waitEnforcing(true)
 	converge(s, "the policy holds", nil, probes)

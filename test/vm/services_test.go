@@ -24,8 +24,9 @@ func TestServiceProxyTakesOverFromIPVSAndCarriesSCTP(t *testing.T) {
 	server, client := n.AddPod("server"), n.AddPod("client")
 	serveSCTP(t, server.Host, openPort)
 	c.API.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: sctp, namespace: default},
-		spec: {type: NodePort, externalTrafficPolicy: Local, ipFamilyPolicy: RequireDualStack, clusterIPs: ["%s", "%s"],
-		ports: [{protocol: SCTP, port: 80, nodePort: %d}]}}`, clusterIPs[0], clusterIPs[1], nodePort))
+		spec: {type: NodePort, externalTrafficPolicy: Local, ipFamilyPolicy: RequireDualStack,
+		clusterIP: "%s", clusterIPs: ["%[1]s", "%s"], ports: [{protocol: SCTP, port: 80, nodePort: %d}]}}`,
+		clusterIPs[0], clusterIPs[1], nodePort))
 	for family, addressType := range []string{"IPv4", "IPv6"} {
 		c.API.Apply(fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
 			metadata: {name: sctp%d, namespace: default, labels: {kubernetes.io/service-name: sctp}}, addressType: %s,
