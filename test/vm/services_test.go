@@ -13,7 +13,8 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-func virtualServers(n *lab.Node) string { return n.Sh("cat /proc/net/ip_vs") }
+// virtualServers is empty until kube-proxy has loaded the module.
+func virtualServers(n *lab.Node) string { return n.Sh("cat /proc/net/ip_vs || true") }
 
 func TestServiceProxyTakesOverFromIPVSAndCarriesSCTP(t *testing.T) {
 	const nodePort = 30900
