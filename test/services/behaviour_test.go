@@ -26,8 +26,12 @@ func servicesOfOthersAreLeftAlone(s *scene) {
 		ip daddr %s th dport 80 meta l4proto { tcp, udp } dnat ip to %s:8080; }; }`, v.clusterIPs[0],
 		s.pods[1][1].addrs[0]))
 	defer n.Run("nft", "delete table inet other")
-	s.api.Patch(servicesPath+v.name, `{"metadata": {"labels": {"service.kubernetes.io/service-proxy-name": "x"}}}`)
-	s.expect(client.Host, v.inside()[:1], "b2")
+	for _, label := range []string{"service.kubernetes.io/service-proxy-name", "service.kubernetes.io/headless"} {
+		s.api.Patch(servicesPath+v.name, fmt.Sprintf(`{"metadata": {"labels": {%q: ""}}}`, label))
+		s.expect(client.Host, v.inside()[:1], "b2")
+		s.api.Patch(servicesPath+v.name, `{"metadata": {"labels": null}}`)
+		s.expect(client.Host, v.inside()[:1], "a2")
+	}
 }
 
 func portsAreMatchedByNameAndUnsetReadyCounts(s *scene) {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
@@ -34,7 +35,9 @@ func Service(o *corev1.Service) *services.Service {
 	if spec.Type == corev1.ServiceTypeExternalName || len(s.ClusterIPs) == 0 {
 		return nil
 	}
-	_, s.OtherProxy = o.Labels[otherProxyLabel]
+	// kube-proxy leaves a Service with either label alone.
+	s.OtherProxy = metav1.HasLabel(o.ObjectMeta, otherProxyLabel) ||
+		metav1.HasLabel(o.ObjectMeta, corev1.IsHeadlessService)
 	for _, p := range spec.Ports {
 		s.Ports = append(s.Ports, services.Port{
 			Name: p.Name, Protocol: protocol(p.Protocol), Port: uint16(p.Port), NodePort: uint16(p.NodePort),
