@@ -171,8 +171,7 @@ func (c *contender) rate() float64 { return c.rates[len(c.rates)/2] }
 
 func checkTargets(t *testing.T, size int, podway, nftables, iptables *contender) {
 	if podway.sync == 0 || nftables.sync == 0 {
-		t.Errorf("%d Services: a first sync was given up, so nothing can be compared", size)
-		return
+		t.Fatalf("%d Services: a first sync was given up, so nothing can be compared", size)
 	}
 	atLeast := func(what string, got, least float64) {
 		if got < least {
@@ -186,6 +185,24 @@ func checkTargets(t *testing.T, size int, podway, nftables, iptables *contender)
 		if other.sync > 0 {
 			atLeast("the rate of connections beside "+other.name, podway.rate()/other.rate(), 1)
 		}
+	}
+}
+
+// scaling is what must be the same at every size. The rate is a share of that of kube-proxy's nftables mode, whose
+// maps make it flat too, since the machine's speed differs between the sizes' turns.
+type scaling struct {
+	change time.Duration
+	rate   float64
+}
+
+func checkScaling(t *testing.T, small, large scaling) {
+	if large.change > small.change*3/2 {
+		t.Errorf("one change takes %s with most Services and %s with fewest, which is not about the same",
+			large.change, small.change)
+	}
+	if large.rate < small.rate*0.9 {
+		t.Errorf("the rate of connections is %.2f with most Services and %.2f with fewest, which is not about the same",
+			large.rate, small.rate)
 	}
 }
 
@@ -206,6 +223,7 @@ func TestBenchmark(t *testing.T) {
 	}
 	_ = contenders[0].node.Daemon.Stop(syscall.SIGTERM)
 	created := 0
+	var bySize []scaling
 	for text := range strings.SplitSeq(*sizes, ",") {
 		size, err := strconv.Atoi(text)
 		lab.Must(t, "reading -sizes", err)
@@ -230,6 +248,9 @@ func TestBenchmark(t *testing.T) {
 				"connections per CPU-second\n",
 				size, c.name, c.sync.Seconds(), c.change.Seconds()*1000, c.memory, c.rate())
 		}
-		checkTargets(t, size, contenders[0], contenders[1], contenders[2])
+		podway, nftables := contenders[0], contenders[1]
+		checkTargets(t, size, podway, nftables, contenders[2])
+		bySize = append(bySize, scaling{podway.change, podway.rate() / nftables.rate()})
 	}
+	checkScaling(t, bySize[0], bySize[len(bySize)-1])
 }
