@@ -29,6 +29,9 @@ var (
 
 const slicesPath = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/"
 
+// iptablesMode uses the legacy back end, since the other does not load 10,000 Services within minutes.
+const iptablesMode = "iptables-legacy"
+
 func benchAddr(i int) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 97, byte(i >> 8), byte(i)}), 80)
 }
@@ -107,8 +110,10 @@ func (c *contender) until(server string, pause time.Duration) time.Duration {
 // measure starts the proxy on an empty node, and ends it. Its rules stay.
 func (c *contender) measure(t *testing.T, cluster *testkit.Cluster) {
 	c.leaveOut(cluster.API, 0)
-	c.node.Sh("nft delete table inet podway-services || true; nft delete table ip kube-proxy || true; iptables " +
-		"-t nat -F")
+	c.node.Sh("nft delete table inet podway-services || true; nft delete table ip kube-proxy || true")
+	if c.name == iptablesMode {
+		c.node.Run(testkit.Path("iptables-legacy"), "-t", "nat", "-F")
+	}
 	var process *lab.Process
 	var base float64
 	if c.name == "podway" {
@@ -129,10 +134,12 @@ func (c *contender) measure(t *testing.T, cluster *testkit.Cluster) {
 	}
 	c.node.Run(testkit.Path("conntrack"), "--flush") // the tries before the sync left entries that are not translated
 	var changes []time.Duration
-	for server := range len(c.servers) - 1 {
+	// Only one probe in five picks the new endpoint, so a short time needs many samples.
+	for began := time.Now(); len(changes) < 5 || time.Since(began) < 30*time.Second; {
 		time.Sleep(1200 * time.Millisecond) // past kube-proxy's --min-sync-period
-		c.leaveOut(cluster.API, server+1)
-		changes = append(changes, c.until(c.servers[server].Name, 0))
+		returning := len(changes) % len(c.servers)
+		c.leaveOut(cluster.API, (returning+1)%len(c.servers))
+		changes = append(changes, c.until(c.servers[returning].Name, 0))
 	}
 	slices.Sort(changes)
 	c.change, c.memory = changes[len(changes)/2], testkit.UsageOf(t, process).Resident-base
@@ -208,7 +215,7 @@ func checkScaling(t *testing.T, small, large scaling) {
 
 func TestBenchmark(t *testing.T) {
 	site := lab.NewSite(t, lab.IPv4)
-	contenders := []*contender{{name: "podway"}, {name: "nftables"}, {name: "iptables"}}
+	contenders := []*contender{{name: "podway"}, {name: "nftables"}, {name: iptablesMode}}
 	for _, c := range contenders {
 		c.node = site.AddNode(site.Near)
 	}
@@ -240,11 +247,11 @@ func TestBenchmark(t *testing.T) {
 		}
 		for _, c := range contenders {
 			if c.sync == 0 {
-				fmt.Printf("%6d Services  %-8s  first sync over %s\n", size, c.name, *longestSync)
+				fmt.Printf("%6d Services  %-15s  first sync over %s\n", size, c.name, *longestSync)
 				continue
 			}
 			slices.Sort(c.rates)
-			fmt.Printf("%6d Services  %-8s  first sync %6.2f s  one change %7.1f ms  memory %4.0f MiB  %6.0f "+
+			fmt.Printf("%6d Services  %-15s  first sync %6.2f s  one change %7.1f ms  memory %4.0f MiB  %6.0f "+
 				"connections per CPU-second\n",
 				size, c.name, c.sync.Seconds(), c.change.Seconds()*1000, c.memory, c.rate())
 		}
