@@ -52,7 +52,9 @@ type prefix struct {
 }
 
 func load() (*loaded, error) {
-	// Relocation reads the kernel's types, which take several MiB and are not needed again.
+	// Relocation reads the kernel's types, which take several MiB. They are not needed again, and should not
+	// come on top of the garbage of the daemon's start.
+	debug.FreeOSMemory()
 	defer debug.FreeOSMemory()
 
 	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(object))

@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	pageSize = 250
+	// pageSize bounds the memory of a list: a page of Nodes takes about 35 KiB for each while it is decoded.
+	pageSize = 100
 	// slowAnswer is how long a request may hang before OnError hears of it.
 	slowAnswer = 10 * time.Second
 	// provenAfter is how long a watch with no event must stay open to count as healthy.
