@@ -58,10 +58,18 @@ func (r *Reader) readSets(table TableID, s, want *state) error {
 			if err != nil {
 				return err
 			}
-			set.elements = decode(&wanted.def, stored)
+			set.elements = wanted.elements // as a rule they are right, and a copy of a large set is costly
+			if !wanted.holdsExactly(stored) {
+				set.elements = decode(&wanted.def, stored)
+			}
 		}
 	}
 	return nil
+}
+
+func (s *setState) holdsExactly(stored []ElementInfo) bool {
+	unwanted := func(e ElementInfo) bool { return !s.elements[e.Element] }
+	return !s.def.paired() && len(stored) == len(s.elements) && !slices.ContainsFunc(stored, unwanted)
 }
 
 // decode is the opposite of appendElement.

@@ -3,6 +3,7 @@ package nft
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -110,13 +111,10 @@ func (r *Reader) Set(t TableID, name string) (*SetInfo, error) {
 }
 
 // Elements lists a set's elements as the kernel stores them.
-func (r *Reader) Elements(t TableID, set string) (elements []ElementInfo, err error) {
+func (r *Reader) Elements(t TableID, set string) ([]ElementInfo, error) {
 	request := t.request().AddText(unix.NFTA_SET_ELEM_LIST_SET, set)
 	messages, err := list(r, unix.NFT_MSG_GETSETELEM, t, request, parseElements)
-	for _, some := range messages {
-		elements = append(elements, some...)
-	}
-	return elements, err
+	return slices.Concat(messages...), err
 }
 
 // Lookup has the kernel find the element that a key matches, and returns nil if none does.
