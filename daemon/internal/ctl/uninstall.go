@@ -85,7 +85,16 @@ func uninstallCommand() *cobra.Command {
 }
 
 func (o *uninstallOptions) fromThisNode(ctx context.Context, cmd *cobra.Command) error {
-	outcome, runErr := o.node.Run()
+	// The Node comes first: with the Service proxy, the API server's ClusterIP ends with Podway's rules.
+	outcome, runErr := o.node.Run(func() {
+		if o.stay {
+			return // the pod's first container has done it
+		}
+		// An API server that is out of reach must not hold up the rollout.
+		if err := forgetOwnNode(ctx); err != nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", escape(err.Error()))
+		}
+	})
 	showErr := show(cmd, o.output, outcome, func(p *page, u uninstall.Outcome) {
 		for _, what := range u.Removed {
 			p.line(plain, "removed %s", what)
@@ -102,10 +111,6 @@ func (o *uninstallOptions) fromThisNode(ctx context.Context, cmd *cobra.Command)
 	}
 	if o.stay {
 		return stay(ctx, o.healthAddress)
-	}
-	// The node is clean, so an API server that is out of reach must not hold up the rollout.
-	if err := forgetOwnNode(ctx); err != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", escape(err.Error()))
 	}
 	return nil
 }

@@ -25,12 +25,14 @@ type removal struct {
 }
 
 // Run removes all that it finds. It carries on after an error, and can be run again.
-func (n Node) Run() (Outcome, error) {
+// It calls first once no daemon can run, while the node still has its network.
+func (n Node) Run(first func()) (Outcome, error) {
 	unlock, err := n.keepDaemonOut()
 	if err != nil {
 		return Outcome{Removed: []string{}}, err
 	}
 	defer unlock()
+	first()
 	r := &removal{Node: n, removed: []string{}}
 	missing := slices.DeleteFunc([]string{
 		filepath.Join(n.CNIConfDir, owned.Conflist), filepath.Join(n.CNIBinDir, "podway"), nodestate.Path(n.DataDir),

@@ -5,6 +5,6 @@ package uninstall
 import "errors"
 
 // Run fails, since only a Linux machine can be a node.
-func (Node) Run() (Outcome, error) {
+func (Node) Run(func()) (Outcome, error) {
 	return Outcome{}, errors.New("this machine is no node; to take Podway off the nodes from here, pass --cluster")
 }
