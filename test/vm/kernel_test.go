@@ -91,8 +91,7 @@ func TestKernelWireGuardLosesNoPacketWhileTheDaemonRestarts(t *testing.T) {
 	// Unlike wireguard-go's, this device is still there for the next daemon to remove.
 	for _, n := range c.Nodes {
 		_ = n.Daemon.Stop(syscall.SIGKILL)
-		c.StartDaemon(n)
-		n.WaitReady()
+		c.StartDaemon(n) // which is not ready while the other node still encrypts
 	}
 	testkit.WaitPromises(t, pods)
 	if _, err := c.Nodes[0].Netlink.LinkByName(owned.WireGuard); err == nil {
@@ -108,11 +107,13 @@ func TestNeighbourTableHoldsMorePeersThanItsDefaultLimit(t *testing.T) {
 		Ranges:  lab.Prefixes("10.0.0.0/24"),
 		ConfDir: filepath.Join(dir, "net.d"), BinDir: filepath.Join(dir, "bin"), DataDir: filepath.Join(dir, "data"),
 	}
-	// One host answers for all the peers' addresses.
+	// One host answers for all the peers' addresses and pod ranges.
 	others := lab.NewHost(t, "others")
 	lab.Cable(n.Host, "eth0", others, "eth0")
 	n.AddAddr("eth0", netip.MustParsePrefix("172.16.0.1/16"))
 	others.Sh("ip addr add 172.16.0.2/16 dev eth0; ip route add local 172.16.128.0/17 dev lo")
+	others.Sh("for i in 1 2 3 4 5; do ip route add local 10.$i.0.0/16 dev lo; done")
+	others.Route(n.Ranges[0], n.Addrs[0])
 	nodes := []*lab.Node{n}
 	for i := range peers {
 		high, low := byte(i>>8), byte(i)
