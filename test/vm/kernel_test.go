@@ -91,8 +91,8 @@ func TestKernelWireGuardLosesNoPacketWhileTheDaemonRestarts(t *testing.T) {
 	// Unlike wireguard-go's, this device is still there for the next daemon to remove.
 	for _, n := range c.Nodes {
 		_ = n.Daemon.Stop(syscall.SIGKILL)
-		c.StartDaemon(n) // which is not ready while the other node still encrypts
 	}
+	c.Start() // both at once: neither is ready while the other still encrypts
 	testkit.WaitPromises(t, pods)
 	if _, err := c.Nodes[0].Netlink.LinkByName(owned.WireGuard); err == nil {
 		t.Error("the device outlives encryption")
