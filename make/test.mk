@@ -19,11 +19,13 @@ test: test-tools ## Run the unit, property and namespace tests
 
 # Between them these run every part of the daemon, from both sources of the cluster.
 RACE_TESTS := TestUpgrade|TestMembership|TestDamageIsUndone|TestEncryptionOverAnIPv6|TestFabricThatDrops|TestBrokenEdit
+# The policy compiler starts no goroutine, and its property tests take ten times as long under the detector.
+RACE_PACKAGES = $(filter-out %/model/policy,$(shell go list ./daemon/...))
 
 test-race: test-tools ## Run the daemon's unit tests, and podwayd in some namespace tests, with the race detector
 	@scripts/tool gcc >/dev/null
 	PODWAY_LAB_RACE=1 go test -count=1 -run '$(RACE_TESTS)' $(TESTFLAGS) ./test/upgrade ./test/network
-	CGO_ENABLED=1 go test -race -count=1 $(TESTFLAGS) ./daemon/...
+	CGO_ENABLED=1 go test -race -count=1 $(TESTFLAGS) $(RACE_PACKAGES)
 
 lint: lint-go lint-scripts ## Run every static check
 
