@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -76,7 +77,13 @@ const conversePort = 4000
 // converse exchanges datagrams from a fixed port, so that every call is the same flow.
 func converse(pod *lab.Pod, to netip.Addr, rounds int, timeout time.Duration) error {
 	return pod.Do(func() error {
-		conn, err := net.DialUDP("udp", &net.UDPAddr{Port: conversePort}, net.UDPAddrFromAddrPort(echo(to)))
+		local, remote := &net.UDPAddr{Port: conversePort}, net.UDPAddrFromAddrPort(echo(to))
+		conn, err := net.DialUDP("udp", local, remote)
+		// A program that another test is starting holds the last call's socket until its exec.
+		for began := time.Now(); errors.Is(err, syscall.EADDRINUSE) && time.Since(began) < lab.Patience; {
+			time.Sleep(time.Millisecond)
+			conn, err = net.DialUDP("udp", local, remote)
+		}
 		if err != nil {
 			return err
 		}
