@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -58,6 +59,15 @@ func (n *Node) StartDaemon(podwayd string, flags ...string) {
 		"--node-name", n.Name, "--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir, "--data-dir", n.DataDir,
 	}
 	n.Daemon = n.Start(exec.Command(podwayd, append(args, flags...)...))
+}
+
+// WaitConflist waits until the daemon has written its config, which lets pods start before it is ready.
+func (n *Node) WaitConflist() {
+	n.t.Helper()
+	Eventually(n.t, n.Name+" has its conflist", func() error {
+		_, err := os.Stat(n.Conflist())
+		return err
+	})
 }
 
 // WaitReady waits until the daemon has synced and written its config.

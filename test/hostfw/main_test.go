@@ -2,7 +2,6 @@ package hostfw
 
 import (
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -48,10 +47,7 @@ func (w *world) start() *world {
 		w.StartDaemon(n)
 	}
 	for _, n := range w.Nodes {
-		lab.Eventually(w.t, n.Name+" has its config", func() error {
-			_, err := os.Stat(n.Conflist())
-			return err
-		})
+		n.WaitConflist()
 	}
 	w.pods = w.AddPods()
 	return w

@@ -76,7 +76,7 @@ func TestMembership(t *testing.T) {
 			t.Fatal("the conflist exists before the node has a range")
 		}
 		c.API.Patch(nodes+late.Name, `{"spec":{"podCIDR":"10.244.4.0/24","podCIDRs":["10.244.4.0/24"]}}`)
-		lab.Eventually(t, "the conflist exists", func() error { _, err := os.Stat(late.Conflist()); return err })
+		late.WaitConflist()
 		if link := testkit.RouteLink(late.Host, first.Ranges[0]); link != tunnel {
 			t.Errorf("the conflist exists, and the route to a peer is by %q", link)
 		}

@@ -1,7 +1,6 @@
 package network
 
 import (
-	"os"
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
@@ -13,18 +12,12 @@ func TestFirstPodReachesATunnelledNodeWithoutNATAtOnce(t *testing.T) {
 	t.Parallel()
 	c := testkit.NewCluster(t, lab.NewThreeNodes(t, lab.IPv4))
 	near, far := c.Nodes[0], c.Nodes[2]
-	waitConflist := func(n *lab.Node) {
-		lab.Eventually(t, "the conflist appears", func() error {
-			_, err := os.Stat(n.Conflist())
-			return err
-		})
-	}
 	c.StartDaemon(near)
-	waitConflist(near)
+	near.WaitConflist()
 	for _, n := range c.Nodes[1:] {
 		c.StartDaemon(n)
 	}
-	waitConflist(far)
+	far.WaitConflist()
 	pod := near.AddPod("first")
 	wantSeen(t, pod.Host, echo(far.Addrs[0]), pod.Addrs[0])
 }
