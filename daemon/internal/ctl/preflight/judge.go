@@ -96,8 +96,8 @@ func (j *judge) judgeServices() {
 		if i := slices.IndexFunc(j.Plan.Networks, s.Prefix.Overlaps); i >= 0 {
 			what = "overlaps the nodes' network " + j.Plan.Networks[i].String()
 		}
-		for addr, n := range j.in.View.AddressesIn(s.Prefix) {
-			what = "covers " + addr.String() + ", the address of node " + n.Name
+		for addr := range j.in.View.AddressesIn(s.Prefix) {
+			what = "covers " + addr.String() + ", the address of node " + j.in.View.LikeliestHolder(addr).Name
 			break
 		}
 		if what == "" {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"net/netip"
@@ -75,6 +76,18 @@ func (v *View) AddressesIn(p netip.Prefix) iter.Seq2[netip.Addr, *Node] {
 			}
 		}
 	}
+}
+
+// LikeliestHolder returns the node to name for an address that several may report: the
+// oldest that is reached at it, or else the oldest. It returns nil if none reports it.
+func (v *View) LikeliestHolder(a netip.Addr) (oldest *Node) {
+	for _, n := range v.AddressesIn(ips.Single(a)) {
+		if n.Underlay(a.Is6()) == a {
+			return n
+		}
+		oldest = cmp.Or(oldest, n)
+	}
+	return oldest
 }
 
 // Holders yields the nodes that report an address as one they send from.

@@ -29,10 +29,14 @@ func (in *Input) Claims(n *cluster.Node, r netip.Prefix) (addrs []netip.Addr) {
 func (in *Input) checkAddresses(n *cluster.Node, r netip.Prefix) *Fault {
 	for a, holder := range in.View.AddressesIn(r) {
 		if holder.Name == n.Name || in.believes(n, r, a, holder) {
-			return covers(a, "the address of node "+holder.Name)
+			return in.coversNode(a)
 		}
 	}
 	return nil
+}
+
+func (in *Input) coversNode(a netip.Addr) *Fault {
+	return covers(a, "the address of node "+in.View.LikeliestHolder(a).Name)
 }
 
 func (in *Input) believes(n *cluster.Node, r netip.Prefix, a netip.Addr, holder *cluster.Node) bool {

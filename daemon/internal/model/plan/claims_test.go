@@ -64,3 +64,17 @@ func TestAddressOfAStaleNodePassesToTheOneThatAnswers(t *testing.T) {
 	in.Silent = map[string]bool{stale.Name: true}
 	want(fresh)
 }
+
+// Creation times have whole seconds, so a liar can seem the older of two Nodes.
+func TestRefusalNamesTheNodeThatIsReachedAtTheAddress(t *testing.T) {
+	for _, created := range []int64{1, 2, 3} {
+		victim := node("victim", 2, "192.168.2.12", "10.244.2.0/24", true)
+		liar := node("liar", created, "192.168.2.66", "10.244.66.0/24", true)
+		liar.InternalIPs = append(liar.InternalIPs, victim.InternalIPs...)
+		covering := node("covering", 4, "192.168.3.1", "192.168.2.8/29", false)
+		fault := input(self(), victim, liar, covering).Check(covering, covering.Ranges[0])
+		if want := "covers 192.168.2.12, the address of node victim"; fault == nil || fault.What != want {
+			t.Errorf("with a liar created at %d: got %+v, want %q", created, fault, want)
+		}
+	}
+}

@@ -30,8 +30,8 @@ func (in *Input) checkExtra(n *cluster.Node, e cluster.ExtraRange) *Fault {
 	}
 	if !e.Listed && !in.Routed[r] && (in.Self == nil || n.Name != in.Self.Name) {
 		// Only the node's own word stands for this range.
-		for a, holder := range in.View.AddressesIn(r) {
-			return &Fault{What: covers(a, "the address of node "+holder.Name).What, fatal: true}
+		for a := range in.View.AddressesIn(r) {
+			return &Fault{What: in.coversNode(a).What, fatal: true}
 		}
 	}
 	local := in.checkLocal(r)
