@@ -130,14 +130,17 @@ func aFlushOpensNoPodAndTheRulesReturn(s *scene) {
 	n.WaitReady()
 }
 
-// ruleLines returns the lines of the policy table in sorted order, or nothing if it is missing.
+// packetElements finds the elements of a set that packets fill, and what comes before them in that set.
+var packetElements = regexp.MustCompile(`(flags dynamic[^{}]*?)\s+elements = \{[^}]*\}`)
+
+// ruleLines returns what the daemon wrote in the policy table as sorted lines, or nothing if it is missing.
 func ruleLines(s *scene, n *lab.Node) []string {
 	s.Helper()
 	text, err := listTable(n, "--stateless")
 	if err != nil {
 		return nil
 	}
-	return slices.Sorted(strings.Lines(text))
+	return slices.Sorted(strings.Lines(packetElements.ReplaceAllString(text, "$1")))
 }
 
 func lostRecordsOpenNoPod(s *scene) {
