@@ -36,13 +36,20 @@ type world struct {
 	counter  atomic.Int32
 }
 
+// zones has each node's zone.
+var zones = []string{"zone0", "zone0", "zone1"}
+
+func setZone(api *testkit.APIServer, n *lab.Node, zone string) {
+	api.Patch("/api/v1/nodes/"+n.Name,
+		fmt.Sprintf(`{"metadata": {"labels": {"topology.kubernetes.io/zone": %q}}}`, zone))
+}
+
 func newWorld(t *testing.T) *world {
 	w := &world{Cluster: testkit.NewCluster(t, lab.NewThreeNodes(t, lab.DualStack)).Start()}
 	for i, n := range w.Nodes {
 		n.Sysctl("ipv4/icmp_ratelimit", "0")
 		n.Sysctl("ipv6/icmp/ratelimit", "0")
-		w.API.Patch("/api/v1/nodes/"+n.Name,
-			fmt.Sprintf(`{"metadata": {"labels": {"topology.kubernetes.io/zone": "zone%d"}}}`, i/2))
+		setZone(w.API, n, zones[i])
 		var pods [2]backend
 		for j := range pods {
 			pod := n.AddPod(fmt.Sprintf("%c%d", 'a'+j, i+1))

@@ -154,10 +154,18 @@ func switchFromKubeProxyChangesNoAnswer(s *scene) {
 		services = append(services, s.randomService(random))
 	}
 	steady, checked := s.newService("type: LoadBalancer", s.pods[2][1]), s.newService(localBalancer)
+	zoned := s.newService("")
+	s.setSlice(zoned, "main", targetPort,
+		member{s.pods[0][1], "hints: {forZones: [{name: zone0}]}"},
+		member{s.pods[2][1], "hints: {forZones: [{name: zone1}]}"})
 	s.eachNode(func(s *scene, node int) {
 		n, doomed := s.Nodes[node], s.newService("type: LoadBalancer", s.pods[1][1])
+		// kube-proxy 1.34 can miss the zone that its Node has when it starts, but follows a change.
+		setZone(s.api, n, "unknown")
 		kubeProxy := startKubeProxy(s, s.api, n, modes[node])
 		s.expect(s.visitors[node].Host, doomed.outside(), "b2")
+		setZone(s.api, n, zones[node])
+		s.expect(s.pods[node][0].Host, zoned.inside(), []string{"b1", "b1", "b3"}[node])
 		trips := s.trips(node, services)
 		want := answers(trips, modes[node])
 
