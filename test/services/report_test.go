@@ -2,11 +2,13 @@ package services
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/netip"
 	"regexp"
+	"strings"
 	"syscall"
 
 	"github.com/podway/podway/internal/lab"
@@ -69,6 +71,36 @@ func healthCheckNodePortCountsLocalEndpoints(s *scene) {
 	s.expect(s.visitors[0].Host, v.outside(), "a1")
 	s.api.Delete(servicesPath + v.name)
 	s.expectHTTP(s.Nodes[0].Addrs[0], v.health, "/healthz", 0, "refused")
+}
+
+func healthCheckNodePortPassesAnInputPolicyOfDrop(s *scene) {
+	n := s.Nodes[1]
+	both := func(args string) string { return n.Sh("iptables " + args + "; ip6tables " + args) }
+	both("-A INPUT ! -i eth0 -j ACCEPT")
+	both("-A INPUT ! -p tcp -j ACCEPT")
+	both("-A INPUT -p tcp ! --syn -j ACCEPT")
+	both("-P INPUT DROP")
+	defer both("-F INPUT")
+	defer both("-P INPUT ACCEPT")
+
+	v := s.newService(localBalancer, s.pods[1][0])
+	for _, addr := range n.Addrs {
+		s.expectHTTP(addr, v.health, "/healthz", http.StatusOK)
+	}
+	if a := probe(s.visitors[0].Host, lab.TCP, at(n.Addrs, 10256)[0], silence/4); a.who != dropped {
+		s.Errorf("another port is not closed: %s", a.who)
+	}
+	rule := fmt.Sprintf("-p tcp -m tcp --dport %d -m comment", v.health)
+	if rules := both("-S INPUT"); strings.Count(rules, rule) != 2 {
+		s.Errorf("iptables does not show %q in each family:\n%s", rule, rules)
+	}
+	s.api.Delete(servicesPath + v.name)
+	lab.Eventually(s, "the rule goes with the Service", func() error {
+		if rules := both("-S INPUT"); strings.Contains(rules, rule) {
+			return errors.New(rules)
+		}
+		return nil
+	})
 }
 
 func healthzFailsOnANodeThatIsLeaving(s *scene) {

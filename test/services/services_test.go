@@ -69,6 +69,7 @@ func TestServices(t *testing.T) {
 		udpSenderFollowsChangesMadeWhileTheDaemonWasDown,
 		nothingIsWrittenUntilAllIsSeen,
 		damageIsRepaired,
+		healthCheckNodePortPassesAnInputPolicyOfDrop,
 		healthzFailsOnANodeThatIsLeaving,
 		policyHoldsThroughEveryKindOfService,
 		switchBackBreaksNothing,

@@ -98,6 +98,8 @@ type Node struct {
 	Silent wake.Value[map[string]bool]
 	// Policy is set each time that the policy rules were written, and is nil while there are none.
 	Policy wake.Value[policy.InForce]
+	// HealthPorts are the Services' healthCheckNodePorts, in order. It is nil without the Service proxy.
+	HealthPorts wake.Value[[]uint16]
 	// TakeOver is nil unless the node is being taken over from flannel. The first feature to start sets it.
 	TakeOver *TakeOver
 	// State is what the plugin is told.

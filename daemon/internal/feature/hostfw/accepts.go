@@ -1,15 +1,36 @@
 package hostfw
 
 import (
+	"errors"
 	"fmt"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/podway/podway/daemon/internal/feature/hostfw/accept"
+	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
+	"github.com/podway/podway/daemon/internal/kernel/iptables"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
 
-// accepts returns what a family's FORWARD chain has to let through.
-func (n *Node) accepts(f nft.Family) accept.Rules {
+// writeAccepts gives both chains the node's rules, and names those that it changed. A zero Node has none.
+func (n *Node) writeAccepts() (changed []string, err error) {
+	forward, forwardErr := accept.Apply(ruleset.ForwardChain, n.forwardAccepts)
+	input, inputErr := accept.Apply(ruleset.InputChain, n.inputAccepts)
+	return append(forward, input...), errors.Join(forwardErr, inputErr)
+}
+
+// inputAccepts opens the ports that kube-proxy opens in iptables mode.
+func (n *Node) inputAccepts(nft.Family) accept.Rules {
+	rules := accept.Rules{}
+	for _, port := range n.HealthPorts {
+		rules[fmt.Sprint("healthCheckNodePort ", port)] = iptables.ToPort(unix.IPPROTO_TCP, port)
+	}
+	return rules
+}
+
+// forwardAccepts returns what a family's FORWARD chain has to let through.
+func (n *Node) forwardAccepts(f nft.Family) accept.Rules {
 	rules := accept.Rules{}
 	add := func(what string, matches ...nft.Rule) {
 		rules[what] = nft.Join(matches...)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
+	"github.com/podway/podway/daemon/internal/kernel/iptables"
 	"github.com/podway/podway/daemon/internal/report/problem"
 )
 
@@ -143,7 +144,7 @@ func (f finding) zone() string {
 
 // iptablesCommand puts a rule as late as will do, so that kube-proxy's still come first.
 func (f finding) iptablesCommand(all []finding) string {
-	cmd, index := ruleset.Iptables(f.Family()), -1
+	cmd, index := iptables.Program(f.Family()), -1
 	if f.Chain.Legacy {
 		cmd += "-legacy"
 	}

@@ -54,7 +54,7 @@ func (d *diagnoser) diagnose(n *Node, relist, acceptsWork bool) ([]problem.Probl
 		return nil, err
 	}
 	for _, c := range chains {
-		if acceptsWork && accept.Opens(c) {
+		if acceptsWork && c.Hook == nft.Forward && accept.Opens(c) {
 			c.PolicyDrops = false
 		}
 	}

@@ -1,7 +1,7 @@
-// Package hostfw gets along with the machine's own firewall. It writes to one
-// place only: accept rules for pod traffic, at the end of an iptables FORWARD
-// chain whose policy is DROP. Whatever else blocks pods it reports, with the
-// command that lets them through.
+// Package hostfw gets along with the machine's own firewall. It writes only
+// accept rules, at the end of an iptables chain whose policy is DROP: for pod
+// traffic in FORWARD, and for Services' health checks in INPUT. Whatever else
+// blocks pods it reports, with the command that lets them through.
 package hostfw
 
 import (
@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/feature"
-	"github.com/podway/podway/daemon/internal/feature/hostfw/accept"
 	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
@@ -51,6 +50,7 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 	accepts := node.AddBeforePods(reconcile.Spec{Name: "accept rules", Failure: AcceptFailed}, a)
 	node.Network.OnChange(accepts.Wake)
 	node.WireGuard.OnChange(accepts.Wake)
+	node.HealthPorts.OnChange(accepts.Wake)
 	node.Kernel.OnTable(ruleset.FilterTable, accepts.Damaged)
 
 	d := &diagnosisPart{accepts: a}
@@ -74,7 +74,7 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 
 // Remove takes away the accept rules.
 func (Feature) Remove(feature.Folders) (removed []string, err error) {
-	chains, err := accept.Apply(func(nft.Family) accept.Rules { return nil })
+	chains, err := new(Node).writeAccepts()
 	for _, chain := range chains {
 		removed = append(removed, "accept rules in the "+chain)
 	}
@@ -108,13 +108,16 @@ func (a *acceptPart) Sync(_ context.Context, full bool) (reconcile.Result, error
 		peers = outermost(network.Peers)
 	}
 	want := describeNode(network, a.node.WireGuard.Get(), peers)
+	if ports := a.node.HealthPorts.Get(); ports != nil {
+		want.HealthPorts = *ports
+	}
 	result := reconcile.Result{Planned: !reflect.DeepEqual(want, last)}
 	if !full && !result.Planned && !a.failing.Load() {
 		return result, nil
 	}
-	chains, err := accept.Apply(want.accepts)
+	chains, err := want.writeAccepts()
 	for _, chain := range chains {
-		slog.Info("updated the accept rules for pods", "chain", chain)
+		slog.Info("updated the accept rules", "chain", chain)
 		result.Note(true, chain)
 	}
 	result.Report(AcceptFailed, err)

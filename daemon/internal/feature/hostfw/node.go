@@ -24,6 +24,8 @@ type Node struct {
 	Peers []Member
 	// PodRanges together hold every node's pod ranges.
 	PodRanges []netip.Prefix
+	// HealthPorts are those at which load balancers check Services.
+	HealthPorts []uint16
 }
 
 // Member is a node of the cluster.

@@ -4,14 +4,17 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
 	model "github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/wake"
 )
 
 const (
@@ -27,6 +30,8 @@ type healthServer struct {
 	address string
 	proxy   *proxy
 	rival   *takeOver
+	// servicePorts tells the host's firewall of the Services' ports.
+	servicePorts *wake.Value[[]uint16]
 
 	ports map[string]*healthPort
 }
@@ -37,7 +42,16 @@ type healthPort struct {
 	wantedSince time.Time
 }
 
-func (h *healthServer) wanted() map[string]http.Handler {
+// publishPorts returns the Services' ports, and sets servicePorts if they have changed.
+func (h *healthServer) publishPorts() (ports []uint16) {
+	h.proxy.read(func(routes *model.Proxy) { ports = slices.Sorted(maps.Keys(routes.HealthPorts())) })
+	if last := h.servicePorts.Get(); last == nil || !slices.Equal(*last, ports) {
+		h.servicePorts.Set(new(ports))
+	}
+	return ports
+}
+
+func (h *healthServer) wanted(servicePorts []uint16) map[string]http.Handler {
 	wanted := map[string]http.Handler{}
 	if h.address != "" {
 		node := http.NewServeMux()
@@ -45,18 +59,17 @@ func (h *healthServer) wanted() map[string]http.Handler {
 		node.HandleFunc("/livez", func(w http.ResponseWriter, _ *http.Request) { h.answerNode(w, false) })
 		wanted[h.address] = node
 	}
-	h.proxy.read(func(routes *model.Proxy) {
-		for port := range routes.HealthPorts() {
-			wanted[fmt.Sprint(":", port)] = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				h.answerService(w, port)
-			})
-		}
-	})
+	for _, port := range servicePorts {
+		wanted[fmt.Sprint(":", port)] = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			h.answerService(w, port)
+		})
+	}
 	return wanted
 }
 
 func (h *healthServer) Sync(context.Context, bool) (result reconcile.Result, _ error) {
-	wanted, open := h.wanted(), map[string]*healthPort{}
+	servicePorts := h.publishPorts()
+	wanted, open := h.wanted(servicePorts), map[string]*healthPort{}
 	for address, port := range h.ports {
 		if wanted[address] == nil && port.server != nil {
 			_ = port.server.Close()

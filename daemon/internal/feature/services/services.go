@@ -81,7 +81,7 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 	p.events = node.Parts.Add(reconcile.Spec{Name: "service events"}, events)
 	rival := &takeOver{self: &p.self}
 	node.Parts.Add(reconcile.Spec{Name: "kube-proxy", Failure: Leftovers, After: written}, rival)
-	checks := &healthServer{address: f.healthAddress, proxy: p, rival: rival}
+	checks := &healthServer{address: f.healthAddress, proxy: p, rival: rival, servicePorts: &node.HealthPorts}
 	p.checks = node.Parts.Add(reconcile.Spec{Name: "service health", Failure: HealthPortClosed}, checks)
 	node.Parts.Add(reconcile.Spec{Name: "conntrack", Failure: Stale, After: written}, tuning{node.Folders.Sysctls})
 

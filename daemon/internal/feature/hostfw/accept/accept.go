@@ -1,5 +1,5 @@
-// Package accept keeps Podway's accept rules at the end of an iptables FORWARD
-// chain whose policy is DROP. It touches no other rule or chain.
+// Package accept keeps Podway's accept rules at the end of an iptables FORWARD or
+// INPUT chain whose policy is DROP. It touches no other rule or chain.
 package accept
 
 import (
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
+	"github.com/podway/podway/daemon/internal/kernel/iptables"
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
@@ -24,26 +25,26 @@ const commentPrefix = "podway: "
 // Rules are matches by their description. They may use only what iptables can translate back.
 type Rules map[string]nft.Rule
 
-// Opens reports whether a chain is one that gets the rules.
+// Opens reports whether a chain is one that can get rules.
 func Opens(c *ruleset.BaseChain) bool {
-	return !c.Legacy && c.IsIptables() && c.Table.Name == ruleset.FilterTable && c.Hook == nft.Forward && c.PolicyDrops
+	return !c.Legacy && c.IsIptables() && c.Table.Name == ruleset.FilterTable && c.PolicyDrops
 }
 
-// Apply gives each family's chain exactly its rules, and names the chains that it changed.
-func Apply(rules func(nft.Family) Rules) (changed []string, err error) {
+// Apply gives each family's chain of one name exactly its rules, and names the chains that it changed.
+func Apply(chain string, rules func(nft.Family) Rules) (changed []string, err error) {
 	reader, err := nft.OpenReader()
 	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()
 	for _, f := range nft.Families {
-		name := "FORWARD chain of " + ruleset.Iptables(f)
-		wrote, applyErr := apply(reader, f, rules(f))
+		name := chain + " chain of " + iptables.Program(f)
+		wrote, applyErr := apply(reader, f, chain, rules(f))
 		if errors.Is(applyErr, unix.ENOENT) { // flushed meanwhile
-			wrote, applyErr = apply(reader, f, rules(f))
+			wrote, applyErr = apply(reader, f, chain, rules(f))
 		}
 		if applyErr != nil {
-			err = errors.Join(err, fmt.Errorf("updating the accept rules for pods in the %s: %w", name, applyErr))
+			err = errors.Join(err, fmt.Errorf("updating the accept rules in the %s: %w", name, applyErr))
 		} else if wrote {
 			changed = append(changed, name)
 		}
@@ -51,9 +52,9 @@ func Apply(rules func(nft.Family) Rules) (changed []string, err error) {
 	return changed, err
 }
 
-func apply(reader *nft.Reader, f nft.Family, want Rules) (wrote bool, err error) {
+func apply(reader *nft.Reader, f nft.Family, name string, want Rules) (wrote bool, err error) {
 	id := nft.TableID{Family: uint8(f), Name: ruleset.FilterTable}
-	info, err := reader.Chain(id, ruleset.ForwardChain)
+	info, err := reader.Chain(id, name)
 	base := ruleset.FilterChain(info)
 	if err != nil || base == nil {
 		return false, err

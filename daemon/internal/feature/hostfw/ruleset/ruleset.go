@@ -10,13 +10,14 @@ import (
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
-// The names that iptables gives to its filter table, and to the chain there for forwarded packets.
+// The names that iptables gives to its filter table, and to its chains for arriving packets.
 const (
 	FilterTable  = "filter"
+	InputChain   = "INPUT"
 	ForwardChain = "FORWARD"
 )
 
-var builtIn = map[string]nft.Point{"INPUT": nft.Input, ForwardChain: nft.Forward}
+var builtIn = map[string]nft.Point{InputChain: nft.Input, ForwardChain: nft.Forward}
 
 // Rule is what a rule does, in order. It ends at the first step that does not match, or at a Verdict.
 type Rule []Step
@@ -41,12 +42,4 @@ func (b *BaseChain) IsIptables() bool {
 	hook, ok := builtIn[b.Name]
 	return ok && hook == b.Hook && b.Table.Family != unix.NFPROTO_INET &&
 		slices.Contains([]string{FilterTable, "mangle", "security"}, b.Table.Name)
-}
-
-// Iptables returns the name of a family's iptables command.
-func Iptables(f nft.Family) string {
-	if f == nft.IPv6 {
-		return "ip6tables"
-	}
-	return "iptables"
 }
