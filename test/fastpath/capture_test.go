@@ -16,13 +16,14 @@ import (
 )
 
 // capture starts podwayctl on the first node. Its result waits for the end, and returns what tcpdump reads.
-func (w *world) capture(pod string) (cmd *exec.Cmd, packets func() string) {
+func (w *world) capture(args ...string) (cmd *exec.Cmd, packets func() string) {
 	path := filepath.Join(w.t.TempDir(), "pod.pcap")
 	file, err := os.Create(path)
 	lab.Must(w.t, "making a file", err)
 	defer file.Close()
 	var notes bytes.Buffer
-	cmd = exec.CommandContext(w.t.Context(), testkit.Bin("podwayctl"), "capture", pod, "--data-dir", w.node.DataDir)
+	args = append([]string{"capture", "--data-dir", w.node.DataDir}, args...)
+	cmd = exec.CommandContext(w.t.Context(), testkit.Bin("podwayctl"), args...)
 	cmd.Stdout, cmd.Stderr = file, &notes
 	lab.Must(w.t, "starting podwayctl", w.node.Do(cmd.Start))
 	lab.Eventually(w.t, "the capture has begun", func() error {
@@ -59,7 +60,9 @@ func TestACaptureShowsBothDirections(t *testing.T) {
 			}
 		}
 
-		_, packets = w.capture(w.local.Addrs[1].String())
+		// This one goes through a session, as from another machine.
+		enter := "env NODE={node} " + testkit.Bin("podwayctl") + " --data-dir " + w.node.DataDir
+		_, packets = w.capture(w.local.Addrs[1].String(), "--node", w.node.Name, "--exec", enter)
 		lab.Must(t, "sending", flows[0].echo(1))
 		lab.Must(t, "deleting the pod", w.local.Del())
 		if text := packets(); strings.Count(text, ".7007") != 2 {

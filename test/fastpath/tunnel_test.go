@@ -21,13 +21,17 @@ import (
 const proofTime = 150 * time.Millisecond
 
 // newTunnelWorld has a node with the fast path, and behind the router one that has only the kernel's device.
-func newTunnelWorld(t *testing.T, stack lab.Stack) *world {
+func newTunnelWorld(t *testing.T, stack lab.Stack, changes ...func(*lab.Node)) *world {
 	if fastlab.NoTCX() {
 		t.Skip("without tcx the device wraps every packet")
 	}
 	t.Parallel()
 	site := lab.NewSite(t, stack)
 	near, far := site.AddNode(site.Near), site.AddNode(site.Far)
+	for _, change := range changes {
+		change(near)
+		change(far)
+	}
 	w := &world{Cluster: fastlab.StartPodway(t, site), t: t, fast: true, node: near}
 	w.restart(far, "--fast-path=false")
 	fastlab.WaitForRoutes(t, near, far, owned.Tunnel)
@@ -78,12 +82,29 @@ func TestTheTunnelAgreesWithTheKernelsDevice(t *testing.T) {
 	t.Parallel()
 	t.Run("over IPv4", func(t *testing.T) { checkTunnel(newTunnelWorld(t, lab.DualStack), "ip") })
 	t.Run("over IPv6", func(t *testing.T) { checkTunnel(newTunnelWorld(t, lab.IPv6), "ip6") })
+	t.Run("both families over IPv6", func(t *testing.T) {
+		w := newTunnelWorld(t, lab.DualStack, func(n *lab.Node) {
+			n.Sh("ip -4 addr flush dev eth0")
+			n.Addrs = n.Addrs[1:]
+		})
+		checkOffloads(w)
+	})
 }
 
 // checkTunnel takes the outer family as nft names it.
 func checkTunnel(w *world, outer string) {
-	udp, tcp := w.open(lab.UDP, w.tunnelled.Addrs...), w.open(lab.TCP, w.tunnelled.Addrs...)
+	udp := w.open(lab.UDP, w.tunnelled.Addrs...)
 	checkSourcePorts(w)
+	checkOffloads(w)
+	for _, f := range udp {
+		checkECN(w, f, outer)
+	}
+	checkPathMTU(w, udp[0])
+	checkFilters(w, udp[0], outer)
+}
+
+func checkOffloads(w *world) {
+	udp, tcp := w.open(lab.UDP, w.tunnelled.Addrs...), w.open(lab.TCP, w.tunnelled.Addrs...)
 	for _, offloads := range []string{"on", "off"} {
 		// With offloads off, each packet is cut and summed before the wire, and the peer checks the sums.
 		for _, h := range []*lab.Host{w.node.Host, w.Nodes[1].Host, w.client.Host, w.tunnelled.Host} {
@@ -104,11 +125,6 @@ func checkTunnel(w *world, outer string) {
 			w.t.Errorf("%s got bad packets: %s", h.Name, bad)
 		}
 	}
-	for _, f := range udp {
-		checkECN(w, f, outer)
-	}
-	checkPathMTU(w, udp[0])
-	checkFilters(w, udp[0], outer)
 }
 
 func checkSourcePorts(w *world) {

@@ -190,6 +190,23 @@ func rebootAndJoin(w *world) {
 	testkit.WaitWell(w.t, joined.Node)
 }
 
+// The node is not given back, and another still runs flannel.
+func uninstallLeavesNothing(w *world) {
+	n := w.flannelNodes(w.Near, w.Far)[0]
+	adopted := n.flannelPod(lab.HostPort(8080))
+	n.takeOver()
+	lab.Must(w.t, "deleting the adopted pod", adopted.Del())
+	_ = n.Daemon.Stop(syscall.SIGTERM)
+	n.Run(testkit.Bin("podwayctl"), "uninstall",
+		"--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir, "--data-dir", n.DataDir)
+	if state := n.state(); !lacks("pw", "podway", "flannel.", "flannel-v6.", "cni0", "proto 112")(state) {
+		w.t.Errorf("the node still has\n%s", state)
+	}
+	if files := n.Sh("find " + filepath.Dir(n.ConfDir) + " -type f"); !lacks(n.DataDir, n.ConfDir, n.BinDir)(files) {
+		w.t.Errorf("the node still has\n%s", files)
+	}
+}
+
 func otherBackEndIsRefused(w *world) {
 	n := w.flannelNodes(w.Near)[0]
 	n.flannelPod(nil)

@@ -49,6 +49,7 @@ func TestFlannel(t *testing.T) {
 		{"ADDUnderWay", addUnderWay},
 		{"RebootAndJoin", rebootAndJoin},
 		{"K3sPaths", k3sPaths},
+		{"Uninstall", uninstallLeavesNothing},
 		{"DryRun", dryRun},
 		{"OtherBackEndIsRefused", otherBackEndIsRefused},
 	} {
