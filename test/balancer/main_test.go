@@ -48,9 +48,7 @@ func (w *world) startController(flags ...string) *lab.Process {
 
 func (w *world) startKubeProxies() {
 	for _, n := range w.Nodes {
-		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", w.API.Kubeconfig(testkit.AdminToken),
-			"--hostname-override", n.Name, "--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/48",
-			"--conntrack-max-per-core=0", "--oom-score-adj=0"))
+		n.Start(w.API.KubeProxy(n, "nftables"))
 	}
 }
 

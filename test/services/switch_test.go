@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,9 +30,7 @@ var modes = []string{"nftables", "iptables-nft", "iptables-legacy"}
 
 func startKubeProxy(t testing.TB, api *testkit.APIServer, n *lab.Node, mode string) *lab.Process {
 	mode, backEnd, _ := strings.Cut(mode, "-")
-	cmd := exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", api.Kubeconfig(testkit.AdminToken),
-		"--hostname-override", n.Name, "--proxy-mode", mode, "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
-		"--conntrack-max-per-core=0", "--oom-score-adj=0")
+	cmd := api.KubeProxy(n, mode)
 	if backEnd == "legacy" {
 		dir := t.TempDir()
 		for _, name := range strings.Fields("iptables iptables-save iptables-restore") {

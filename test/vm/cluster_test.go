@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -105,9 +104,7 @@ func TestSCTPReachesAPodAndItsHostPort(t *testing.T) {
 }
 
 func startIPVS(c *testkit.Cluster, n *lab.Node) *lab.Process {
-	return n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", c.API.Kubeconfig(testkit.AdminToken),
-		"--hostname-override", n.Name, "--proxy-mode=ipvs", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
-		"--conntrack-max-per-core=0", "--oom-score-adj=0"))
+	return n.Start(c.API.KubeProxy(n, "ipvs"))
 }
 
 // The cases share an API server, which is slow to start under emulation.

@@ -3,7 +3,6 @@ package fastlab
 import (
 	"fmt"
 	"net/netip"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -53,10 +52,7 @@ func StartProxies(t testing.TB, site *lab.Site, services ...Service) {
 	}
 	for _, n := range site.Nodes {
 		api.AddNode(n.Name, n.Addrs, n.Ranges)
-		n.Start(exec.Command(testkit.Path("kube-proxy"), "--kubeconfig", api.Kubeconfig(testkit.AdminToken),
-			"--hostname-override", n.Name,
-			"--proxy-mode=iptables", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
-			"--conntrack-max-per-core=0", "--oom-score-adj=0"))
+		n.Start(api.KubeProxy(n, "iptables"))
 	}
 	for _, n := range site.Nodes {
 		for family, save := range []string{"iptables-save", "ip6tables-save"} {

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
@@ -20,9 +21,6 @@ import (
 	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
-
-// ipvsLink is where kube-proxy in IPVS mode puts the Services' addresses.
-const ipvsLink = "kube-ipvs0"
 
 var errIncomplete = errors.New("it has not read all policies, Pods, Namespaces and Nodes yet: check that it " +
 	"reaches the API server")
@@ -154,11 +152,11 @@ func (r *reconciler) pass(ctx context.Context) result {
 		res.problems = append(res.problems, problem.New(Bypassed, "%v", err))
 		res.retry = true
 	}
-	if _, err := netlink.LinkByName(ipvsLink); err == nil {
+	if _, err := netlink.LinkByName(machine.IPVSLink); err == nil {
 		res.problems = append(res.problems, problem.New(Bypassed,
 			"kube-proxy runs in IPVS mode (link %s exists), where connections through a Service look like the node's "+
 				"own and pass every ingress policy: run kube-proxy in iptables or nftables mode, and delete the link",
-			ipvsLink))
+			machine.IPVSLink))
 	}
 	return res
 }

@@ -9,11 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/internal/kernel/nlsock"
 )
-
-// ipvsLink is where kube-proxy in IPVS mode puts the Services' addresses.
-const ipvsLink = "kube-ipvs0"
 
 // From linux/ip_vs.h.
 const (
@@ -26,15 +24,15 @@ const (
 const firstNodePort, lastNodePort = 30000, 32767
 
 func findIPVS() []leftover {
-	link, err := netlink.LinkByName(ipvsLink)
+	link, err := netlink.LinkByName(machine.IPVSLink)
 	if err != nil {
 		return nil
 	}
-	return []leftover{{name: "link " + ipvsLink + " and its virtual servers", remove: func() error {
+	return []leftover{{name: "link " + machine.IPVSLink + " and its virtual servers", remove: func() error {
 		if err := removeVirtualServers(link); err != nil {
 			return err
 		}
-		_, err := feature.RemoveLink(ipvsLink)
+		_, err := feature.RemoveLink(machine.IPVSLink)
 		return err
 	}}}
 }

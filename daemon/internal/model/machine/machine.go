@@ -8,6 +8,9 @@ import (
 	"slices"
 )
 
+// IPVSLink is where kube-proxy in IPVS mode puts the Services' addresses.
+const IPVSLink = "kube-ipvs0"
+
 // Facts describe the machine, less what Podway itself put there.
 type Facts struct {
 	Underlay Link
