@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -67,6 +68,7 @@ func TestAFlowFollowsItsPeerIntoTheTunnelAndBack(t *testing.T) {
 	w := newWorld(t, true)
 	flows := slices.Concat(w.open(lab.TCP, w.direct.Addrs...), w.open(lab.UDP, w.direct.Addrs...))
 	w.wantFast(flows...)
+	w.Near.Run("nft", countWrapped)
 	for _, mode := range []struct{ name, link string }{{"vxlan", owned.Tunnel}, {"auto", "eth0"}} {
 		for _, n := range w.Nodes[:2] { // in between, the two directions take different links
 			w.restart(n, "--mode="+mode.name)
@@ -76,13 +78,26 @@ func TestAFlowFollowsItsPeerIntoTheTunnelAndBack(t *testing.T) {
 		}
 		fastlab.WaitForRoutes(t, w.Nodes[0], w.Nodes[1], mode.link)
 		for _, f := range flows {
-			before := w.sent(w.node, owned.Tunnel)
-			w.wantFast(f)
-			if sent := w.sent(w.node, owned.Tunnel) - before; (sent >= trips) != (mode.link == owned.Tunnel) {
-				t.Errorf("%s in mode %s: the tunnel sent %d packets", f, mode.name, sent)
-			}
+			lab.Eventually(t, fmt.Sprint("the fast path carries ", f, " in mode ", mode.name), func() error {
+				before := w.wrapped()
+				normal := w.normalPackets(f, w.Nodes...)
+				if wrapped := w.wrapped() - before; normal > 0 || (wrapped >= trips) != (mode.link == owned.Tunnel) {
+					return fmt.Errorf("%d packets took the normal path, and the node sent %d wrapped", normal, wrapped)
+				}
+				return nil
+			})
 		}
 	}
+}
+
+// countWrapped counts the first node's tunnel packets at the switch. Its device misses those that the programs wrap.
+const countWrapped = `table netdev wire { chain port {
+	type filter hook ingress device port2 priority 0; udp dport 4789 counter; }; }`
+
+func (w *world) wrapped() int {
+	count, err := strconv.Atoi(counted(w.Near.Host, "netdev wire"))
+	lab.Must(w.t, "reading the counter", err)
+	return count
 }
 
 func TestAFlowRecoversFromAnOutdatedMACOfItsNextHop(t *testing.T) {

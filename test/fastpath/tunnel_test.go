@@ -64,7 +64,7 @@ func (w *world) onWire(rule string) {
 
 // counted returns the packets that the one counter in a host's table has met.
 func counted(h *lab.Host, table string) string {
-	return regexp.MustCompile(`packets (\d+)`).FindStringSubmatch(h.Sh("nft list table inet " + table))[1]
+	return regexp.MustCompile(`packets (\d+)`).FindStringSubmatch(h.Sh("nft list table " + table))[1]
 }
 
 // wantSilence waits until a flow gets no answer.
@@ -153,7 +153,7 @@ func checkECN(w *world, f flow, outer string) {
 	w.setOption(f, unix.IP_TOS, unix.IPV6_TCLASS, ect1)
 	w.onWire("iifname near udp length 1000-1150 " + outer + " ecn != ect1 counter")
 	w.wantWrapped(f, 1000)
-	if n := counted(w.Router, "wire"); n != "0" {
+	if n := counted(w.Router, "inet wire"); n != "0" {
 		w.t.Errorf("%s: %s outer packets lack its ECN bits", f, n)
 	}
 
@@ -165,7 +165,7 @@ func checkECN(w *world, f flow, outer string) {
 	for range trips {
 		lab.Must(w.t, f.String(), f.echo(1000))
 	}
-	if n := counted(w.client.Host, "test"); n != "0" {
+	if n := counted(w.client.Host, "inet test"); n != "0" {
 		w.t.Errorf("%s: %s packets lost the congestion mark", f, n)
 	}
 	undo()
@@ -191,7 +191,7 @@ func checkPathMTU(w *world, f flow) {
 		lab.Must(w.t, f.String(), f.echo(1))
 		_, _ = large.Write(make([]byte, 1300))
 	}
-	if n := counted(w.Router, "wire"); n != "0" {
+	if n := counted(w.Router, "inet wire"); n != "0" {
 		w.t.Errorf("%s packets were larger than the route allows", n)
 	}
 
