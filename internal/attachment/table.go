@@ -18,17 +18,19 @@ const sourceChain = "source-check"
 // render returns the table podway-pods. Only set elements depend on the pods,
 // and only on those with hostPorts.
 func render(ports portMap) nft.Table {
-	fromPod, toPod := nft.InName.Is(owned.PodLinkPrefix), nft.OutName.Is(owned.PodLinkPrefix)
+	toPod := nft.OutName.Is(owned.PodLinkPrefix)
 	loopback := netip.PrefixFrom(netip.AddrFrom4([4]byte{127}), 8)
 	toLoopback := nft.Join(nft.IPv4.Match(), nft.IPv4.Dest().Within(loopback))
 	routeBack := fib(expr.Fib{FlagSADDR: true, FlagIIF: true, ResultOIF: true})
 	toHostPorts := nft.Join(fib(expr.Fib{FlagDADDR: true, ResultADDRTYPE: true}).Is(word(unix.RTN_LOCAL)),
 		nft.Jump("hostports"), nft.Comment("a connection to this node may be for a hostPort"))
-	translated := nft.Join(nft.ConnStatus.HasAny(nft.StatusDNAT), toPod)
 	masquerade := nft.Rule{&expr.Masq{}}
+	notTranslated := nft.Join(nft.ConnStatus.HasNone(nft.StatusDNAT), nft.Return(),
+		nft.Comment("its destination is not translated"))
 
 	var table nft.Table
-	var lookups, hairpins []nft.Rule
+	var lookups []nft.Rule
+	hairpins := []nft.Rule{notTranslated}
 	for _, f := range nft.Families {
 		dnat := nft.Rule{&expr.NAT{
 			Type: expr.NATTypeDestNAT, Family: uint32(f),
@@ -42,16 +44,16 @@ func render(ports portMap) nft.Table {
 			nft.Join(f.Match(), nft.Fields(nft.L4Proto, nft.DestPort).Map(wild.Name), dnat,
 				nft.Comment("hostPorts on all of the node's addresses")))
 		hairpins = append(hairpins,
-			nft.Join(translated, f.Match(), nft.Fields(f.Source(), f.Dest()).In(hairpin.Name), masquerade,
+			nft.Join(toPod, f.Match(), nft.Fields(f.Source(), f.Dest()).In(hairpin.Name), masquerade,
 				nft.Comment("a pod reaches itself through its hostPort")))
 	}
 	table.Chains = []nft.Chain{
 		{Name: sourceChain, Hook: nft.FilterHook(nft.Prerouting, owned.PrioritySourceCheck), Rules: []nft.Rule{
+			nft.Join(nft.InName.IsNot(owned.PodLinkPrefix), nft.Return(), nft.Comment("not from a pod")),
 			// The node's routes say which addresses a pod has.
-			nft.Join(fromPod, routeBack.Is(word(0)), nft.Drop(),
-				nft.Comment("a pod may send only from its own addresses")),
+			nft.Join(routeBack.Is(word(0)), nft.Drop(), nft.Comment("a pod may send only from its own addresses")),
 			// route_localnet would else open the node's loopback to a pod with a hostPort.
-			nft.Join(fromPod, toLoopback, nft.Drop(), nft.Comment("a pod may not reach the node's loopback")),
+			nft.Join(toLoopback, nft.Drop(), nft.Comment("a pod may not reach the node's loopback")),
 		}},
 		{Name: "hostports", Rules: lookups},
 		{Name: "prerouting", Hook: nft.NATHook(nft.Prerouting, owned.PriorityHostPorts), Rules: []nft.Rule{
@@ -65,7 +67,7 @@ func render(ports portMap) nft.Table {
 			toHostPorts,
 		}},
 		{Name: "postrouting", Hook: nft.NATHook(nft.Postrouting, owned.PriorityHairpin), Rules: append(hairpins,
-			nft.Join(translated, nft.IPv4.Match(), nft.IPv4.Source().Within(loopback), masquerade,
+			nft.Join(toPod, nft.IPv4.Match(), nft.IPv4.Source().Within(loopback), masquerade,
 				nft.Comment("the node reaches a hostPort through its loopback")))},
 	}
 	return table

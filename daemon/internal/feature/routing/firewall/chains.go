@@ -12,6 +12,15 @@ var (
 	toPod   = nft.OutName.Is(owned.PodLinkPrefix)
 )
 
+// unless puts a rule before others that ends the chain for the packets which they do not concern.
+// Those are most, and then cost one test in place of one for each rule. Nothing may follow the result.
+func unless(match nft.Rule, comment string, rules []nft.Rule) []nft.Rule {
+	if len(rules) == 0 {
+		return nil
+	}
+	return append([]nft.Rule{nft.Join(match, nft.Return(), nft.Comment(comment))}, rules...)
+}
+
 // chains leaves out a base chain with no rules, since each costs every packet.
 func (r *renderer) chains() []nft.Chain {
 	tunnel, clear := r.tunnelRules(), r.encryptionRules()
@@ -19,7 +28,7 @@ func (r *renderer) chains() []nft.Chain {
 		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityArrive),
 			Rules: slices.Concat(tunnel.untrackIn, clear.arrive)},
 		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityBeforeRouting),
-			Rules: slices.Concat(r.uplinkReplies(), r.oldMasquerade(), r.reversePath())},
+			Rules: slices.Concat(r.oldMasquerade(), r.reversePath(), r.uplinkReplies())},
 		{Name: "input", Hook: nft.FilterHook(nft.Input, owned.PriorityNodeFilter), Rules: tunnel.input},
 		{Name: "forward", Hook: nft.FilterHook(nft.Forward, owned.PriorityNodeFilter),
 			Rules: slices.Concat(tunnel.forward, r.invalidRules())},

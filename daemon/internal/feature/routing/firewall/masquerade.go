@@ -13,18 +13,22 @@ func (r *renderer) masquerade() nft.Rule {
 	return nft.Rule{&expr.Masq{FullyRandom: r.Masquerade.RandomPorts}}
 }
 
+func onlyIfTranslated(rules []nft.Rule) []nft.Rule {
+	return unless(nft.ConnStatus.HasNone(nft.StatusDNAT), "its destination is not translated", rules)
+}
+
 func (r *renderer) natRules() (rules []nft.Rule) {
 	for _, own := range r.Ranges {
 		f := nft.FamilyOf(own.Addr())
 		rules = append(rules, nft.Join(f.Match(), f.Source().Within(own), nft.Goto("outbound"),
 			nft.Comment("this node's pods may need masquerade")))
 	}
+	var sentOn []nft.Rule
 	for _, f := range nft.Families {
-		rules = append(rules, r.ifPod(f, f.Source(), nft.ConnStatus.HasAny(nft.StatusDNAT),
-			nft.OutName.IsNot(owned.PodLinkPrefix), r.masquerade(),
+		sentOn = append(sentOn, r.ifPod(f, f.Source(), nft.OutName.IsNot(owned.PodLinkPrefix), r.masquerade(),
 			nft.Comment("another node's pod, sent on from here, must be answered through here"))...)
 	}
-	return rules
+	return append(rules, onlyIfTranslated(sentOn)...)
 }
 
 // invalidRules stop a packet that conntrack cannot place, such as one out of
@@ -32,12 +36,11 @@ func (r *renderer) natRules() (rules []nft.Rule) {
 func (r *renderer) invalidRules() (rules []nft.Rule) {
 	for _, own := range r.Ranges {
 		if f := nft.FamilyOf(own.Addr()); r.Masquerade.Enabled {
-			rules = append(rules, nft.Join(nft.ConnState.HasAny(expr.CtStateBitINVALID), f.Match(),
-				f.Source().Within(own), nft.Jump("invalid"),
+			rules = append(rules, nft.Join(f.Match(), f.Source().Within(own), nft.Jump("invalid"),
 				nft.Comment("a packet that conntrack cannot place is not translated")))
 		}
 	}
-	return rules
+	return unless(nft.ConnState.HasNone(expr.CtStateBitINVALID), "conntrack has placed it", rules)
 }
 
 func (r *renderer) natChains() []nft.Chain {
@@ -93,10 +96,10 @@ func (r *renderer) outsideRules() (rules []nft.Rule) {
 func (r *renderer) uplinkReplies() (rules []nft.Rule) {
 	for _, f := range nft.Families {
 		if len(r.lengths[f]) > 0 {
-			rules = append(rules, nft.Join(nft.ConnStatus.HasAny(nft.StatusDNAT), nft.Reply(), fromPod,
-				f.Match(), f.Dest().In(nodesSet(f)), nft.SetMark(owned.MarkUnderlay),
+			rules = append(rules, nft.Join(nft.Reply(), fromPod, f.Match(), f.Dest().In(nodesSet(f)),
+				nft.SetMark(owned.MarkUnderlay),
 				nft.Comment("answer a Node's NodePort or hostPort connection on the uplink")))
 		}
 	}
-	return rules
+	return onlyIfTranslated(rules)
 }
