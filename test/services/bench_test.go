@@ -5,6 +5,7 @@ package services
 import (
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/netip"
 	"runtime"
@@ -147,14 +148,15 @@ func (c *contender) measure(t *testing.T, cluster *testkit.Cluster) {
 
 // connectionRate counts handshakes per second of the one thread in which the kernel makes them.
 func (c *contender) connectionRate(t *testing.T) (rate float64) {
-	const connections = 1000
+	const fewest, sampleTime = 10, 10 * time.Millisecond
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	to := &unix.SockaddrInet4{Addr: benchAddr(c.number).Addr().As4(), Port: 80}
 	lab.Must(t, "connecting", c.client.Do(func() error {
 		var began, ended unix.Timespec
 		_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &began)
-		for range connections {
+		connections := 0.0
+		for start := time.Now(); connections < fewest || time.Since(start) < sampleTime; connections++ {
 			fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
 			if err != nil {
 				return err
@@ -173,8 +175,27 @@ func (c *contender) connectionRate(t *testing.T) (rate float64) {
 	return rate
 }
 
-// rate is the median of the sorted rates.
-func (c *contender) rate() float64 { return c.rates[len(c.rates)/2] }
+// measureRates takes many short turns in shuffled order, so that all contenders meet the same state of the machine.
+func measureRates(t *testing.T, contenders []*contender) {
+	const rounds = 400
+	random := rand.New(rand.NewPCG(1, 0))
+	for range rounds {
+		for _, i := range random.Perm(len(contenders)) {
+			contenders[i].rates = append(contenders[i].rates, contenders[i].connectionRate(t))
+		}
+	}
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// rateBeside is the median of the rounds' ratios.
+func (c *contender) rateBeside(other *contender) float64 {
+	var ratios []float64
+	for round, rate := range c.rates {
+		ratios = append(ratios, rate/other.rates[round])
+	}
+	return median(ratios)
+}
 
 func checkTargets(t *testing.T, size int, podway, nftables, iptables *contender) {
 	if podway.sync == 0 || nftables.sync == 0 {
@@ -182,7 +203,7 @@ func checkTargets(t *testing.T, size int, podway, nftables, iptables *contender)
 	}
 	atLeast := func(what string, got, least float64) {
 		if got < least {
-			t.Errorf("%d Services: %s is %.2f times as good, and must be %.1f", size, what, got, least)
+			t.Errorf("%d Services: %s is %.3f times as good, and must be %.1f", size, what, got, least)
 		}
 	}
 	atLeast("the first sync", nftables.sync.Seconds()/podway.sync.Seconds(), 2)
@@ -190,7 +211,7 @@ func checkTargets(t *testing.T, size int, podway, nftables, iptables *contender)
 	atLeast("memory", nftables.memory/podway.memory, 2)
 	for _, other := range []*contender{nftables, iptables} {
 		if other.sync > 0 {
-			atLeast("the rate of connections beside "+other.name, podway.rate()/other.rate(), 1)
+			atLeast("the rate of connections beside "+other.name, podway.rateBeside(other), 1)
 		}
 	}
 }
@@ -240,24 +261,20 @@ func TestBenchmark(t *testing.T) {
 			c.measure(t, cluster)
 		}
 		synced := slices.DeleteFunc(slices.Clone(contenders), func(c *contender) bool { return c.sync == 0 })
-		for range 9 {
-			for _, c := range synced {
-				c.rates = append(c.rates, c.connectionRate(t))
-			}
-		}
+		measureRates(t, synced)
 		for _, c := range contenders {
 			if c.sync == 0 {
 				fmt.Printf("%6d Services  %-15s  first sync over %s\n", size, c.name, *longestSync)
 				continue
 			}
-			slices.Sort(c.rates)
 			fmt.Printf("%6d Services  %-15s  first sync %6.2f s  one change %7.1f ms  memory %4.0f MiB  %6.0f "+
-				"connections per CPU-second\n",
-				size, c.name, c.sync.Seconds(), c.change.Seconds()*1000, c.memory, c.rate())
+				"connections per CPU-second, Podway %.3f times that\n",
+				size, c.name, c.sync.Seconds(), c.change.Seconds()*1000, c.memory, median(c.rates),
+				contenders[0].rateBeside(c))
 		}
 		podway, nftables := contenders[0], contenders[1]
 		checkTargets(t, size, podway, nftables, contenders[2])
-		bySize = append(bySize, scaling{podway.change, podway.rate() / nftables.rate()})
+		bySize = append(bySize, scaling{podway.change, podway.rateBeside(nftables)})
 	}
 	checkScaling(t, bySize[0], bySize[len(bySize)-1])
 }
