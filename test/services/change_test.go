@@ -211,9 +211,10 @@ func nothingIsWrittenUntilAllIsSeen(s *scene) {
 	n, client := s.Nodes[0], s.pods[0][0].Host
 	v := s.newService("", s.pods[2][0], s.pods[2][1])
 	s.expect(client, v.inside(), "a3", "b3")
+	// This drops the chains that no Service needs any more.
+	s.restart(n, proxyFlag)
 	s.setBackends(v, s.pods[1][0], s.pods[2][0], s.pods[2][1]) // whose slot is not that of its address
 	s.expect(client, v.inside(), "a2", "a3", "b3")
-	s.restart(n, proxyFlag) // drops the chains that no Service needs any more
 
 	const role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/podway-services"
 	s.api.Patch(role, `{"rules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list", "watch"]}]}`)
