@@ -32,6 +32,8 @@ func TestServicesGetKeepShareAndLoseAddresses(t *testing.T) {
 	w.waitAddresses("tcp", "10.9.1.4")
 	w.expose("udp", share, "loadBalancerIP: 10.9.1.4, ports: [{port: 53, protocol: UDP}]")
 	w.waitAddresses("udp", "10.9.1.4")
+	w.expose("tls", share, "ports: [{port: 853}]")
+	w.waitAddresses("tls", "10.9.1.4") // by the key alone
 
 	w.expose("clash", share+", podway.github.io/addresses: 10.9.1.4", "ports: [{port: 53}]")
 	w.waitEvent("clash", "10.9.1.4", "Service default/tcp has", "port in common")

@@ -90,9 +90,15 @@ func TestExtraRangesFromListingToTheLastPod(t *testing.T) {
 	testkit.WaitPromises(t, append(pods, first.AddPod("still"), second.AddPod("too")))
 
 	t.Log("a range that moves to another Node stays, encrypted too, until its last pod is gone")
+	empty := netip.MustParsePrefix("10.245.3.0/29")
+	list(c, small, "10.245.0.0/29,fd00:10:244:33::/64,"+empty.String())
+	waitOpen(t, small, "10.245.0.0/29", "fd00:10:244:33::/64", empty.String())
+	testkit.WaitRoutes(t, first.Host, owned.Tunnel, empty)
 	list(c, first, "10.245.0.0/29")
 	list(c, small, "")
 	waitOpen(t, small)
+	testkit.WaitRoutes(t, first.Host, "", empty) // so the others would be gone too, but for their pods
+	testkit.WaitPromises(t, pods)
 	wantError(t, small.NewPod("closed").Add(), "no free address")
 	for _, n := range c.Nodes {
 		_ = n.Daemon.Stop(syscall.SIGKILL)

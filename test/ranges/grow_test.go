@@ -49,7 +49,9 @@ func TestBurstOf500PodsOntoASmallNodeEndsWithAllRunning(t *testing.T) {
 	for i := range pods {
 		pods[i] = c.Nodes[0].NewPod(fmt.Sprint("p", i))
 		adding.Go(func() error {
-			addAsKubelet(t, pods[i])
+			if !t.Failed() { // each further pod would wait as long
+				addAsKubelet(t, pods[i])
+			}
 			return nil
 		})
 	}
