@@ -28,7 +28,13 @@ var Patience = func() time.Duration {
 // Eventually waits until check returns nil, and fails with its last error otherwise.
 func Eventually(t T, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	Within(t, Patience, what, check)
+}
+
+// Within is Eventually for what takes much CPU time, and so much longer on a busy machine.
+func Within(t T, patience time.Duration, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
 	for pause := 2 * time.Millisecond; ; pause = min(pause*3/2, 100*time.Millisecond) {
 		err := check()
 		if err == nil {

@@ -84,7 +84,7 @@ func (a *APIServer) Start() {
 	for _, path := range []string{
 		"/livez", "/readyz", "/api/v1/namespaces/default/services/kubernetes", "/api/v1/namespaces/kube-system",
 	} {
-		lab.Eventually(a.t, "the API server serves "+path, func() error {
+		lab.Within(a.t, 3*lab.Patience, "the API server serves "+path, func() error {
 			if a.Process.Exited() {
 				a.t.Fatalf("kube-apiserver ended")
 			}
