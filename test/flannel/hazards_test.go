@@ -205,6 +205,9 @@ func uninstallLeavesNothing(w *world) {
 	if files := n.Sh("find " + filepath.Dir(n.ConfDir) + " -type f"); !lacks(n.DataDir, n.ConfDir, n.BinDir)(files) {
 		w.t.Errorf("the node still has\n%s", files)
 	}
+	if fence := n.Sh("find " + n.flanneld.StateDir + " -type d -name 'last_reserved_ip.*'"); fence != "" {
+		w.t.Errorf("host-local could not issue addresses again, because of\n%s", fence)
+	}
 }
 
 func otherBackEndIsRefused(w *world) {
