@@ -2,6 +2,7 @@ package flannellab
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -11,6 +12,9 @@ import (
 )
 
 const pace = 20 * time.Millisecond
+
+var silenceLimit = flag.Duration("silence-limit", 0,
+	"for a benchmark: how long an open connection may be silent; 0 is no limit")
 
 // Traffic is connections that stay open, and carry an exchange again and again.
 type Traffic struct {
@@ -92,4 +96,7 @@ func (traffic *Traffic) Check(after string) {
 	lab.Must(traffic.t, "connections broke after "+after, errors.Join(broken...))
 	traffic.t.Logf("%s: %d connections held, and the longest silence was %s (%s)", after, len(before),
 		longest.Round(time.Millisecond), slowest)
+	if *silenceLimit > 0 && longest > *silenceLimit {
+		traffic.t.Fatalf("%s: that silence is over the limit of %s", after, *silenceLimit)
+	}
 }
