@@ -148,6 +148,23 @@ func (s *Session) Exchange(timeout time.Duration) error {
 	return nil
 }
 
+// Finish ends a TCP session and waits for the server to do the same. Each end
+// has then acknowledged all of the other's payload, so none is sent again later.
+func (s *Session) Finish(timeout time.Duration) error {
+	defer s.Close()
+	conn, isTCP := s.Conn.(*net.TCPConn)
+	if !isTCP {
+		return nil
+	}
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	err := conn.CloseWrite()
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, s.reader)
+	return err
+}
+
 // Reach makes one exchange and returns the source address that the server saw.
 func (h *Host) Reach(transport Transport, to netip.AddrPort, timeout time.Duration) (seen netip.Addr, err error) {
 	s, err := h.Dial(transport, to, timeout)

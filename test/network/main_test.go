@@ -43,11 +43,20 @@ func restart(c *testkit.Cluster, n *lab.Node, flags ...string) {
 
 func echo(a netip.Addr) netip.AddrPort { return netip.AddrPortFrom(a, lab.EchoPort) }
 
-// wantSeen checks the source address that a server sees.
+// wantSeen checks the source address that a server sees. It leaves no payload under way for a later capture to find.
 func wantSeen(t *testing.T, from *lab.Host, to netip.AddrPort, want netip.Addr) {
 	t.Helper()
-	if seen, err := from.Reach(lab.TCP, to, lab.Patience/4); err != nil || seen != want {
-		t.Errorf("%s saw %s as %s, want %s (%v)", to, from.Name, seen, want, err)
+	session, err := from.Dial(lab.TCP, to, lab.Patience/4)
+	if err != nil {
+		t.Errorf("connecting to %s: %v", to, err)
+		return
+	}
+	if session.Seen != want {
+		t.Errorf("%s saw %s as %s, want %s", to, from.Name, session.Seen, want)
+	}
+	err = session.Finish(lab.Patience / 4)
+	if err != nil {
+		t.Errorf("ending the connection from %s to %s: %v", from.Name, to, err)
 	}
 }
 
