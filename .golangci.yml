@@ -56,7 +56,7 @@ linters:
             - {pkg: os, desc: a model is pure}
         below-features:
           list-mode: lax
-          files: ["**/daemon/internal/source/**", "**/daemon/internal/report/**", "**/daemon/internal/reconcile/**", "**/daemon/internal/kernel/**", "**/daemon/internal/controller/**"]
+          files: ["**/daemon/internal/source/**", "**/daemon/internal/report/**", "**/daemon/internal/reconcile/**", "**/daemon/internal/kernel/**", "**/daemon/internal/controller/**", "**/daemon/internal/lan/**"]
           deny:
             - {pkg: github.com/podway/podway/daemon/internal/feature, desc: data flows toward features}
             - {pkg: github.com/podway/podway/daemon/internal/agent, desc: only a main and podwayctl wire}
@@ -79,7 +79,7 @@ linters:
             - {pkg: k8s.io, desc: Kubernetes types stop at source and controller}
         feature:
           list-mode: lax
-          files: ["**/daemon/internal/feature/**", "!**/feature/routing/**", "!**/feature/hostfw/**"]
+          files: ["**/daemon/internal/feature/**", "!**/feature/routing/**", "!**/feature/hostfw/**", "!**/feature/takeover/**"]
           deny:
             - {pkg: github.com/podway/podway/daemon/internal/feature/, desc: a feature imports no other}
         feature-routing:
@@ -96,6 +96,27 @@ linters:
             - github.com/podway/podway/daemon/internal/feature/hostfw/
           deny:
             - {pkg: github.com/podway/podway/daemon/internal/feature/, desc: a feature imports no other}
+        feature-takeover:
+          list-mode: lax
+          files: ["**/feature/takeover/**"]
+          allow:
+            - github.com/podway/podway/daemon/internal/feature/takeover/
+          deny:
+            - {pkg: github.com/podway/podway/daemon/internal/feature/, desc: a feature imports no other}
+        networks:
+          list-mode: lax
+          files: ["**/daemon/**", "!**/feature/takeover/*/*.go"]
+          allow:
+            - github.com/podway/podway/daemon/internal/feature/takeover/drivers
+          deny:
+            - {pkg: github.com/podway/podway/daemon/internal/feature/takeover/, desc: only the list of drivers names a network}
+        drivers:
+          list-mode: lax
+          files: ["**/feature/takeover/*/*.go"]
+          deny:
+            - {pkg: github.com/podway/podway/daemon/internal/kernel, desc: only the engine touches the kernel}
+            - {pkg: github.com/podway/podway/internal/kernel, desc: only the engine touches the kernel}
+            - {pkg: github.com/vishvananda, desc: only the engine touches the kernel}
     lll:
       line-length: 120
       tab-width: 4

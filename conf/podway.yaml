@@ -24,6 +24,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  # Events about an isolated pod or a policy live in its namespace.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
@@ -33,8 +37,9 @@ rules:
   - apiGroups: [policy.networking.k8s.io]
     resources: [clusternetworkpolicies]
     verbs: [list, watch]
+  # Services, since a pod's own node translates its connections to other nodes' NodePorts.
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, services]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
@@ -94,10 +99,6 @@ rules:
     resourceNames: [kubeadm-config]
     verbs: [get]
   # Whose answers count for a ClusterNetworkPolicy's domainNames.
-  - apiGroups: [""]
-    resources: [services]
-    resourceNames: [kube-dns]
-    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -186,7 +187,7 @@ spec:
             - --fast-path=true
             - --health-address=127.0.0.1:9762
             - --log-level=info
-          image: "podway:0.1.0"
+          image: "podway:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: NODE_NAME
@@ -282,7 +283,9 @@ spec:
     - expression: >-
         object.?spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.?spec.?podCIDRs.orValue([])) &&
         variables.newAnnotations[?'podway.github.io/extra-ranges'].orValue('') ==
-        (oldObject == null ? '' : variables.oldAnnotations[?'podway.github.io/extra-ranges'].orValue(''))
+        (oldObject == null ? '' : variables.oldAnnotations[?'podway.github.io/extra-ranges'].orValue('')) &&
+        variables.newAnnotations[?'podway.github.io/inherited'].orValue('') ==
+        (oldObject == null ? '' : variables.oldAnnotations[?'podway.github.io/inherited'].orValue(''))
       message: a node may not choose its own pod range
       reason: Forbidden
     - expression: >-

@@ -41,7 +41,7 @@ spec:
       initContainers:
         - name: uninstall
           command: [podwayctl, uninstall]
-          image: "podway:0.1.0"
+          image: "podway:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: NODE_NAME
@@ -88,7 +88,7 @@ spec:
           command: [podwayctl, uninstall, --stay]
           args:
             - --health-address=127.0.0.1:9762
-          image: "podway:0.1.0"
+          image: "podway:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: NODE_NAME

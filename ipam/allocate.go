@@ -1,3 +1,5 @@
+//go:build linux
+
 package ipam
 
 import (
@@ -19,19 +21,6 @@ var (
 	ErrOutside = errors.New("cannot be leased")
 	ErrLeased  = errors.New("already has a lease")
 )
-
-// Request asks for one address of each pool.
-type Request struct {
-	Owner Owner
-	Pools []Pool
-	// Want lists addresses to take in place of the next free ones.
-	Want []netip.Addr
-	// Avoid lists addresses that are in use without a lease in this network.
-	Avoid []netip.Addr
-	// Compact goes on from the end of a range with the pool's first range that has
-	// room, and not with the next. So ranges that are not needed run empty.
-	Compact bool
-}
 
 // Allocate leases all of the addresses or none. They are in the order of the
 // pools, and detail is told them before it is stored.

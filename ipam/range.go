@@ -15,11 +15,12 @@ import (
 // Range is the part of a subnet from which addresses are leased. The subnet's
 // first two addresses, an IPv4 broadcast address and the gateway never are.
 type Range struct {
-	Subnet netip.Prefix
+	Subnet netip.Prefix `json:"subnet"`
 	// Start and End are optional, inclusive bounds.
-	Start, End netip.Addr
+	Start netip.Addr `json:"start,omitzero"`
+	End   netip.Addr `json:"end,omitzero"`
 	// Gateway is optional.
-	Gateway netip.Addr
+	Gateway netip.Addr `json:"gateway,omitzero"`
 }
 
 // Bounds returns the lowest and the highest address that may be leased, and

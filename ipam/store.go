@@ -1,10 +1,11 @@
+//go:build linux
+
 package ipam
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -15,36 +16,6 @@ import (
 // ErrDamaged is the cause when a lease's file cannot be understood. Its
 // addresses stay taken until it is released or put again.
 var ErrDamaged = errors.New("the record is damaged")
-
-// Owner names an attachment as CNI does.
-type Owner struct {
-	Network     string `json:"network"`
-	ContainerID string `json:"containerID"`
-	IfName      string `json:"ifName"`
-}
-
-// Key is a 60-bit digest of an Owner, in 12 characters.
-type Key string
-
-// Key returns the name under which the owner's lease is stored.
-func (o Owner) Key() Key {
-	h := fnv.New64a()
-	h.Write([]byte(o.Network + "\x00" + o.ContainerID + "\x00" + o.IfName))
-	sum := h.Sum64()
-	sum ^= sum >> 32
-	sum *= 0x9e3779b97f4a7c15 // FNV alone gives similar owners similar keys
-	var key [12]byte
-	for i := range key {
-		key[i] = "0123456789abcdefghijklmnopqrstuv"[sum>>59]
-		sum <<= 5
-	}
-	return Key(key[:])
-}
-
-// String describes the owner in a message.
-func (o Owner) String() string {
-	return fmt.Sprintf("interface %q of container %q in network %q", o.IfName, o.ContainerID, o.Network)
-}
 
 // Lease is the addresses of one owner, and what the caller keeps with them.
 type Lease[T any] struct {

@@ -13,5 +13,5 @@ conformance-services: ## Run the Conformance specs with Podway in place of kube-
 conformance-more-services: ## Run Kubernetes' other Services specs with Podway in place of kube-proxy
 	$(NO_KUBE_PROXY) $(UPSTREAM) services
 
-bench-services: ## Measure the Service proxy beside kube-proxy, at 1,000 and 10,000 Services
+bench-services: ## Measure the Service proxy beside kube-proxy, and with very large Services
 	go test -tags bench -count 1 -timeout 2h -v -run TestBenchmark ./test/services -args $(BENCHFLAGS)

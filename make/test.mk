@@ -1,7 +1,7 @@
 # Tests and static checks. Both install the programs that they need.
 
 # The programs that "go test ./..." runs. Tests have no network, so these are installed first.
-TEST_TOOLS += etcd kube-apiserver kube-proxy kubectl helm nft iptables conntrack ip tc promtool
+TEST_TOOLS += etcd kube-apiserver kube-proxy kubectl helm nft iptables ipset conntrack ip tc promtool
 # Build tags keep the slow suites out of "go test ./...". Static checks cover them all.
 ALL_TAGS := e2e,bench,vm
 

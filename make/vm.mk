@@ -3,14 +3,17 @@
 # Each word is PACKAGE[:RUN[:SKIP]]. Emulation leaves time only for the tests that lean most on the kernel.
 VM_TESTS ?= \
 	'test/network:TestEncryption$$|DamageIsUndone|AnsweredOnTheUnderlay|OnlyFromNodes|StrictReversePath|VPN' \
-	'test/fastpath:EveryKindOfFlow/on|ShortConnections' \
+	'test/fastpath:EveryKindOfFlow/on|ShortConnections|EntriesLive' \
+	'test/policy:RealTwoEndsWithIPVS' \
 	'test/hostfw:Restore|NoAlarm' \
 	'test/plugin:WithoutADaemon|FirstPacket|HostPortAnswers|UDPSender|OnlyFromItsOwn|DelSucceeds|GCRemoves|DamageOnTheNode|DamagedStore' \
 	internal/kernel/nft \
-	test/vm::Measure
+	'test/vm::Measure|RealDrivers'
 
 # On the newest long-term kernel, what differs from 6.1.
-VM_LTS_TESTS ?= 'test/fastpath:TunnelAgrees/over_IPv4|ShortConnections' test/vm:MeasureKernelWireGuard
+VM_LTS_TESTS ?= 'test/fastpath:TunnelAgrees/over_IPv4|ShortConnections' \
+	'test/flows:AScan' \
+	'test/vm:MeasureKernelWireGuard|RealDrivers'
 
 .PHONY: test-vm test-arm64 test-cgroup2
 

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image and a GitHub release.
+# A tag such as v0.3.0 publishes the image and a GitHub release.
 #
 # Set the repository variable IMAGE_REPOSITORY to REGISTRY/OWNER/podway. GitHub's
 # own registry needs nothing more. For another, also set the secrets

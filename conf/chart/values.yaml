@@ -55,12 +55,20 @@ serviceProxy:
   nodePortCIDRs: []
   # Where load balancers check the node. Empty for nowhere.
   healthAddress: ":10256"
+  # With enabled: false, removes the proxy's rules even where no kube-proxy runs. For a move to another proxy.
+  removeRules: false
 
 fastPath:
   enabled: true
   # Granted only while the fast path is enabled. BPF and PERFMON are not enough: the
   # kernel asks for SYS_ADMIN to call into the conntrack module and to find a program by ID.
   capabilities: [SYS_ADMIN]
+
+# Records the connections of pods, for "podwayctl flows" and "podwayctl map". See docs/flows.md.
+flows:
+  enabled: false
+  # The most that the history takes in each node's data folder.
+  historyMiB: 64
 
 encryption:
   # "off", permissive or wireguard. On a running cluster, go through permissive.
@@ -71,6 +79,10 @@ encryption:
 
 loadBalancer:
   # Addresses for LoadBalancer Services, each a prefix or FIRST-LAST. See docs/load-balancer.md.
+  cidrs: []
+
+egress:
+  # Addresses with which namespaces may leave the cluster, each a prefix or FIRST-LAST. See docs/egress.md.
   cidrs: []
 
 # See docs/bgp.md.
@@ -104,6 +116,13 @@ metrics:
     labels: {}
     # The share of a node's addresses at which its range counts as nearly full.
     rangeFullRatio: 0.9
+  # A ConfigMap with a Grafana dashboard. The label is the one that Grafana's sidecar looks for.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+    # Empty means Podway's own.
+    namespace: ""
 
 # Limits what Podway's service accounts can change on a Node. It is left out before Kubernetes 1.30.
 admissionPolicy:
@@ -115,10 +134,8 @@ rangeAllocator:
   enabled: false
   prefixLengthIPv4: 24
   prefixLengthIPv6: 64
-  resources:
-    requests:
-      cpu: 10m
-      memory: 32Mi
+  # If set, these take the place of controller.resources.
+  resources: {}
 
 # The cluster-wide process, which runs only if another value needs it.
 controller:
@@ -128,7 +145,7 @@ controller:
       cpu: 10m
       memory: 32Mi
 
-# "flannel" prepares for "podwayctl migrate", which takes over a running flannel cluster. The daemon
+# "flannel", "canal" or "calico" prepares for "podwayctl migrate", which takes over a running cluster. The daemon
 # then runs only on the nodes that have moved. See docs/migration.md.
 takeOver: none
 

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/agent"
-	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/flagvalue"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
@@ -22,7 +21,6 @@ import (
 
 type options struct {
 	agent.Config
-	features []feature.Feature
 	logLevel slog.Level
 }
 
@@ -49,11 +47,7 @@ func (o *options) define(f *pflag.FlagSet) {
 		"encryption",
 		"encrypt pod traffic between nodes")
 	f.Uint16Var(&o.WireGuardPort, "wireguard-port", 51871, "UDP `port` of WireGuard, the same on all nodes")
-	f.Var(&o.BalancerRanges, "load-balancer-cidr",
-		"announce LoadBalancer addresses in this prefix, or from FIRST-LAST (repeatable)")
-	for _, one := range o.features {
-		one.Flags(f)
-	}
+	o.Features.Flags(f)
 	f.StringVar(&o.HealthAddress, "health-address", "127.0.0.1:9762", "`address` for /healthz, /readyz and /metrics")
 	f.StringVar(&o.MetricsAddress, "metrics-address", "", "a second `address` for /metrics")
 	f.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
@@ -87,14 +81,7 @@ func (o *options) config(flags *pflag.FlagSet) (agent.Config, error) {
 	if err := check(cfg); err != nil {
 		return cfg, err
 	}
-	for _, one := range o.features {
-		if checker, ok := one.(feature.Checker); ok {
-			if err := checker.Check(cfg.Config); err != nil {
-				return cfg, err
-			}
-		}
-	}
-	return cfg, nil
+	return cfg, cfg.Features.Check(cfg.Config)
 }
 
 func check(cfg agent.Config) error {

@@ -47,7 +47,7 @@ func installTool() {
 }
 
 func command() *cobra.Command {
-	o := options{features: agent.Features()}
+	var o options
 	root := &cobra.Command{
 		Use:   "podwayd",
 		Short: "Podway's node daemon",
@@ -63,11 +63,11 @@ func command() *cobra.Command {
 			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
 			klog.SetLogger(logr.Discard()) // what client-go logs reaches the problem list anyway
 			stayLean(cfg.UsesWireGuard())
-			return agent.Run(cmd.Context(), cfg, o.features)
+			return agent.Run(cmd.Context(), cfg)
 		},
 	}
 	o.define(root.Flags())
-	root.AddCommand(controller.Command(), controller.AllocateRangesCommand())
+	root.AddCommand(controller.Command())
 	return root
 }
 

@@ -112,15 +112,27 @@ func (n *namespace) differences(r *Record, veth *rtnl.Link, want Expected) (foun
 	for _, addr := range without(slices.Concat(r.Addrs, want.Addrs), addrs[link.Index]) {
 		found = append(found, r.IfName+" lacks the address "+addr.String())
 	}
-	routes, err := n.routes()
+	routes, err := n.Routes(func(r rtnl.Route, _ bool) bool { return r.Table != sourceTable(r.Link) })
 	for _, route := range want.Routes {
-		// In any table, since the plugin "sbr" moves them.
-		if !slices.ContainsFunc(routes, func(have rtnl.Route) bool {
-			return have.Dst == route.Dst && (!route.Gateway.IsValid() || have.Via == route.Gateway) &&
-				have.Table != sourceTable(have.Link)
-		}) && route.Dst != ips.Single(route.Gateway) {
+		if !isRouted(route.Dst, routes) && route.Dst != ips.Single(route.Gateway) {
 			found = append(found, "the pod lacks its route to "+route.Dst.String())
 		}
 	}
 	return found, err
+}
+
+// isRouted takes a route in any table, since the plugin "sbr" moves them. It also takes one that leads elsewhere, or
+// two for the halves of the range: a pod may replace its routes, as a VPN does, and CRI-O
+// forgets a pod that fails CHECK.
+func isRouted(dst netip.Prefix, routes []rtnl.Route) bool {
+	halves := map[netip.Prefix]bool{}
+	for _, have := range routes {
+		if have.Dst == dst {
+			return true
+		}
+		if have.Dst.Bits() == dst.Bits()+1 && dst.Overlaps(have.Dst) {
+			halves[have.Dst] = true
+		}
+	}
+	return len(halves) == 2
 }

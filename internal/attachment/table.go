@@ -5,24 +5,23 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/kernel/nft"
+	"github.com/podway/podway/internal/nodestate"
 	"github.com/podway/podway/internal/owned"
 )
 
 const sourceChain = "source-check"
 
-// render returns the table podway-pods. Only set elements depend on the pods,
-// and only on those with hostPorts.
-func render(ports portMap) nft.Table {
+// render returns the table podway-pods. Of the pods, only those with hostPorts count.
+// Without any, it has no NAT chains, which would cost every new connection.
+func render(ports portMap, serviceRanges []netip.Prefix) nft.Table {
 	toPod := nft.OutName.Is(owned.PodLinkPrefix)
 	loopback := netip.PrefixFrom(netip.AddrFrom4([4]byte{127}), 8)
 	toLoopback := nft.Join(nft.IPv4.Match(), nft.IPv4.Dest().Within(loopback))
-	routeBack := fib(expr.Fib{FlagSADDR: true, FlagIIF: true, ResultOIF: true})
-	toHostPorts := nft.Join(fib(expr.Fib{FlagDADDR: true, ResultADDRTYPE: true}).Is(word(unix.RTN_LOCAL)),
+	toHostPorts := nft.Join(nft.ToThisHost(),
 		nft.Jump("hostports"), nft.Comment("a connection to this node may be for a hostPort"))
 	masquerade := nft.Rule{&expr.Masq{}}
 	notTranslated := nft.Join(nft.ConnStatus.HasNone(nft.StatusDNAT), nft.Return(),
@@ -30,6 +29,11 @@ func render(ports portMap) nft.Table {
 
 	var table nft.Table
 	var lookups []nft.Rule
+	for _, r := range serviceRanges {
+		f := nft.FamilyOf(r.Addr())
+		lookups = append(lookups, nft.Join(f.Match(), f.Dest().Within(r), nft.Return(),
+			nft.Comment("under IPVS a ClusterIP is a local address, but has no hostPorts")))
+	}
 	hairpins := []nft.Rule{notTranslated}
 	for _, f := range nft.Families {
 		dnat := nft.Rule{&expr.NAT{
@@ -51,10 +55,15 @@ func render(ports portMap) nft.Table {
 		{Name: sourceChain, Hook: nft.FilterHook(nft.Prerouting, owned.PrioritySourceCheck), Rules: []nft.Rule{
 			nft.Join(nft.InName.IsNot(owned.PodLinkPrefix), nft.Return(), nft.Comment("not from a pod")),
 			// The node's routes say which addresses a pod has.
-			nft.Join(routeBack.Is(word(0)), nft.Drop(), nft.Comment("a pod may send only from its own addresses")),
+			nft.Join(nft.NoRouteBack(), nft.Drop(), nft.Comment("a pod may send only from its own addresses")),
 			// route_localnet would else open the node's loopback to a pod with a hostPort.
 			nft.Join(toLoopback, nft.Drop(), nft.Comment("a pod may not reach the node's loopback")),
 		}},
+	}
+	if len(ports) == 0 {
+		return table
+	}
+	table.Chains = append(table.Chains, []nft.Chain{
 		{Name: "hostports", Rules: lookups},
 		{Name: "prerouting", Hook: nft.NATHook(nft.Prerouting, owned.PriorityHostPorts), Rules: []nft.Rule{
 			nft.Join(toLoopback, nft.Return(), nft.Comment("hostPorts on the loopback are for the node alone")),
@@ -69,18 +78,9 @@ func render(ports portMap) nft.Table {
 		{Name: "postrouting", Hook: nft.NATHook(nft.Postrouting, owned.PriorityHairpin), Rules: append(hairpins,
 			nft.Join(toPod, nft.IPv4.Match(), nft.IPv4.Source().Within(loopback), masquerade,
 				nft.Comment("the node reaches a hostPort through its loopback")))},
-	}
+	}...)
 	return table
 }
-
-func fib(lookup expr.Fib) nft.Field {
-	return nft.Field{Size: 4, Load: func(register uint32) nft.Rule {
-		lookup.Register = register
-		return nft.Rule{new(lookup)}
-	}}
-}
-
-func word(v uint32) string { return string(binaryutil.NativeEndian.PutUint32(v)) }
 
 // tableExists reports whether the source check has its rules.
 func tableExists() bool { return hasRules(owned.PodsTable, sourceChain) }
@@ -98,7 +98,8 @@ func (s *session) syncTable() (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	return writer.Apply(render(ports))
+	node, _, _ := nodestate.Read(s.dataDir) // a damaged file must not hold up DEL
+	return writer.Apply(render(ports, node.ServiceCIDRs))
 }
 
 func (s *session) wantedPorts() (portMap, error) {

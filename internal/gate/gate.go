@@ -54,23 +54,37 @@ type answer struct {
 // while the daemon is away, until ctx ends or Timeout has passed. Every error
 // is a CNI error of code 11.
 func Ask(ctx context.Context, dataDir string, req Request) error {
+	return ask(ctx, owned.GateSocket(dataDir), req, "a NetworkPolicy exists", "the pod's NetworkPolicy rules")
+}
+
+// AskIsolation is like Ask, for a new sandbox of a pod that "podwayctl isolate" has cut off.
+func AskIsolation(ctx context.Context, dataDir string, req Request) error {
+	return ask(ctx, owned.IsolateSocket(dataDir), req, "the pod is isolated", "the pod's isolation")
+}
+
+// AskEgress is like Ask, for a node on which pods may have an egress address.
+func AskEgress(ctx context.Context, dataDir string, req Request) error {
+	return ask(ctx, owned.EgressSocket(dataDir), req, "egress addresses are on", "the pod's way out of the cluster")
+}
+
+// ask takes, for its errors, the reason why ADD waits and the rules that it waits for.
+func ask(ctx context.Context, socket string, req Request, reason, rules string) error {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	for {
-		ans, err := exchange(ctx, owned.GateSocket(dataDir), req)
+		ans, err := exchange(ctx, socket, req)
 		if err == nil && ans.OK {
 			return nil
 		}
 		if err == nil {
-			return types.NewError(types.ErrTryAgainLater,
-				"podwayd could not apply the pod's NetworkPolicy rules: "+ans.Error, "")
+			return types.NewError(types.ErrTryAgainLater, "podwayd could not apply "+rules+": "+ans.Error, "")
 		}
 		select {
 		case <-time.After(retryInterval):
 		case <-ctx.Done():
 			return types.NewError(types.ErrTryAgainLater, fmt.Sprintf(
-				"a NetworkPolicy exists and podwayd did not confirm the pod's rules (%v): check that podwayd runs on "+
-					"this node", err), "")
+				"%s and podwayd did not confirm the pod's rules (%v): check that podwayd runs on this node",
+				reason, err), "")
 		}
 	}
 }

@@ -25,7 +25,12 @@ type Handler func(ctx context.Context, req Request) error
 // Serve answers until ctx ends, then waits for the handlers and returns nil.
 // A request that is cut short gets no answer, so the plugin asks the next daemon.
 func Serve(ctx context.Context, dataDir string, handle Handler) error {
-	listener, err := listen(owned.GateSocket(dataDir))
+	return ServeAt(ctx, owned.GateSocket(dataDir), handle)
+}
+
+// ServeAt is Serve on another socket.
+func ServeAt(ctx context.Context, socket string, handle Handler) error {
+	listener, err := listen(socket)
 	if err != nil {
 		return fmt.Errorf("opening the socket on which new pods wait for their rules: %w", err)
 	}

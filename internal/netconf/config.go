@@ -8,7 +8,6 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/podway/podway/internal/nodestate"
-	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
 )
 
@@ -69,7 +68,7 @@ func (d *Document) Config(node *nodestate.State, args Args) (*Config, error) {
 	if !d.Delegates() {
 		c.Routes = parseRoutes(root.key("ipam").key("routes"))
 		if node != nil && len(node.Ranges) > 0 {
-			c.Pools, c.Compact = PoolsOf(node.OpenRanges()), true
+			c.Pools, c.Compact = PoolsOf(node.OpenRanges(), node.Usable), true
 		} else {
 			c.Pools = parsePools(root.key("ipam"))
 		}
@@ -86,14 +85,16 @@ func (d *Document) Config(node *nodestate.State, args Args) (*Config, error) {
 }
 
 // PoolsOf puts a node's ranges into one pool for each family, so that a pod gets one address of each.
-func PoolsOf(ranges []netip.Prefix) (pools []ipam.Pool) {
+func PoolsOf(ranges []netip.Prefix, usable nodestate.Usable) (pools []ipam.Pool) {
 	for _, subnet := range ranges {
-		r := ipam.Range{Subnet: subnet, Gateway: owned.NodeAddr(subnet)}
-		i := slices.IndexFunc(pools, func(p ipam.Pool) bool { return p[0].Subnet.Addr().Is6() == subnet.Addr().Is6() })
-		if i < 0 {
-			pools = append(pools, ipam.Pool{r})
-		} else {
-			pools[i] = append(pools[i], r)
+		sameFamily := func(p ipam.Pool) bool { return p[0].Subnet.Addr().Is6() == subnet.Addr().Is6() }
+		for _, r := range usable.Of(subnet) {
+			i := slices.IndexFunc(pools, sameFamily)
+			if i < 0 {
+				pools = append(pools, ipam.Pool{r})
+			} else {
+				pools[i] = append(pools[i], r)
+			}
 		}
 	}
 	return pools

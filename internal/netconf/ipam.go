@@ -4,10 +4,15 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"syscall"
 
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/ipam"
+)
+
+// The scopes of a route, as Linux numbers them. podwayctl links this package on other systems too.
+const (
+	scopeLink = 253
+	scopeHost = 254
 )
 
 const (
@@ -131,7 +136,7 @@ type Route struct {
 
 // OnLink reports whether the scope puts the destination on the link itself, or
 // nearer. Linux gives a scope to IPv4 routes only.
-func (r Route) OnLink() bool { return r.Dst.Addr().Is4() && r.Scope >= syscall.RT_SCOPE_LINK }
+func (r Route) OnLink() bool { return r.Dst.Addr().Is4() && r.Scope >= scopeLink }
 
 func parseRoutes(v value) []Route {
 	var routes []Route
@@ -143,7 +148,7 @@ func parseRoutes(v value) []Route {
 			AdvMSS:   int(item.key("advmss").number(0, 65535)),
 			Priority: int(item.key("priority").number(0, math.MaxInt32)),
 			Table:    int(item.key("table").number(0, math.MaxInt32)),
-			Scope:    uint8(item.key("scope").number(0, syscall.RT_SCOPE_HOST)),
+			Scope:    uint8(item.key("scope").number(0, scopeHost)),
 			HasScope: item.key("scope").isSet(),
 		}
 		if r.Gateway.IsValid() && r.Gateway.Is4() != r.Dst.Addr().Is4() {

@@ -4,22 +4,16 @@
 package nodestate
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 
-	"github.com/podway/podway/internal/atomicfile"
+	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/statefile"
+	"github.com/podway/podway/ipam"
 )
-
-const formatVersion = 1
-
-// ErrNewer is the cause when the file was written in a later format.
-var ErrNewer = errors.New("written by a newer Podway; upgrade this node again")
 
 // State applies to the network owned.Network alone.
 type State struct {
@@ -27,6 +21,8 @@ type State struct {
 	Ranges []netip.Prefix `json:"ranges"`
 	// ExtraRanges are further ranges that take new pods.
 	ExtraRanges []netip.Prefix `json:"extraRanges,omitempty"`
+	// Usable limits the ranges in which pods of an earlier network have addresses.
+	Usable Usable `json:"usable,omitempty"`
 	// MTU is for new pods.
 	MTU          int            `json:"mtu"`
 	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs,omitempty"`
@@ -35,6 +31,8 @@ type State struct {
 	Refusal string `json:"refusal,omitempty"`
 	// WaitForPolicy makes ADD ask the daemon before it adds a pod's routes.
 	WaitForPolicy bool `json:"waitForPolicy,omitempty"`
+	// WaitForEgress makes ADD ask the daemon too, since the pod may have an egress address.
+	WaitForEgress bool `json:"waitForEgress,omitempty"`
 	// Encrypted makes ADD fail while the rules that stop clear traffic are missing, as after a reboot.
 	Encrypted bool `json:"encrypted,omitempty"`
 	// FastPathConflist is the conflist's path while the fast path is on. ADD then gives the veth a clsact
@@ -42,47 +40,35 @@ type State struct {
 	FastPathConflist string `json:"fastPathConflist,omitempty"`
 }
 
+// Usable lists, for each range that cannot be used as a whole, the parts that may go to new pods.
+type Usable map[netip.Prefix][]ipam.Range
+
+// Of returns the usable parts of any range.
+func (u Usable) Of(subnet netip.Prefix) []ipam.Range {
+	if parts, limited := u[subnet]; limited {
+		return parts
+	}
+	return []ipam.Range{{Subnet: subnet, Gateway: owned.NodeAddr(subnet)}}
+}
+
 // OpenRanges returns all ranges that take new pods.
 func (s State) OpenRanges() []netip.Prefix { return slices.Concat(s.Ranges, s.ExtraRanges) }
-
-type file struct {
-	Version int `json:"version"`
-	State
-}
 
 // Path returns the file's place in a data folder.
 func Path(dataDir string) string { return filepath.Join(dataDir, "node.json") }
 
-// Read returns the state, and whether a daemon manages the node at all.
-func Read(dataDir string) (state State, managed bool, err error) {
-	path := Path(dataDir)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return State{}, false, nil
-	}
-	if err != nil {
-		return State{}, true, fmt.Errorf("reading the node's state: %w", err)
-	}
-	var f file
-	err = json.Unmarshal(data, &f)
-	if f.Version > formatVersion {
-		return State{}, true, fmt.Errorf("%s has format %d: %w", path, f.Version, ErrNewer)
-	}
-	if err != nil {
-		return State{}, true, fmt.Errorf("%s is damaged, and podwayd will write it again: %w", path, err)
-	}
-	return f.State, true, nil
+func file(dataDir string) statefile.File[State] {
+	return statefile.File[State]{Path: Path(dataDir), Version: 1, Mode: 0o644}
 }
 
-// Write stores the state durably and reports whether it changed. It leaves a
-// file of a newer format untouched.
-func Write(dataDir string, state State) (changed bool, err error) {
-	if _, _, err := Read(dataDir); errors.Is(err, ErrNewer) {
-		return false, err
+// Read returns the state, and whether a daemon manages the node at all.
+func Read(dataDir string) (state State, managed bool, err error) {
+	managed, err = file(dataDir).Read(&state)
+	if errors.Is(err, statefile.ErrDamaged) {
+		err = fmt.Errorf("%w; podwayd will write it again", err)
 	}
-	data, err := json.MarshalIndent(file{formatVersion, state}, "", "  ")
-	if err != nil {
-		return false, err
-	}
-	return atomicfile.Write(Path(dataDir), append(data, '\n'), 0o644)
+	return state, managed, err
 }
+
+// Write stores the state durably and reports whether it changed.
+func Write(dataDir string, state State) (changed bool, err error) { return file(dataDir).Write(state) }

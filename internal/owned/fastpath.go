@@ -14,6 +14,13 @@ const (
 	ConnMarkClosing      = 0x7 << ConnMarkClosingShift
 )
 
+// ConnMarkCarried is the connection mark bit with which the eBPF programs record
+// that conntrack has missed a packet of a TCP connection.
+const ConnMarkCarried = 1 << 31
+
+// ConnMarkFastPath is all of the fast path's connection mark bits.
+const ConnMarkFastPath = ConnMarkGrant | ConnMarkClosing | ConnMarkCarried
+
 // FilterPriority is that of the tc filter which holds a program on a clsact qdisc.
 const FilterPriority = Protocol
 
@@ -25,6 +32,9 @@ const (
 
 // WatchedMap is the eBPF map through which "podwayctl capture" asks to see a pod's packets.
 const WatchedMap = "podway_watched"
+
+// TrackerMap is the eBPF map of TCP sequence numbers, which each daemon takes over from the one before.
+const TrackerMap = "podway_tcp_1"
 
 // FastPathSysctls returns the settings under /proc/sys/net that the fast path
 // sets to 1. They stay when it goes, since flows that it carried need them.

@@ -31,7 +31,7 @@ const (
 func Tables() []string {
 	return []string{
 		NodeTable, PodsTable, PolicyTable, PolicyCopyTable, PolicyDryRunTable, PolicyDNSTable, FastPathTable,
-		ServicesTable,
+		ServicesTable, BalancerTable, IsolateTable, DisconnectTable, EgressTable, EgressCopyTable,
 	}
 }
 
@@ -41,8 +41,9 @@ const MarkUnderlay = 0x0400
 
 // Routing tables.
 const (
-	PeerTable  = 11200 // peers' node addresses, as pods reach them
-	ProbeTable = 11201 // peers' probe addresses, always on the underlay
+	PeerTable   = 11200 // peers' node addresses, as pods reach them
+	ProbeTable  = 11201 // peers' probe addresses, always on the underlay
+	TunnelTable = 11202 // the uplink's subnets, as the tunnel's outer packets reach them
 )
 
 // VNI is the network identifier of the tunnel.

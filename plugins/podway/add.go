@@ -11,6 +11,7 @@ import (
 	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/gate"
 	"github.com/podway/podway/internal/ips"
+	"github.com/podway/podway/internal/isolation"
 	"github.com/podway/podway/plugins/internal/cni"
 )
 
@@ -25,7 +26,12 @@ func add(c *cni.Call) (*types100.Result, error) {
 	}
 	req := attachment.Request{
 		Owner: c.Owner, Netns: c.Netns, Pod: c.Args.Pod, Config: config,
-		Gate: func(r *attachment.Record) error { return awaitPolicy(c, r) },
+		Gate: func(r *attachment.Record) error {
+			if err := awaitIsolation(c, r); err != nil {
+				return err
+			}
+			return awaitRules(c, r)
+		},
 	}
 	delegated := false
 	if c.Delegates() {
@@ -64,18 +70,34 @@ func add(c *cni.Call) (*types100.Result, error) {
 	return result, nil
 }
 
-// awaitPolicy reads the node's state anew, now that the record exists. The
+func gateRequest(r *attachment.Record) gate.Request {
+	return gate.Request{
+		Network: r.Network, ContainerID: r.ContainerID, IfName: r.IfName, HostLink: r.HostLink, Addrs: r.Addrs,
+		PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,
+	}
+}
+
+// awaitIsolation keeps a new sandbox of an isolated pod without routes until the daemon has cut it off too.
+func awaitIsolation(c *cni.Call, r *attachment.Record) error {
+	isolated, err := isolation.Read(c.DataDir)
+	if err != nil || !isolated.Covers(r.Pod, r.ContainerID) {
+		return err
+	}
+	return gate.AskIsolation(context.Background(), c.DataDir, gateRequest(r))
+}
+
+// awaitRules reads the node's state anew, now that the record exists. The
 // daemon sets the flag and then lists the records, so one sees the other.
-func awaitPolicy(c *cni.Call, r *attachment.Record) error {
+func awaitRules(c *cni.Call, r *attachment.Record) error {
 	node, err := c.Node()
 	if node == nil {
 		return err
 	}
 	if node.WaitForPolicy || gate.Required(c.DataDir) {
-		err = gate.Ask(context.Background(), c.DataDir, gate.Request{
-			Network: r.Network, ContainerID: r.ContainerID, IfName: r.IfName, HostLink: r.HostLink, Addrs: r.Addrs,
-			PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,
-		})
+		err = gate.Ask(context.Background(), c.DataDir, gateRequest(r))
+	}
+	if err == nil && node.WaitForEgress {
+		err = gate.AskEgress(context.Background(), c.DataDir, gateRequest(r))
 	}
 	if err == nil && node.Encrypted && !attachment.NodeTableHasRules() {
 		return cni.Errorf(types.ErrTryAgainLater,

@@ -1,10 +1,13 @@
 package balancer
 
 import (
+	"fmt"
+	"os/exec"
 	"syscall"
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/testkit"
 )
 
 func TestServicesGetKeepShareAndLoseAddresses(t *testing.T) {
@@ -46,10 +49,47 @@ func TestServicesGetKeepShareAndLoseAddresses(t *testing.T) {
 
 	lab.Must(t, "stopping the controller", controller.Stop(syscall.SIGTERM))
 	w.API.Patch(services+"/next", `{"spec":{"type":"ClusterIP","loadBalancerClass":null}}`)
-	w.startController(ranges)
+	controller = w.startController(ranges)
 	w.waitAddresses("late", "10.9.1.1")
 	w.waitAddresses("next")
 	w.waitAddresses("clash")
 	w.waitAddresses("moved", "10.9.1.2")
 	w.waitAddresses("theirs", "10.9.1.3")
+
+	t.Log("a rival that overwrites a status is named, and the address stays")
+	w.API.Patch(services+"/moved/status?fieldManager=k3s",
+		`{"status":{"loadBalancer":{"ingress":[{"ip":"192.168.1.11"}]}}}`)
+	w.waitEvent("moved", `"k3s"`, "10.9.1.2", "--disable=servicelb")
+	w.waitAddresses("moved", "10.9.1.2")
+
+	t.Log("each waiting Service gets its Event, even after one in a namespace that accepts none")
+	lab.Must(t, "stopping the controller", controller.Stop(syscall.SIGTERM))
+	w.API.Create("/api/v1/namespaces", "metadata: {name: closing}")
+	w.API.Create("/api/v1/namespaces/closing/services",
+		"{metadata: {name: first}, spec: {type: LoadBalancer, ports: [{port: 80}]}}")
+	w.API.Delete("/api/v1/namespaces/closing")
+	for i := range 42 {
+		w.expose(fmt.Sprint("waiting", i), "", "")
+	}
+	w.expose("private", "metallb.io/address-pool: internal", "")
+	w.startController(ranges)
+	for i := range 42 {
+		w.waitEvent(fmt.Sprint("waiting", i), "no IPv4 address")
+	}
+	w.waitEvent("private", `address pool "internal"`)
+}
+
+func TestChartRefusesExactlyTheRangesThatTheDaemonRefuses(t *testing.T) {
+	t.Parallel()
+	for text, valid := range map[string]bool{
+		"192.168.0.200-210,fd00::200-2ff,fd00::/120,10.0.0.1/32": true,
+		"192.168.0.210-200": false, "192.168.0.200/24": false, "10.0.0.1-300": false, "fd00::1/120": false,
+		"10.0.0.1-fd00::1": false, "224.0.0.0/24": false,
+	} {
+		_, chartErr := renderChart("loadBalancer.cidrs={" + text + "}")
+		daemonErr := exec.Command(testkit.Bin("podwayd"), "--load-balancer-cidr="+text, "--help").Run()
+		if (chartErr == nil) != valid || (daemonErr == nil) != valid {
+			t.Errorf("for %s the chart says %v, and the daemon %v", text, chartErr, daemonErr)
+		}
+	}
 }

@@ -2,8 +2,8 @@ package balancer
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -13,59 +13,27 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-// routerProgram returns a command from the unpacked packages.
-func routerProgram(path string, args ...string) *exec.Cmd {
-	root := testkit.Path("routers")
-	libraries, _ := filepath.Glob(root + "/usr/lib/*-linux-gnu")
-	older, _ := filepath.Glob(root + "/lib/*-linux-gnu")
-	cmd := exec.Command(filepath.Join(root, path), args...)
-	cmd.Env = append(os.Environ(),
-		"LD_LIBRARY_PATH="+strings.Join(append(older, libraries[0], libraries[0]+"/frr"), ":"))
-	return cmd
-}
-
 func writeFile(t *testing.T, name, content string) string {
 	path := filepath.Join(t.TempDir(), name)
 	lab.Must(t, "writing "+name, os.WriteFile(path, []byte(content), 0o644))
 	return path
 }
 
-// bird runs on the site's router in AS 65000. It installs what it hears, and sends default routes.
+// bird is the site's router.
 type bird struct {
-	t      *testing.T
-	socket string
+	testkit.Bird
+	t *testing.T
 }
 
 func startBird(t *testing.T, router *lab.Host, neighbours map[string]string) bird {
-	config := `router id 192.168.1.1; protocol device {}
-protocol kernel { merge paths; ipv4 { export where source = RTS_BGP; }; }
-protocol kernel { merge paths; ipv6 { export where source = RTS_BGP; }; }
-protocol direct { ipv4; ipv6; }
-protocol static { ipv4; route 0.0.0.0/0 blackhole; route 198.18.0.0/15 blackhole; }
-template bgp node { local as 65000; passive; graceful restart aware; error wait time 1,2;
-  ipv4 { import all; export where source = RTS_STATIC; }; ipv6 { import all; export none; }; }
-`
-	for name, settings := range neighbours {
-		config += fmt.Sprintf("protocol bgp %s from node { %s; }\n", name, settings)
-	}
-	dir, err := os.MkdirTemp("", "bird") // a test's name is too long for a socket
-	lab.Must(t, "making a folder", err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	b := bird{t, filepath.Join(dir, "socket")}
-	router.Start(routerProgram("usr/sbin/bird", "-d", "-c", writeFile(t, "bird.conf", config), "-s", b.socket))
-	return b
-}
-
-func (b bird) ask(command string) string {
-	out, _ := routerProgram("usr/sbin/birdc", "-s", b.socket, command).CombinedOutput()
-	return string(out)
+	return bird{testkit.StartBird(t, router, neighbours), t}
 }
 
 // waitVia waits until the router has a route to a prefix from exactly these neighbours.
 func (b bird) waitVia(prefix string, neighbours ...string) {
 	b.t.Helper()
 	lab.Eventually(b.t, fmt.Sprint("the router has ", prefix, " from ", neighbours), func() error {
-		out := b.ask("show route " + prefix)
+		out := b.Ask("show route " + prefix)
 		if !strings.Contains(out, "ready") || strings.Count(out, "[node") != len(neighbours) ||
 			!testkit.ContainsAll(out, neighbours...) {
 			return fmt.Errorf("it has %s", out)
@@ -92,7 +60,7 @@ func newRouted(t *testing.T) *routed {
 	r := &routed{world: newWorld(t, lab.NewThreeNodes(t, lab.DualStack), false)}
 	r.bird = startBird(t, r.Router, map[string]string{
 		"node1": `neighbor 192.168.1.11 as 4200000001; password "top secret="`,
-		"node2": `neighbor 192.168.1.12 as 4200000001; password "top secret="`,
+		"node2": `neighbor 192.168.1.12 as 4200000001; password "top secret="; ttl security`,
 		"node3": "neighbor fd00:2::13 as 65000; direct",
 	})
 	r.API.Patch("/api/v1/nodes/node3", `{"metadata":{"annotations":
@@ -120,7 +88,7 @@ func TestRoutersLearnRangesAndAddressesAndKeepThemThroughARestart(t *testing.T) 
 		b.waitVia(n.Ranges[0].String(), n.Name)
 		b.waitVia(n.Ranges[1].String(), n.Name)
 	}
-	if out := b.ask("show route all fd00:10:244:1::/64"); !testkit.ContainsAll(out, "next_hop: fd00:1::11",
+	if out := b.Ask("show route all fd00:10:244:1::/64"); !testkit.ContainsAll(out, "next_hop: fd00:1::11",
 		"as_path: 4200000001", "(64512,7)") {
 		t.Errorf("the IPv6 range that came over IPv4 is:\n%s", out)
 	}
@@ -138,6 +106,32 @@ func TestRoutersLearnRangesAndAddressesAndKeepThemThroughARestart(t *testing.T) 
 		t.Errorf("podwayctl status says:\n%s", out)
 	}
 
+	t.Log("a packet to a closed port ends on the node")
+	capture := testkit.StartCapture(t, r.Near.Host)
+	_, _ = r.Outside.Reach(lab.UDP, netip.AddrPortFrom(netip.MustParseAddr(routed4), 9), lab.Patience/100)
+	waitServed(t, r.Outside, routed4)
+	toClosedPort := func(f testkit.Frame) bool {
+		_, dest := f.Addrs()
+		return dest.String() == routed4 && f[23] == syscall.IPPROTO_UDP
+	}
+	if seen := capture.Count(toClosedPort); seen == 0 || seen > 3 { // the switch sees one frame on each port
+		t.Errorf("the switch saw it %d times", seen)
+	}
+
+	t.Log("the only endpoint is terminating, and still serves")
+	r.backWith("web", terminating, r.pods[2])
+	b.waitVia(routed4+"/32", "node3")
+	r.back("web", r.pods[:2]...)
+
+	t.Log("a cordoned node withdraws its addresses, unless no other can serve them")
+	r.cordon(first, true)
+	b.waitVia(routed4+"/32", "node2")
+	r.back("web", r.pods[0])
+	b.waitVia(routed4+"/32", "node1")
+	r.cordon(first, false)
+	r.back("web", r.pods[:2]...)
+	b.waitVia(routed4+"/32", "node1", "node2")
+
 	t.Log("the router now carries pod addresses, so the tunnel is left")
 	testkit.WaitRoutes(t, first.Host, "eth0", r.Nodes[2].Ranges...)
 	testkit.WaitRoutes(t, r.Nodes[2].Host, "eth0", first.Ranges...)
@@ -146,7 +140,7 @@ func TestRoutersLearnRangesAndAddressesAndKeepThemThroughARestart(t *testing.T) 
 	t.Log("a stopped daemon's routes stay, and its first update afterwards is complete")
 	lab.Must(t, "stopping the daemon", first.Daemon.Stop(syscall.SIGTERM))
 	lab.Eventually(t, "the router has noticed", func() error {
-		if out := b.ask("show protocols node1"); strings.Contains(out, "Established") {
+		if out := b.Ask("show protocols node1"); strings.Contains(out, "Established") {
 			return fmt.Errorf("it says %s", out)
 		}
 		return nil
@@ -156,6 +150,16 @@ func TestRoutersLearnRangesAndAddressesAndKeepThemThroughARestart(t *testing.T) 
 	r.StartDaemon(first, r.flags...)
 	b.waitVia(routed4+"/32", "node2")
 	b.waitVia(first.Ranges[0].String(), "node1")
+
+	t.Log("a daemon that restarts with no API server announces what it did before")
+	mend := r.cutFromAPI(r.Nodes[1])
+	lab.Must(t, "stopping the daemon", r.Nodes[1].Daemon.Stop(syscall.SIGTERM))
+	b.Ask("restart node2")
+	b.waitVia(routed4 + "/32")
+	r.StartDaemon(r.Nodes[1], r.flags...)
+	b.waitVia(routed4+"/32", "node2")
+	b.waitVia(r.Nodes[1].Ranges[0].String(), "node2")
+	mend()
 
 	t.Log("a node that leaves withdraws its addresses, and so do all when no endpoint is left")
 	r.API.Patch(services+"/web", `{"spec":{"externalTrafficPolicy":"Cluster"}}`)
@@ -174,7 +178,7 @@ func TestRoutersLearnRangesAndAddressesAndKeepThemThroughARestart(t *testing.T) 
 	b.waitVia(first.Ranges[0].String(), "node1")
 
 	t.Log("a session that drops comes back with all, and deletion and uninstall withdraw all")
-	b.ask("restart node2")
+	b.Ask("restart node2")
 	b.waitVia(r.Nodes[1].Ranges[0].String(), "node2")
 	r.API.Delete("/api/v1/nodes/node2")
 	b.waitVia(r.Nodes[1].Ranges[0].String())
@@ -210,6 +214,36 @@ func TestSessionThatIsDownNamesItsCause(t *testing.T) {
 	}
 }
 
+func TestNextHopsAreOnTheSessionsLink(t *testing.T) {
+	t.Parallel()
+	site := lab.NewSite(t, lab.DualStack)
+	second := lab.NewLAN(t, "second")
+	second.Plug(site.Router, "second", lab.Prefixes("172.30.0.1/24", "fd00:30::1/64", "fe80::8/64")...)
+	for _, addrs := range [][]string{{"172.30.0.11/24", "fd00:30::11/64"}, {"fe80::12/64"}} {
+		n := site.AddNode(site.Near)
+		second.Plug(n.Host, "eth1")
+		n.Run("ip", "addr", "flush", "dev", "eth1")
+		for _, addr := range lab.Prefixes(addrs...) {
+			n.AddAddr("eth1", addr)
+		}
+	}
+	b := startBird(t, site.Router, map[string]string{
+		"node1": "neighbor 172.30.0.11 as 64512",
+		"node2": `neighbor fe80::12 as 64512; interface "second"; password "secret"; ttl security`,
+	})
+	c := testkit.NewFileCluster(t, site)
+	c.StartDaemon(c.Nodes[0], "--fast-path=false", "--bgp-asn=64512", "--bgp-peer=172.30.0.1=65000")
+	c.StartDaemon(c.Nodes[1], "--fast-path=false", "--bgp-asn=64512", "--bgp-peer=fe80::8%eth1=65000",
+		"--bgp-password-file="+writeFile(t, "password", "fe80::8=secret"))
+	for i, hop := range []string{"fd00:30::11", "fe80::12"} {
+		prefix := c.Nodes[i].Ranges[1].String()
+		b.waitVia(prefix, c.Nodes[i].Name)
+		if out := b.Ask("show route " + prefix); !strings.Contains(out, "via "+hop+" on second") {
+			t.Errorf("the route is:\n%s", out)
+		}
+	}
+}
+
 func TestFRRLearnsBothFamilies(t *testing.T) {
 	t.Parallel()
 	site := lab.NewSite(t, lab.DualStack)
@@ -225,7 +259,7 @@ router bgp 65000
   neighbor 192.168.1.11 activate
 `)
 	dir := filepath.Dir(config)
-	frr := site.Router.Start(routerProgram("usr/lib/frr/bgpd", "--no_zebra", "--skip_runas", "--vty_port=0",
+	frr := site.Router.Start(testkit.RouterProgram("usr/lib/frr/bgpd", "--no_zebra", "--skip_runas", "--vty_port=0",
 		"--config_file", config, "--pid_file", dir+"/pid", "--vty_socket", dir))
 	testkit.NewFileCluster(t, site).StartDaemon(n, "--bgp-asn=64512", "--bgp-peer=192.168.1.1=65000")
 	lab.Eventually(t, "FRR takes both ranges", func() error {

@@ -2,6 +2,7 @@ package balancer
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,7 +13,7 @@ import (
 )
 
 const (
-	lanRanges = "--load-balancer-cidr=192.168.1.200-192.168.1.209,fd00:1::200/124,172.30.0.200/32"
+	lanRanges = "--load-balancer-cidr=192.168.1.200-192.168.1.209,fd00:1::200/124,172.30.0.200/32,fd00:30::200/128"
 	web4      = "192.168.1.200"
 	web6      = "fd00:1::200"
 )
@@ -115,23 +116,33 @@ func TestAddressIsAnsweredOnTheLANByOneNodeThroughRestartsAndFailures(t *testing
 		}
 	}
 
+	t.Log("the node of the only pod is answered for while its daemon is away, even if that pod is terminating")
+	l.backWith("local", terminating, l.pods[1])
+	l.expose("empty", "podway.github.io/addresses: 192.168.1.206", "externalTrafficPolicy: Local")
+	l.waitEvent("empty", "192.168.1.206", "no ready endpoint")
+	l.holder(local, l.Nodes, nil)
+	lab.Must(t, "stopping the daemon", l.Nodes[1].Daemon.Stop(syscall.SIGTERM))
+	l.client.Run("ip", "neigh", "flush", "all")
+	waitServed(t, l.client, local)
+	l.StartDaemon(l.Nodes[1], l.flags...)
+
 	t.Log("an excluded node lets go, and the label is named if no other can answer")
 	l.exclude(l.Nodes[1], `""`)
-	l.waitEvent("node2", local, "exclude-from-external-load-balancers")
-	l.exclude(l.Nodes[1], "null")
 
 	t.Log("another host that answers is named")
 	stranger := lab.NewHost(t, "stranger")
 	l.Near.Plug(stranger, "eth0", lab.Prefixes("192.168.1.205/24")...)
 	l.expose("contested", "podway.github.io/addresses: 192.168.1.205", "")
 	l.waitEvent(l.holder("192.168.1.205", l.Nodes, nil).Name, "192.168.1.205",
-		stranger.Link("eth0").Attrs().HardwareAddr.String())
+		stranger.Link("eth0").Attrs().HardwareAddr.String(), "DHCP")
+	l.waitEvent("local", local, "exclude-from-external-load-balancers")
+	l.exclude(l.Nodes[1], "null")
 
 	t.Log("an address of a second link is answered there alone")
 	vlan, guest := lab.NewLAN(t, "vlan"), lab.NewHost(t, "guest")
-	vlan.Plug(guest, "eth0", lab.Prefixes("172.30.0.50/24")...)
-	vlan.Plug(l.Nodes[2].Host, "eth1", lab.Prefixes("172.30.0.13/24")...)
-	l.expose("second", "podway.github.io/addresses: 172.30.0.200", "")
+	vlan.Plug(guest, "eth0", lab.Prefixes("172.30.0.50/24", "fd00:30::50/64")...)
+	vlan.Plug(l.Nodes[2].Host, "eth1", lab.Prefixes("172.30.0.13/24", "fd00:30::13/64")...)
+	l.expose("second", `podway.github.io/addresses: "172.30.0.200,fd00:30::200"`, "ipFamilyPolicy: RequireDualStack")
 	l.back("second", l.pods[0])
 	waitServed(t, guest, "172.30.0.200")
 	l.client.Run("ip", "route", "add", "172.30.0.200", "dev", "eth0")
@@ -139,29 +150,94 @@ func TestAddressIsAnsweredOnTheLANByOneNodeThroughRestartsAndFailures(t *testing
 		t.Error("it is answered on the first link too")
 	}
 
+	t.Log("replies to a client behind that link's router leave by that link, with or without a default route on it")
+	remote := behind(t, guest)
+	for _, addr := range []string{"172.30.0.200", "fd00:30::200"} {
+		waitServed(t, remote, addr)
+	}
+	l.Nodes[2].Sh("ip rule del priority 1129; ip route add default via 172.30.0.50 metric 500")
+	lab.Eventually(t, "the replies use the link's default route", func() error {
+		if out := l.Nodes[2].Run("ip", "route", "show", "table", "11211"); !strings.Contains(out, "172.30.0.50") {
+			return fmt.Errorf("their table has %q", out)
+		}
+		return nil
+	})
+	l.back("second", l.pods[2])
+	waitServed(t, remote, "172.30.0.200")
+
 	t.Log("the holder is lost while the API server is down, and comes back")
 	for _, addr := range []string{web4, web6} {
 		lost := l.holder(addr, l.Nodes, nil)
 		waitServed(t, l.client, addr)
-		l.Router.Run("nft", "table inet down { chain in { type filter hook input priority 0; tcp dport 6443 drop; }; }")
+		mend := l.cutFromAPI(l.Nodes...)
 		plug := l.unplug(lost)
 		heir := l.holder(addr, l.without(lost), lost)
 		l.waitPointsAt(addr, heir)
 		waitServed(t, l.client, addr)
 		plug()
 		l.waitPointsAt(addr, l.holder(addr, l.Nodes, nil))
-		l.Router.Run("nft", "delete table inet down")
+		mend()
 	}
+
+	t.Log("uninstalling leaves no rule, route or setting for the replies")
+	n := l.Nodes[2]
+	lab.Must(t, "stopping the daemon", n.Daemon.Stop(syscall.SIGTERM))
+	lab.Must(t, "deleting the pod", l.pods[2].Del())
+	n.Run(testkit.Bin("podwayctl"), "uninstall", "--data-dir", n.DataDir, "--cni-conf-dir", n.ConfDir,
+		"--cni-bin-dir", n.BinDir)
+	left := n.Sh(`nft list tables | grep podway || true; for f in -4 -6; do ip $f rule | grep fwmark || true
+		ip $f route show table all proto 113; ip $f neigh show nud permanent; done
+		grep -v 0 /proc/sys/net/ipv4/conf/eth1/src_valid_mark || true`)
+	if left != "" {
+		t.Errorf("there is still:\n%s", left)
+	}
+	l.holder(web4, l.without(n), n)
+}
+
+// behind returns a client for which a host is the router.
+func behind(t *testing.T, router *lab.Host) *lab.Host {
+	client := lab.NewHost(t, "remote")
+	router.Forward()
+	lab.Cable(router, "inner", client, "eth0")
+	for _, gateway := range lab.Prefixes("172.31.0.1/24", "fd00:31::1/64") {
+		router.AddAddr("inner", gateway)
+		client.AddAddr("eth0", netip.PrefixFrom(gateway.Addr().Next(), gateway.Bits()))
+		client.Gateways(gateway.Addr())
+	}
+	return client
 }
 
 func TestAddressIsServedByPodwaysOwnProxyAndOutlivesItsHolder(t *testing.T) {
 	t.Parallel()
 	l := newLAN(t, true)
 	l.API.Patch(services+"/web", `{"spec":{"externalTrafficPolicy":"Local"}}`)
-	lost := l.holder(web4, l.Nodes, nil)
-	l.unplug(lost)
+
+	t.Log("a cordoned holder hands its address over")
+	cordoned := l.holder(web4, l.Nodes, nil)
+	l.cordon(cordoned, true)
+	lost := l.holder(web4, l.Nodes, cordoned)
+
+	t.Log("all daemons restart while the API server is down, and go on as before")
+	l.cutFromAPI(l.Nodes...)
+	l.restartAll(l.flags)
+	l.client.Run("ip", "neigh", "flush", "all")
+	waitServed(t, l.client, web4)
+	if after := l.holder(web4, l.Nodes, nil); after != lost {
+		t.Errorf("the address moved from %s to %s", lost.Name, after.Name)
+	}
+
+	t.Log("a holder that is lost is still replaced")
+	plug := l.unplug(lost)
 	l.waitPointsAt(web4, l.holder(web4, l.without(lost), lost))
 	if seen := waitServed(t, l.client, web4); seen.String() != "192.168.1.50" {
 		t.Errorf("the pod saw %s", seen)
 	}
+
+	t.Log("a LAN that drops the beats is named, and so is IPVS without strictARP")
+	l.Near.Run("nft",
+		"table bridge beats { chain f { type filter hook forward priority 0; ether type 0x88b5 drop; }; }")
+	plug()
+	testkit.WaitProblem(t, lost, web4, "0x88B5")
+	lost.Run("ip", "link", "add", "kube-ipvs0", "type", "bridge")
+	testkit.WaitProblem(t, lost, "IPVS", "strictARP")
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,11 +18,12 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("kube-proxy"),
-		testkit.Tool("helm"), testkit.Tool("nft"), testkit.Tool("ip"),
-		testkit.Script("routers", "test/balancer/unpack"))
+var needs = []testkit.Need{
+	testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("kube-proxy"), testkit.Tool("helm"),
+	testkit.Tool("nft"), testkit.Tool("ip"), testkit.Routers,
 }
+
+func TestMain(m *testing.M) { testkit.Main(m, needs...) }
 
 const services = "/api/v1/namespaces/default/services"
 
@@ -31,11 +33,13 @@ type world struct {
 	t *testing.T
 }
 
+func renderChart(values string) ([]byte, error) {
+	return exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"), "--set="+values).Output()
+}
+
 func newWorld(t *testing.T, site *lab.Site, ownProxy bool) *world {
 	w := &world{testkit.NewCluster(t, site), t}
-	chart := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"),
-		fmt.Sprint("--set=loadBalancer.cidrs={10.9.0.0/24},serviceProxy.enabled=", ownProxy))
-	manifest, err := chart.Output()
+	manifest, err := renderChart(fmt.Sprint("loadBalancer.cidrs={10.9.0.0/24},serviceProxy.enabled=", ownProxy))
 	lab.Must(t, "rendering the chart", err)
 	w.API.Apply(string(manifest))
 	return w
@@ -62,13 +66,19 @@ func (w *world) expose(name, annotations, spec string) {
 }
 
 // back makes exactly these pods a Service's endpoints.
-func (w *world) back(service string, pods ...*lab.Pod) {
+func (w *world) back(service string, pods ...*lab.Pod) { w.backWith(service, "", pods...) }
+
+// terminating are the conditions of an endpoint whose pod is being deleted, and still serves.
+const terminating = "ready: false, serving: true, terminating: true"
+
+func (w *world) backWith(service, conditions string, pods ...*lab.Pod) {
 	for family, kind := range []string{"IPv4", "IPv6"} {
 		var endpoints []string
 		for _, pod := range pods {
 			if family < len(pod.Addrs) {
 				endpoints = append(endpoints,
-					fmt.Sprintf(`{addresses: ["%s"], nodeName: %s}`, pod.Addrs[family], pod.Node.Name))
+					fmt.Sprintf(`{addresses: ["%s"], nodeName: %s, conditions: {%s}}`,
+						pod.Addrs[family], pod.Node.Name, conditions))
 			}
 		}
 		w.API.Apply(fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
@@ -115,6 +125,30 @@ func (w *world) waitEvent(name string, words ...string) {
 func (w *world) exclude(n *lab.Node, value string) {
 	w.API.Patch("/api/v1/nodes/"+n.Name,
 		`{"metadata":{"labels":{"node.kubernetes.io/exclude-from-external-load-balancers":`+value+`}}}`)
+}
+
+func (w *world) cordon(n *lab.Node, on bool) {
+	w.API.Patch("/api/v1/nodes/"+n.Name, fmt.Sprintf(`{"spec":{"unschedulable":%t}}`, on))
+}
+
+// cutFromAPI drops the packets of some nodes to the API server.
+func (w *world) cutFromAPI(nodes ...*lab.Node) (mend func()) {
+	var rules strings.Builder
+	for _, n := range nodes {
+		fmt.Fprintf(&rules, "ip saddr %s tcp dport 6443 drop; ", n.Addrs[0])
+	}
+	w.Router.Run("nft", "table inet down { chain in { type filter hook input priority 0; "+rules.String()+"}; }")
+	return func() { w.Router.Run("nft", "delete table inet down") }
+}
+
+// restartAll stops every daemon, and only then starts them again.
+func (w *world) restartAll(flags []string) {
+	for _, n := range w.Nodes {
+		lab.Must(w.t, "stopping the daemon", n.Daemon.Stop(syscall.SIGTERM))
+	}
+	for _, n := range w.Nodes {
+		w.StartDaemon(n, flags...)
+	}
 }
 
 // holder waits until the nodes agree on who holds an address, and that is not a certain one.

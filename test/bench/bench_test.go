@@ -25,7 +25,7 @@ var (
 const reference = "github.com/containernetworking/plugins/plugins/"
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, append(fastlab.ProxyNeeds(), testkit.Podway,
+	testkit.Main(m, append(fastlab.ProxyNeeds(), testkit.Podway, testkit.Tool("helm"),
 		testkit.Build(reference+"main/ptp", reference+"main/bridge", reference+"ipam/host-local"))...)
 }
 

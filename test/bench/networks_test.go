@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -27,9 +28,8 @@ var service = fastlab.Service{
 	Backends:   []netip.Addr{netip.MustParseAddr("10.244.2.2"), netip.MustParseAddr("fd00:10:244:2::2")},
 }
 
-// captureProxyRules runs kube-proxy once, with 50 Services, and returns a
-// function that gives a node the same rules. No proxy then competes for the CPU.
-func captureProxyRules(t *testing.T) func(*lab.Host) {
+// allServices returns the 50 Services that every proxy serves.
+func allServices() []fastlab.Service {
 	services := []fastlab.Service{service}
 	for i := 1; i < 50; i++ {
 		other := service
@@ -39,11 +39,33 @@ func captureProxyRules(t *testing.T) func(*lab.Host) {
 		}
 		services = append(services, other)
 	}
+	return services
+}
+
+// useOwnProxy gives a site Podway with --service-proxy.
+func (r *run) useOwnProxy(link string, flags ...string) func(*lab.Site) {
+	return func(site *lab.Site) {
+		c := testkit.NewCluster(r, site)
+		manifest, err := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"),
+			"--set=serviceProxy.enabled=true").Output()
+		lab.Must(r, "rendering the chart, for the proxy's rights", err)
+		c.API.Apply(string(manifest))
+		for _, s := range allServices() {
+			c.API.Apply(s.Manifest())
+		}
+		c.Start(append(flags, "--service-proxy")...)
+		fastlab.WaitForRoutes(r, site.Nodes[0], site.Nodes[1], link)
+	}
+}
+
+// captureProxyRules runs kube-proxy once, and returns a function that gives
+// a node the same rules. No proxy then competes for the CPU.
+func captureProxyRules(t *testing.T) func(*lab.Host) {
 	saved, dir := map[string]string{}, t.TempDir()
 	if !t.Run("kube-proxy", func(t *testing.T) {
 		site := lab.NewSite(t, lab.DualStack)
 		node := site.AddNode(site.Near)
-		fastlab.StartProxies(t, site, services...)
+		fastlab.StartProxies(t, site, allServices()...)
 		for _, tool := range []string{"iptables", "ip6tables"} {
 			// The counters that two rules name are objects which the save leaves out.
 			rules := regexp.MustCompile(`-m nfacct --nfacct-name +\S+`).ReplaceAllString(node.Run(tool+"-save"), "")

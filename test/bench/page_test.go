@@ -27,7 +27,8 @@ func (r *results) printTraffic(w io.Writer) {
 	printHeader(w, "path", "TCP round trips", "TCP stream", "UDP round trips", "round trips over 400 flows",
 		"new connections")
 	for _, s := range []subject{
-		bareHosts, proxiedHosts, podwayLocal, podwayDirect, podwayService, podwayTunnel, podwayCrypt,
+		bareHosts, proxiedHosts, podwayLocal, podwayDirect, podwayService, podwayTunnel,
+		ownProxyLocal, ownProxyDirect, ownProxyService, ownProxyTunnel, podwayCrypt,
 		slowLocal, slowDirect, slowService, slowTunnel, ptpLocal, ptpDirect, overlayLocal, overlayAcross,
 		overlayService,
 	} {

@@ -12,22 +12,32 @@ import (
 )
 
 const (
-	bareHosts      subject = "two bare hosts"
-	proxiedHosts   subject = "two hosts with kube-proxy"
-	podwayLocal    subject = "Podway, same node"
-	podwayDirect   subject = "Podway, direct"
-	podwayService  subject = "Podway, direct, ClusterIP"
-	podwayTunnel   subject = "Podway, tunnelled"
-	podwayCrypt    subject = "Podway, encrypted"
-	slowLocal      subject = "fast path off, same node"
-	slowDirect     subject = "fast path off, direct"
-	slowService    subject = "fast path off, direct, ClusterIP"
-	slowTunnel     subject = "fast path off, tunnelled"
-	ptpLocal       subject = "ptp, same node"
-	ptpDirect      subject = "ptp, direct"
-	overlayLocal   subject = "bridge and VXLAN, same node"
-	overlayAcross  subject = "bridge and VXLAN, tunnelled"
-	overlayService subject = "bridge and VXLAN, ClusterIP"
+	bareHosts       subject = "two bare hosts"
+	proxiedHosts    subject = "two hosts with kube-proxy"
+	podwayLocal     subject = "Podway, same node"
+	podwayDirect    subject = "Podway, direct"
+	podwayService   subject = "Podway, direct, ClusterIP"
+	podwayTunnel    subject = "Podway, tunnelled"
+	ownProxyLocal   subject = "Podway with its proxy, same node"
+	ownProxyDirect  subject = "Podway with its proxy, direct"
+	ownProxyService subject = "Podway with its proxy, ClusterIP"
+	ownProxyTunnel  subject = "Podway with its proxy, tunnelled"
+	podwayCrypt     subject = "Podway, encrypted"
+	slowLocal       subject = "fast path off, same node"
+	slowDirect      subject = "fast path off, direct"
+	slowService     subject = "fast path off, direct, ClusterIP"
+	slowTunnel      subject = "fast path off, tunnelled"
+	ptpLocal        subject = "ptp, same node"
+	ptpDirect       subject = "ptp, direct"
+	overlayLocal    subject = "bridge and VXLAN, same node"
+	overlayAcross   subject = "bridge and VXLAN, tunnelled"
+	overlayService  subject = "bridge and VXLAN, ClusterIP"
+)
+
+// The subjects that have --service-proxy in place of kube-proxy, and all that have the fast path.
+var (
+	withOwnProxy = []subject{ownProxyLocal, ownProxyDirect, ownProxyService, ownProxyTunnel}
+	withFastPath = append([]subject{podwayLocal, podwayDirect, podwayService, podwayTunnel}, withOwnProxy...)
 )
 
 // path is a client and a server, and what lies between.
@@ -76,6 +86,8 @@ func (r *run) paths() (paths []*path) {
 	}{
 		{podwayLocal, podwayDirect, podwayService, podway("eth0")},
 		{"", podwayTunnel, "", podway(owned.Tunnel, "--mode=vxlan")},
+		{ownProxyLocal, ownProxyDirect, ownProxyService, r.useOwnProxy("eth0")},
+		{"", ownProxyTunnel, "", r.useOwnProxy(owned.Tunnel, "--mode=vxlan")},
 		{"", podwayCrypt, "", func(site *lab.Site) { fastlab.StartEncrypted(r, site) }},
 		{slowLocal, slowDirect, slowService, podway("eth0", "--fast-path=false")},
 		{"", slowTunnel, "", podway(owned.Tunnel, "--mode=vxlan", "--fast-path=false")},
@@ -86,7 +98,12 @@ func (r *run) paths() (paths []*path) {
 		if !slices.ContainsFunc([]subject{network.local, network.across, network.service}, chosen) {
 			continue
 		}
-		site := r.newSite(lab.DualStack, 2)
+		site := r.newSite(lab.DualStack, 0)
+		for range 2 {
+			if n := site.AddNode(site.Near); !slices.Contains(withOwnProxy, network.across) {
+				r.proxyRules(n.Host)
+			}
+		}
 		network.build(site)
 		client, near, far := site.Nodes[0].AddPod("client"), site.Nodes[0].AddPod("near"), site.Nodes[1].AddPod("far")
 		for _, p := range []*path{

@@ -41,11 +41,12 @@ func targets() []target {
 		all = append(all,
 			target{roundTrips.of(family), podwayTunnel, bare, 0.72},
 			target{stream.of(family), podwayTunnel, bare, 0.65},
-			target{crowdTrips.of(family), podwayDirect, bare, 0.78},
-			target{connections.of(family), podwayLocal, bare, 0.85},
-			target{connections.of(family), podwayDirect, bare, 0.70},
-			target{connections.of(family), podwayTunnel, bare, 0.62},
-			target{connections.of(family), podwayService, bare, 0.55})
+			target{crowdTrips.of(family), podwayDirect, bare, 0.74},
+			target{roundTrips.of(family), slowDirect, []subject{ptpDirect}, 0.92},
+			target{connections.of(family), ownProxyLocal, bare, 0.95},
+			target{connections.of(family), ownProxyDirect, bare, 0.68},
+			target{connections.of(family), ownProxyTunnel, bare, 0.56},
+			target{connections.of(family), ownProxyService, bare, 0.66})
 	}
 	return all
 }

@@ -55,7 +55,7 @@ func (r *run) compare(t *testing.T, paths []*path, w workload, family int) {
 			return rate
 		}
 		sample()
-		if !w.opens && slices.Contains([]subject{podwayLocal, podwayDirect, podwayService, podwayTunnel}, p.subject) {
+		if !w.opens && slices.Contains(withFastPath, p.subject) {
 			lab.Eventually(t, "the fast path carries "+string(p.subject), func() error {
 				before := fastlab.Forwarded(t, p.nodes...)
 				sample()

@@ -20,7 +20,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("ip"), testkit.Tool("nft"))
+	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("ip"), testkit.Tool("nft"),
+		testkit.Tool("helm"), testkit.Routers)
 }
 
 const (
@@ -29,6 +30,8 @@ const (
 	roundSpan = 400 * time.Millisecond
 	// soakRounds is how many rounds it takes to tell a leak from noise.
 	soakRounds = 100
+	// In a soak, one round in lastingFaultEvery is followed by a fault that stays until other nodes take over.
+	lastingFaultEvery = 20
 )
 
 func TestChaos(t *testing.T) {
@@ -57,6 +60,12 @@ func TestChaos(t *testing.T) {
 		lab.Eventually(t, fmt.Sprintf("all is well after round %d of seed %d, which was %q", round, *seed, names),
 			w.check)
 		w.checkPromises()
+		w.checkServices(fmt.Sprintf("after round %d of seed %d, which was %q", round, *seed, names))
+		if soak && round%lastingFaultEvery == 0 {
+			fault := lastingFaults[round/lastingFaultEvery%len(lastingFaults)]
+			tally[fault.name]++
+			w.checkLastingFault(fault)
+		}
 		if t.Failed() {
 			t.Fatalf("round %d of seed %d was %q", round, *seed, names)
 		}

@@ -27,6 +27,8 @@ var kinds = []kind{
 	{"ADD killed", killAdd}, {"DEL killed", killDel}, {"pod lost", losePod}, {"GC", collect},
 	{"daemon killed", rarely(3, killDaemon)}, {"disk full", rarely(6, fillDisk)}, {"API outage", rarely(4, outage)},
 	{"node churn", churn}, {"kernel damage", damage},
+	{"daemon hung", rarely(4, hang)}, {"cut off from the API", rarely(4, cutOff)}, {"reboot", rarely(8, reboot)},
+	{"huge Service", rarely(6, addHugeService)}, {"Service changed", rarely(2, changeServices)},
 }
 
 const maxPods = 16
@@ -142,11 +144,13 @@ func losePod(w *world, n *node) func() {
 	if p == nil {
 		return nil
 	}
-	return func() {
-		p.running.Store(false)
-		p.Stop()
-		p.Destroy()
-	}
+	return func() { n.call(p.vanish) }
+}
+
+func (p *pod) vanish() {
+	p.running.Store(false)
+	p.Stop()
+	p.Destroy()
 }
 
 // collect lists every running pod but one, which GC has to remove.

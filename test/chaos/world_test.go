@@ -33,6 +33,7 @@ type world struct {
 	// ghosts are Nodes with no machine, which come and go.
 	ghosts [8]ghost
 	pods   int
+	services
 }
 
 type ghost struct{ registered, busy bool }
@@ -47,8 +48,9 @@ type node struct {
 	pods       []*pod
 	// calls lets GC run alone, as the CNI specification asks of a runtime.
 	calls sync.RWMutex
-	// process guards Daemon.
+	// process guards Daemon, and the timers that end its hangs.
 	process sync.Mutex
+	thaws   []*time.Timer
 	full    atomic.Bool
 }
 
@@ -75,6 +77,7 @@ func newWorld(t *testing.T, random *rand.Rand) *world {
 		w.nodes = append(w.nodes, &node{Node: n})
 	}
 	w.Cluster = testkit.NewCluster(t, site)
+	w.startServices()
 	for _, n := range w.nodes {
 		n.kubeconfig = w.API.DaemonKubeconfig(n.Name)
 		n.start()
@@ -86,7 +89,12 @@ func newWorld(t *testing.T, random *rand.Rand) *world {
 // steady is the node whose daemon is never killed, so that a leak would show.
 func (w *world) steady() *node { return w.nodes[0] }
 
-func (n *node) start() { n.StartDaemon(testkit.Bin("podwayd"), "--kubeconfig", n.kubeconfig) }
+func (n *node) start() {
+	n.StartDaemon(testkit.Bin("podwayd"), "--kubeconfig", n.kubeconfig, "--service-proxy", balancerRanges,
+		"--bgp-asn=64512", fmt.Sprintf("--bgp-peer=%s=65000", n.router()))
+}
+
+func (n *node) router() netip.Addr { return netip.PrefixFrom(n.Addrs[0], 24).Masked().Addr().Next() }
 
 func (n *node) ballast() string { return filepath.Join(n.DataDir, "ballast") }
 
@@ -96,10 +104,16 @@ func (w *world) heal() {
 	if w.API.Process.Exited() {
 		w.API.Start()
 	}
+	w.Router.Run("nft", "flush set inet cut nodes")
 	for i := range w.ghosts {
 		w.ghosts[i].busy = false
 	}
 	for _, n := range w.nodes {
+		for _, thaw := range n.thaws {
+			thaw.Stop()
+		}
+		n.thaws = nil
+		n.Daemon.Signal(syscall.SIGCONT)
 		for _, p := range n.pods {
 			p.busy = false
 			if p.owed.Load() { // before the disk has room again

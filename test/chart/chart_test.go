@@ -45,14 +45,15 @@ func daemon(t *testing.T, values string) corev1.Container {
 func TestEveryFlagHasAValue(t *testing.T) {
 	container := daemon(t,
 		"loadBalancer.cidrs={10.9.0.0/24},bgp.asn=4200000000,bgp.peers={10.0.0.1=65000},"+
-			"bgp.communities={1:2},bgp.passwordSecret=bgp,"+
+			"bgp.communities={1:2},bgp.passwordSecret=bgp,egress.cidrs={10.8.0.1-9},"+
 			"apiServer=https://10.0.0.1:6443,cni.version=0.4.0,iface=eth1,mtu=1400,metrics.enabled=true,"+
-			"serviceProxy.enabled=true,serviceProxy.nodePortCIDRs={10.0.0.0/8},"+
+			"serviceProxy.enabled=true,serviceProxy.nodePortCIDRs={10.0.0.0/8},flows.enabled=true,"+
 			"takeOver=flannel,serviceCIDRs={10.96.0.0/12},clusterCIDRs={10.244.0.0/16},"+
 			"masquerade.exceptCIDRs={10.0.0.0/8},networkPolicy.clusterDNS={169.254.20.10}")
 	// The pod has its own credentials, and learns its node from NODE_NAME.
 	set := []string{"help", "version", "kubeconfig", "cluster-file", "node-name"}
-	for _, arg := range container.Args {
+	proxyOff := daemon(t, "serviceProxy.removeRules=true")
+	for _, arg := range slices.Concat(container.Args, proxyOff.Args) {
 		name, _, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
 		set = append(set, name)
 	}
@@ -79,6 +80,7 @@ func TestEveryFlagHasAValue(t *testing.T) {
 func TestPodGetsOnlyWhatItsFeaturesNeed(t *testing.T) {
 	for values, want := range map[string]struct{ admin, tun bool }{
 		"fastPath.enabled=false":                               {},
+		"fastPath.enabled=false,flows.enabled=true":            {admin: true},
 		"encryption.type=off":                                  {admin: true},
 		"encryption.type=wireguard":                            {admin: true, tun: true},
 		"encryption.type=wireguard,encryption.userspace=false": {admin: true},
@@ -96,6 +98,17 @@ func TestPodGetsOnlyWhatItsFeaturesNeed(t *testing.T) {
 		t.Errorf("without policy, the daemon may still read pods (%v):\n%s", err, out)
 	} else if !strings.Contains(out, "[networkpolicies]") {
 		t.Errorf("without policy, the daemon cannot see the policies that it has to report as ignored:\n%s", out)
+	}
+}
+
+func TestFlowsComeWithTheirFlagAndRights(t *testing.T) {
+	const rights = "[pods, services]"
+	if out, err := render(); err != nil || strings.Contains(out, "--flows") || strings.Contains(out, rights) {
+		t.Errorf("the default install has a part of flows (%v)", err)
+	}
+	out, err := render("--set=flows.enabled=true,flows.historyMiB=200,networkPolicy.enabled=false")
+	if err != nil || !testkit.ContainsAll(out, "- --flows\n", "--flows-history-mib=200", rights) {
+		t.Errorf("a flag or a right is missing (%v):\n%s", err, out)
 	}
 }
 

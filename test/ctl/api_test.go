@@ -23,6 +23,7 @@ func TestWithAnAPIServer(t *testing.T) {
 	}{
 		{"RuntimesOtherFolderIsNamed", runtimesOtherFolderIsNamed},
 		{"ExplainTakesPodsNodesServicesAndAddresses", explainTakesEveryKindOfEnd},
+		{"ListingsShareOneGrammar", listingsShareOneGrammar},
 		{"ExplainAgreesWithPackets", explainAgreesWithPackets},
 		{"PreflightReadsTheCluster", preflightReadsTheCluster},
 		{"CheckNamesAPodThatDoesNotRun", checkNamesAPodThatDoesNotRun},

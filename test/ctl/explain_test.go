@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/policymodel"
+	"github.com/podway/podway/test/testkit"
 )
 
 func pods(namespace string) string { return "/api/v1/namespaces/" + namespace + "/pods" }
@@ -67,6 +69,10 @@ func explainTakesEveryKindOfEnd(c *cluster) {
   spec: {selector: {matchLabels: {app: db}},
    template: {metadata: {labels: {app: db}}, spec: {containers: [{name: main, image: none}]}}}}`)
 
+	c.ctl("explain", "shop/web", "svc/shop/db:80").
+		want(1, "nothing serves the Service shop/db on node1", "Result fails")
+	c.Nodes[0].Run("nft", "add table ip kube-proxy") // the cluster with a real proxy is in incident_test.go
+	defer c.Nodes[0].Run("nft", "delete table ip kube-proxy")
 	const allowed = "Ingress allowed by shop/db-from-web spec.ingress[0]"
 	for _, test := range []struct {
 		args   string
@@ -90,8 +96,8 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 		{"shop/web 10.244.2.99:80", 1, []string{"no pod has it"}},
 		{"shop/web 10.96.0.99:80", 1, []string{"in a service range"}},
 		{"203.0.113.2 shop/web:80", 0, []string{"needs a route of its own", "no policy stops it"}},
-		{"shop/web node/node3:30003", 1, []string{"ask about svc/shop/db:80"}},
-		{"shop/web node/node3:15432", 1, []string{"hostPort", "ask about pod/shop/db:5432"}},
+		{"shop/web node/node3:30003", 0, []string{"192.168.2.13:30003, NodePort of shop/db", allowed}},
+		{"shop/web node/node3:15432", 0, []string{"HostPort [fd00:2::13]:15432, of pod shop/db", allowed}},
 		{"web shop/db:1", 1, []string{"namespace default", `"web" not found`}},
 	} {
 		c.ctl(append([]string{"explain"}, strings.Fields(test.args)...)...).want(test.status, test.words...)
@@ -123,7 +129,7 @@ func explainTakesEveryKindOfEnd(c *cluster) {
 	c.soon([]string{"check"}, 0, "Passed") // no policy selects the check's pod
 
 	explainNamesWhatMissed(c)
-	explainDoubtsWhatItCannotKnow(c)
+	explainSaysWhatItCannotKnow(c)
 }
 
 func explainNamesWhatMissed(c *cluster) {
@@ -141,7 +147,7 @@ func explainNamesWhatMissed(c *cluster) {
 		`spec.egress[1] port: pod shop/db has no TCP port named "http"`)
 }
 
-func explainDoubtsWhatItCannotKnow(c *cluster) {
+func explainSaysWhatItCannotKnow(c *cluster) {
 	// Another network started this pod.
 	c.API.Create(pods("shop"), "{metadata: {name: old}, spec: {nodeName: node2, containers: [{name: a, image: a}]}}")
 	defer c.API.Delete(pods("shop") + "/old")
@@ -156,6 +162,18 @@ func explainDoubtsWhatItCannotKnow(c *cluster) {
 	c.ctl("explain", "shop/web", "shop/db:5432").want(1, "daemon on node3 does not answer", "stale", "Result unknown")
 	c.StartDaemon(n)
 	c.soon([]string{"explain", "shop/web", "shop/db:5432"}, 0, "Result passes")
+}
+
+func TestExplainFailsOnACutPath(t *testing.T) {
+	t.Parallel()
+	c := fileCluster(t, lab.IPv4)
+	c.Start()
+	pods := c.AddPods()
+	question := []string{"explain", pods[0].Addrs[0].String(), pods[2].Addrs[0].String() + ":80"}
+	c.soon(question, 0, "Result passes")
+	rule(c.Router, "forward", "udp dport 4789 drop")
+	testkit.WaitProblem(t, c.Nodes[0], "node3 is up")
+	c.ctl(question...).want(1, "path from node1 to node3 is cut", "Result fails")
 }
 
 // party is something that sends or answers, with its name on the command line.

@@ -92,5 +92,5 @@ func TestPreflightChecksThisMachine(t *testing.T) {
 	run(t, h, "preflight", "--host").want(1, "UDP port 4789 problem in use", "UDP port 51871 ok free", "veth")
 	run(t, h, "preflight", "--host-root", t.TempDir()).want(1, "Kernel problem", "--host-root")
 	run(t, h, "version").want(0, "podwayctl ", "linux/")
-	run(t, h, "uninstall", "--dry-run").want(1, "--dry-run needs --cluster", "nothing was removed")
+	run(t, h, "uninstall", "--dry-run").want(2, "--dry-run needs --cluster", "nothing was removed")
 }

@@ -17,7 +17,7 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("nft"), testkit.Tool("ip"),
-		testkit.Tool("iptables"))
+		testkit.Tool("iptables"), testkit.Script("policy-definition", "test/policy/definition"))
 }
 
 // outcome is how a run of podwayctl ended.

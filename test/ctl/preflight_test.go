@@ -49,7 +49,7 @@ func TestPreflightJudgesFlags(t *testing.T) {
 		"10.100.0.0/24").
 		want(1, "service range 10.96.0.0/12 (--service-cidr) overlaps the nodes' network 10.100.0.0/24",
 			"172.20.0.0/16 is free")
-	run(t, here, "preflight", "--cluster-cidr", "10.244.0.1/16").want(1, "--cluster-cidr", "write 10.244.0.0/16")
+	run(t, here, "preflight", "--cluster-cidr", "10.244.0.1/16").want(2, "--cluster-cidr", "write 10.244.0.0/16")
 }
 
 func TestPreflightReadsKubeadmConfigs(t *testing.T) {

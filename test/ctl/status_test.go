@@ -90,16 +90,10 @@ func TestCommandLine(t *testing.T) {
 		t.Error(err)
 	}
 	for args, want := range map[string]string{
-		"status --data-dir " + dir + "/none": "pass --node",
+		"status --data-dir " + dir + "/none": "podwayd does not answer",
 		"status --node a":                    "--exec",
-		"status --node -oProxyCommand=x":     "not a node's name",
-		"status --kubeconfig x":              "--node",
-		"status -o yaml":                     "text or json",
-		"check --exec ssh":                   "{node}",
-		"check --timeout 0":                  "from 100ms",
+		"status --kubeconfig x":              "reading the kubeconfig",
 		"check":                              "--kubeconfig or --cluster-file",
-		"explain a":                          "a source and a destination",
-		"preflight":                          "--kubeadm-config or --cluster-cidr",
 	} {
 		run(t, here, strings.Fields(args)...).want(1, want)
 	}

@@ -87,13 +87,14 @@ func allocatorAssignsRanges(s *scene) {
 }
 
 func allocatorChangesOnlyRanges(s *scene) {
-	token := strings.TrimSpace(s.Kubectl("create", "token", "podway-allocator", "--namespace=kube-system"))
+	token := strings.TrimSpace(s.Kubectl("create", "token", "podway-controller", "--namespace=kube-system"))
 	for _, patch := range []string{
 		`{"spec":{"unschedulable":true}}`,
 		`{"spec":{"taints":[{"key":"a","effect":"NoExecute"}]}}`,
 		`{"metadata":{"labels":{"team":"a"}}}`,
+		`{"metadata":{"annotations":{"podway.github.io/extra-ranges":"10.245.0.0/24"}}}`,
 	} {
-		s.refused(token, "/api/v1/nodes/node1", patch, "nothing but a Node's pod ranges")
+		s.refused(token, "/api/v1/nodes/node1", patch, "nothing of a Node but the pod ranges")
 	}
 }
 

@@ -13,9 +13,12 @@ import (
 	"github.com/podway/podway/test/internal/kubelab"
 )
 
-// reader is an administrator who follows docs/install.md word for word, in a checkout, with podwayctl on the PATH.
+// pages are those that the reader follows.
+var pages = []string{"docs/guides/install.md", "docs/guides/upgrade.md", "docs/install.md"}
+
+// reader is an administrator who follows the pages word for word, in a checkout, with podwayctl on the PATH.
 type reader struct {
-	page, folder string
+	text, folder string
 	// values are the recipes that were taken so far.
 	values []string
 	// clients are pods that run through all the steps.
@@ -23,9 +26,12 @@ type reader struct {
 }
 
 func newReader(s *scene) *reader {
-	page, err := os.ReadFile(kubelab.Repo("docs/install.md"))
-	lab.Must(s.t, "reading the docs", err)
-	r := &reader{page: string(page), folder: s.t.TempDir()}
+	r := &reader{folder: s.t.TempDir()}
+	for _, name := range pages {
+		page, err := os.ReadFile(kubelab.Repo(name))
+		lab.Must(s.t, "reading the docs", err)
+		r.text += string(page) + "\n##"
+	}
 	for name, target := range map[string]string{
 		"conf": kubelab.Repo("conf"), "scripts": kubelab.Repo("scripts"), "podwayctl": podwayctl(),
 	} {
@@ -37,13 +43,13 @@ func newReader(s *scene) *reader {
 // blocks returns the code blocks of a language between a heading and the next.
 func (r *reader) blocks(s *scene, heading, language string) (blocks []string) {
 	s.t.Helper()
-	_, section, _ := strings.Cut(r.page, "# "+heading+"\n")
+	_, section, _ := strings.Cut(r.text, "# "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n##")
 	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(section, -1) {
 		blocks = append(blocks, match[1])
 	}
 	if len(blocks) == 0 {
-		s.t.Fatalf("docs/install.md has no %s block under %q", language, heading)
+		s.t.Fatalf("%s have no %s block under %q", pages, language, heading)
 	}
 	return blocks
 }

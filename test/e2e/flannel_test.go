@@ -83,7 +83,7 @@ func TestMigration(t *testing.T) {
 
 	s.mustMigrate("--node", "node1")
 	traffic.Check("the first node's move")
-	s.killMigrateAt("starting podwayd")
+	s.killMigrateAt("running podwayd alone")
 	s.killMigrateAt("moved")
 	s.mustMigrate()
 	traffic.Check("the other nodes' move")

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/podway/podway/test/internal/report"
 )
 
-// Each step runs the commands of docs/install.md, and builds on the one before.
+// Each step runs the commands of the manual, and builds on the one before.
 func TestKubeadm(t *testing.T) {
 	s := newScene(t, kubelab.StartKubeadm(t))
 	s.CNIBinDir = "/usr/lib/cni"
@@ -40,7 +41,7 @@ func TestKubeadm(t *testing.T) {
 
 func (r *reader) wrongConfigFolderIsNamed(s *scene) {
 	r.set(s, "cni:\n  confDir: /var/lib/rancher/k3s/agent/etc/cni/net.d\n")
-	r.follow(s, "With the manifest")
+	r.follow(s, "Without a Helm release")
 	s.await("the Node has the Event", func() error {
 		return holds(s.Kubectl("describe", "node/node3"), "RuntimeMissesConfig", "cni.confDir", "not initialized")
 	})
@@ -51,7 +52,7 @@ func (r *reader) defaultInstallNamesTheFolder(s *scene) {
 	lab.Must(s.t, "reading the preflight", holds(unwrapped(out), "cni.binDir to /usr/lib/cni"))
 	s.t.Log(out)
 
-	r.follow(s, "From the manifest")
+	r.follow(s, "Apply the manifest")
 	// CoreDNS waits on one of the nodes.
 	s.await("the status names the value", func() error {
 		out, _ := r.try(s, "podwayctl status --all")
@@ -67,7 +68,7 @@ func (r *reader) defaultInstallNamesTheFolder(s *scene) {
 
 func (r *reader) valueForTheFolderWorks(s *scene) {
 	r.set(s, r.blocks(s, "The CNI folders", "yaml")[0])
-	r.follow(s, "With the manifest")
+	r.follow(s, "Without a Helm release")
 	r.clients = s.startClients()
 	lab.Must(s.t, "reading the check", holds(r.follow(s, "Check it"), "real pod on 2 nodes", "--egress", "Passed"))
 }
@@ -95,14 +96,14 @@ func (r *reader) encryptionAndMetrics(s *scene) {
 	r.set(s, r.blocks(s, "Metrics", "yaml")[0])
 	steps := r.blocks(s, "Encryption", "yaml")
 	r.set(s, steps[0])
-	r.follow(s, "With the manifest")
+	r.follow(s, "Without a Helm release")
 	s.await("the next step is safe", func() error {
 		out, _ := r.try(s, r.blocks(s, "Encryption", "sh")[0])
 		return holds(out, "wireguard is safe")
 	})
 	r.stillConnected(s)
 	r.set(s, steps[1])
-	r.follow(s, "With the manifest")
+	r.follow(s, "Without a Helm release")
 	r.awaitStatus(s, "well 1 wireguard wireguard")
 	r.stillConnected(s)
 
@@ -113,8 +114,8 @@ func (r *reader) encryptionAndMetrics(s *scene) {
 }
 
 func (r *reader) upgrade(s *scene) {
-	r.set(s, strings.Replace(r.blocks(s, "Upgrade", "yaml")[0], "0.2.0", "next", 1))
-	r.follow(s, "With the manifest")
+	r.set(s, regexp.MustCompile(`".*"`).ReplaceAllString(r.blocks(s, "Roll it out", "yaml")[0], "next"))
+	r.follow(s, "Without a Helm release")
 	r.awaitStatus(s, "lab-next well")
 	r.stillConnected(s)
 }
@@ -135,13 +136,13 @@ func (r *reader) failedTakeoverDeletesNothing(s *scene) {
 
 func (r *reader) moveToHelm(s *scene) {
 	before := s.daemon("node3").UID
-	r.follow(s, "Move to Helm")
+	r.follow(s, "Change a setting")
 	s.AwaitRollout()
 	if s.daemon("node3").UID != before {
 		s.t.Error("the daemon was restarted")
 	}
 	r.set(s, "logLevel: warn\n")
-	r.follow(s, "With Helm")
+	r.follow(s, "Change a setting")
 	lab.Must(s.t, "reading the daemon's flags",
 		holds(strings.Join(s.daemon("node3").Spec.Containers[0].Args, " "), "--log-level=warn", "=wireguard"))
 	r.awaitStatus(s, "lab-next well 1 wireguard")

@@ -71,6 +71,10 @@ func TestManifest(t *testing.T) {
 		s.run("ExamplePoliciesOpenWhatTheySay", examplePoliciesOpenWhatTheySay)
 		s.run("KubectlPodwayReachesEveryNode", kubectlPodwayReachesEveryNode)
 		s.run("UpgradeAndRollbackLoseNoPacket", upgradeAndRollbackLoseNoPacket)
+		if modes[0] == kubelab.NoProxy {
+			s.run("LostValueStopsTheRollout", lostValueStopsTheRollout)
+			s.run("AllNodesRebootAtOnce", allNodesRebootAtOnce)
+		}
 		s.run("UninstallLeavesNothing", uninstallLeavesNothing)
 	})
 }

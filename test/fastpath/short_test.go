@@ -17,8 +17,8 @@ import (
 	"github.com/podway/podway/test/internal/fastlab"
 )
 
-// closeTimeout is conntrack's for a connection that was reset, in seconds.
-const closeTimeout = 10
+// Conntrack's timeouts for a connection that was reset, and for one that both ends have closed, in seconds.
+const closeTimeout, timeWait = 10, 120
 
 // statefulFirewall is like a NetworkPolicy that denies everything, beside kube-proxy.
 const statefulFirewall = `table inet site { chain through { type filter hook forward priority filter;
@@ -124,7 +124,7 @@ func TestShortConnections(t *testing.T) {
 		for _, s := range servers {
 			lab.Eventually(t, "only the SYN and its answer take the normal path to "+s.to.String(), func() error {
 				before := fastlab.Forwarded(t, w.node)
-				w.wantTimeout(w.askOnce(s), 0, closeTimeout)
+				w.wantTimeout(w.askOnce(s), timeWait/2+1, timeWait)
 				if n := fastlab.Forwarded(t, w.node) - before; n != 2 {
 					return fmt.Errorf("%d packets did", n)
 				}
@@ -139,7 +139,7 @@ func TestShortConnections(t *testing.T) {
 			lab.Must(t, p.String(), transfer(p.server, p.client, 1<<20))
 			w.wantTimeout(p, closeTimeout+1, 60)
 			lab.Must(t, p.String(), hangUp(p.server, p.client, io.EOF))
-			w.wantTimeout(p, 0, closeTimeout)
+			w.wantTimeout(p, timeWait/2+1, timeWait)
 		}
 	})
 	t.Run("and long ones are freed by an RST", func(*testing.T) {
@@ -158,7 +158,7 @@ func TestShortConnections(t *testing.T) {
 		}
 	})
 	t.Run("leave no way past the firewall", func(*testing.T) {
-		w.node.Sysctl("netfilter/nf_conntrack_tcp_timeout_close", "600")
+		w.node.Sysctl("netfilter/nf_conntrack_tcp_timeout_time_wait", "600")
 		var first, second []pair
 		for _, s := range servers {
 			first, second = append(first, w.askOnce(s)), append(second, w.askOnce(s))

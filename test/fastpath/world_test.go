@@ -35,6 +35,10 @@ type world struct {
 
 func newWorld(t *testing.T, fast bool) *world {
 	t.Parallel()
+	return buildWorld(t, fast)
+}
+
+func buildWorld(t *testing.T, fast bool) *world {
 	c := fastlab.StartPodway(t, lab.NewThreeNodes(t, lab.DualStack), fmt.Sprint("--fast-path=", fast))
 	fastlab.WaitForRoutes(t, c.Nodes[0], c.Nodes[1], "eth0")
 	fastlab.WaitForRoutes(t, c.Nodes[0], c.Nodes[2], owned.Tunnel)

@@ -1,2 +1,3 @@
-// Package flannel tests taking over from flannel and giving back, with podwayd and podwayctl as plain processes.
+// Package flannel tests taking over from flannel, Canal and Calico, and giving back, with podwayd and podwayctl as
+// plain processes.
 package flannel

@@ -3,7 +3,6 @@ package flannel
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/podway/podway/internal/lab"
@@ -44,14 +43,8 @@ func hostGWWithLegacyIPTables(w *world) {
 	w.podsReachEachOther()
 
 	second.takeOver()
-	w.API.WaitEvent(first.Name, "iptables-legacy", "FLANNEL-POSTRTG")
+	first.waitState("has nothing left in legacy iptables", lacks("FLANNEL", "CNI-"))
 	testkit.WaitPromises(w.t, []*lab.Pod{first.pods[0], second.pods[0]})
-	message := testkit.Status(w.t, first.Node).Problems[0].Message
-	command := regexp.MustCompile(`"(iptables-legacy.*)"`).FindStringSubmatch(message)
-	first.Sh(command[1])
-	if left := first.Run("iptables-legacy-save"); !lacks("FLANNEL", "CNI-DN")(left) {
-		w.t.Errorf("the Event's command left\n%s", left)
-	}
 	w.traffic.Check("the end of flannel")
 
 	first.giveBack()

@@ -20,6 +20,7 @@ import (
 	"github.com/podway/podway/internal/atomicfile"
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/internal/calicolab"
 	"github.com/podway/podway/test/internal/flannellab"
 	"github.com/podway/podway/test/testkit"
 )
@@ -28,21 +29,25 @@ const reference = "github.com/containernetworking/plugins/plugins/"
 
 func TestMain(m *testing.M) {
 	testkit.Main(m, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("nft"), testkit.Tool("ip"), testkit.Tool("tc"),
-		testkit.Tool("iptables-legacy"), testkit.Tool("helm"),
+		testkit.Tool("iptables-legacy"), testkit.Tool("helm"), testkit.Tool("ipset"), testkit.Tool("conntrack"),
 		testkit.Build("./plugins/...", "./daemon/podwayd", "./daemon/podwayctl", reference+"main/bridge",
 			reference+"ipam/host-local", reference+"meta/portmap", reference+"meta/bandwidth", reference+"meta/tuning"))
 }
+
+type scenario struct {
+	name string
+	run  func(*world)
+}
+
+// slowScenarios are added by the tag "bench".
+var slowScenarios []scenario
 
 // The scenarios take turns on one API server, since starting it costs more than most of them.
 func TestFlannel(t *testing.T) {
 	site := lab.NewSite(t, lab.DualStack)
 	c := testkit.NewCluster(t, site)
-	c.API.Apply(site.Router.Run(testkit.Path("helm"), "template", "podway", filepath.Join(testkit.Root(), "conf/chart"),
-		"--namespace=kube-system", "--kube-version=1.34.0", "--set=takeOver=flannel"))
-	for _, scenario := range []struct {
-		name string
-		run  func(*world)
-	}{
+	(&world{t: t, Cluster: c}).install("flannel")
+	for _, scenario := range append([]scenario{
 		{"VXLAN", thereAndBackOverVXLAN},
 		{"HostGWWithLegacyIPTables", hostGWWithLegacyIPTables},
 		{"KilledAtAnyStep", killedAtAnyStep},
@@ -52,11 +57,18 @@ func TestFlannel(t *testing.T) {
 		{"Uninstall", uninstallLeavesNothing},
 		{"DryRun", dryRun},
 		{"OtherBackEndIsRefused", otherBackEndIsRefused},
-	} {
+		{"OlderFlanneld", besideAnOlderFlanneld},
+		{"StalePolicyChains", stalePolicyChains},
+		{"Canal", thereAndBackFromCanal},
+		{"Calico", thereAndBackFromCalico},
+		{"CalicoObstacles", calicoObstacles},
+	}, slowScenarios...) {
 		t.Run(scenario.name, func(t *testing.T) {
-			scenario.run(&world{t: t, Cluster: c, traffic: flannellab.NewTraffic(t), config: flannellab.Config{
+			config := flannellab.Config{
 				Backend: "vxlan", Port: 8472, Networks: lab.Prefixes("10.244.0.0/16", "fd00:10:244::/56"),
-			}})
+			}
+			traffic := flannellab.NewTraffic(t)
+			scenario.run(&world{t: t, Cluster: c, network: "flannel", traffic: traffic, config: config})
 		})
 	}
 }
@@ -64,10 +76,14 @@ func TestFlannel(t *testing.T) {
 // world is the nodes of one scenario.
 type world struct {
 	*testkit.Cluster
-	t       *testing.T
+	t *testing.T
+	// network is the one that is taken over.
+	network string
 	config  flannellab.Config
-	nodes   []*node
-	traffic *flannellab.Traffic
+	// isolated names the pods that the stand-in for Felix cuts off.
+	isolated []string
+	nodes    []*node
+	traffic  *flannellab.Traffic
 }
 
 type node struct {
@@ -75,9 +91,21 @@ type node struct {
 	w        *world
 	flanneld *flannellab.Flanneld
 	// real is the flanneld that PODWAY_LAB_FLANNELD names, while it runs.
-	real    *lab.Process
-	running bool
-	pods    []*lab.Pod
+	real     *lab.Process
+	running  bool
+	pods     []*lab.Pod
+	podCount int
+	// felix is set under Calico and Canal. realFelix is the one of calicolab.Real, while it runs.
+	felix     *calicolab.Felix
+	realFelix *lab.Process
+	felixRuns bool
+}
+
+// install applies the chart, for the rights that taking over from a network needs.
+func (w *world) install(network string) {
+	w.network = network
+	w.API.Apply(w.Router.Run(testkit.Path("helm"), "template", "podway", filepath.Join(testkit.Root(), "conf/chart"),
+		"--namespace=kube-system", "--kube-version=1.34.0", "--set=takeOver="+network))
 }
 
 // nodeCount numbers the nodes of all scenarios.
@@ -118,7 +146,7 @@ func (w *world) flannelNodes(lans ...*lab.LAN) []*node {
 
 func (n *node) path() string        { return "/api/v1/nodes/" + n.Name }
 func (n *node) object() corev1.Node { return testkit.Get[corev1.Node](n.w.API, n.path()) }
-func (n *node) conflist() string    { return filepath.Join(n.ConfDir, "10-flannel.conflist") }
+func (n *node) conflist() string    { return filepath.Join(n.ConfDir, "10-"+n.w.network+".conflist") }
 func (n *node) leaseDir() string    { return filepath.Join(n.flanneld.StateDir, "networks", "cbr0") }
 
 func (w *world) write(path, content string) {
@@ -129,7 +157,7 @@ func (w *world) write(path, content string) {
 func (n *node) startFlannel() {
 	w, subnetFile := n.w, filepath.Join(n.flanneld.RunDir, "subnet.env")
 	n.running = true
-	if _, err := os.Stat(n.conflist()); err != nil {
+	if _, err := os.Stat(n.conflist()); err != nil && w.network == "flannel" {
 		w.write(n.conflist(), n.flanneld.Conflist(`{"type": "bandwidth", "capabilities": {"bandwidth": true}}`))
 	}
 	if program := os.Getenv("PODWAY_LAB_FLANNELD"); program != "" {
@@ -183,12 +211,17 @@ func (w *world) route() {
 		if n.running && n.real == nil {
 			n.flanneld.Route(nodes)
 		}
+		if n.felixRuns && n.realFelix == nil && w.network == "calico" {
+			n.felix.Route(nodes, w.blocks(), w.pools())
+		}
 	}
 }
 
 func (n *node) stopFlannel() {
 	if n.real != nil {
 		_ = n.real.Stop(syscall.SIGTERM)
+	} else if n.running {
+		n.flanneld.Stop()
 	}
 	n.running, n.real = false, nil
 }
@@ -198,7 +231,7 @@ func (n *node) runtime() func(func(context.Context, *libcni.CNIConfig, *libcni.N
 	list, err := libcni.ConfListFromFile(n.conflist())
 	lab.Must(n.w.t, "reading flannel's config", err)
 	n.w.t.Setenv("PATH", n.iptablesPath())
-	paths := []string{filepath.Join(n.flanneld.RunDir, "plugins"), filepath.Dir(testkit.Bin("bridge"))}
+	paths := []string{filepath.Join(n.flanneld.RunDir, "plugins"), filepath.Dir(testkit.Bin("bridge")), calicolab.Real}
 	cni := libcni.NewCNIConfigWithCacheDir(paths, n.flanneld.StateDir, nil)
 	return func(call func(context.Context, *libcni.CNIConfig, *libcni.NetworkConfigList) error) error {
 		return n.Do(func() error { return call(context.Background(), cni, list) })
@@ -223,7 +256,8 @@ func add(pod *lab.Pod) func(context.Context, *libcni.CNIConfig, *libcni.NetworkC
 }
 
 func (n *node) newPod(capabilities map[string]any) *lab.Pod {
-	pod := n.NewPod(fmt.Sprintf("%s-pod%d", n.Name, len(n.pods)))
+	pod := n.NewPod(fmt.Sprintf("%s-pod%d", n.Name, n.podCount))
+	n.podCount++
 	pod.Runtime.CapabilityArgs = capabilities
 	n.pods = append(n.pods, pod)
 	return pod
@@ -253,25 +287,27 @@ func (n *node) forget(pod *lab.Pod) {
 	n.pods = slices.DeleteFunc(n.pods, func(other *lab.Pod) bool { return other == pod })
 }
 
-func (n *node) startDaemon() { n.w.StartDaemon(n.Node, "--take-over=flannel") }
+func (n *node) startDaemon() { n.w.StartDaemon(n.Node, "--take-over="+n.w.network) }
 
 func (n *node) takeOver() {
+	n.stopFelix()
 	n.stopFlannel()
 	n.startDaemon()
 	n.WaitReady()
 }
 
-// giveBack leaves starting flanneld to the caller.
-func (n *node) giveBack() {
+// giveBack leaves starting the network's daemon to the caller, and returns what podwayctl says.
+func (n *node) giveBack() string {
 	_ = n.Daemon.Stop(syscall.SIGTERM)
-	n.Run(testkit.Bin("podwayctl"), "uninstall", "--return-to=flannel", "--kubeconfig",
+	return n.Run(testkit.Bin("podwayctl"), "uninstall", "--return-to="+n.w.network, "--kubeconfig",
 		n.w.API.DaemonKubeconfig(n.Name),
 		"--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir, "--data-dir", n.DataDir)
 }
 
 // state is the node's links, routes and rules as text.
 func (n *node) state() string {
-	return n.Sh("ip -brief link; ip route show table all; ip rule; nft -s list ruleset 2>/dev/null | grep -v '^#'")
+	return n.Sh(`ip -brief link; ip route show table all; ip rule; nft -s list ruleset 2>/dev/null | sed '/^#/d'
+		iptables-legacy-save; ip6tables-legacy-save; ipset list -name`)
 }
 
 func (n *node) waitState(what string, ok func(state string) bool) {
@@ -325,7 +361,10 @@ func (n *node) nodePort(port uint16, pod *lab.Pod) {
 				type nat hook prerouting priority -100
 				fib daddr type local tcp dport %d mark set 0x4000 dnat to %s
 			}
-			chain out { type nat hook postrouting priority 100; mark 0x4000 mark set 0 masquerade fully-random; }
+			chain out {
+				type nat hook postrouting priority 100
+				mark & 0x4000 != 0 mark set 0 masquerade fully-random
+			}
 		}`, family, port, echo(addr)))
 	}
 }

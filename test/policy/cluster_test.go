@@ -22,6 +22,7 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("nft"), testkit.Tool("ip"),
+		testkit.Tool("kube-proxy"), testkit.Tool("iptables"), testkit.Tool("ethtool"),
 		testkit.Script("policy-definition", "test/policy/definition"))
 }
 

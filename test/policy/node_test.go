@@ -130,6 +130,34 @@ func aFlushOpensNoPodAndTheRulesReturn(s *scene) {
 	n.WaitReady()
 }
 
+func whatGotInWithNoRulesAndNoDaemonIsEnded(s *scene) {
+	n := s.Nodes[0]
+	s.policy("server", "podSelector: {matchLabels: {app: server}}, "+
+		"ingress: [{from: [{podSelector: {matchLabels: {app: friend}}}]}]")
+	server, friend, intruder := s.run(n, "server"), s.run(n, "friend"), s.run(n, "intruder")
+	newTap(s, server.Host)
+	converge(s, "the policy holds", newTap(s, friend.Host).udp(server.Addrs...),
+		newTap(s, intruder.Host).udp(server.Addrs...))
+	_ = n.Daemon.Stop(syscall.SIGKILL)
+	nft(n, "delete table inet "+owned.PolicyTable)
+	dial := func(client *lab.Pod) *lab.Session {
+		session, err := client.Dial(lab.TCP, echo(server.Addrs[0]), lab.Patience)
+		lab.Must(s, "connecting with no rules", err)
+		s.Cleanup(func() { _ = session.Close() })
+		return session
+	}
+	allowed, denied := dial(friend), dial(intruder)
+	s.StartDaemon(n)
+	n.WaitReady()
+	lab.Eventually(s, "the intruder's connection ends", func() error {
+		if denied.Exchange(lab.Patience) == nil {
+			return errors.New("it works")
+		}
+		return nil
+	})
+	lab.Must(s, "using the friend's connection", allowed.Exchange(lab.Patience))
+}
+
 // packetElements finds the elements of a set that packets fill, and what comes before them in that set.
 var packetElements = regexp.MustCompile(`(flags dynamic[^{}]*?)\s+elements = \{[^}]*\}`)
 
@@ -181,13 +209,4 @@ func switchedOffSaysThatPoliciesAreIgnored(s *scene) {
 	restart(s.Cluster, n, syscall.SIGTERM)
 	_, leaked := try(allowed, denied)
 	lab.Must(s, "with enforcement on again", leaked)
-}
-
-// The link is how IPVS mode is recognised. No IPVS runs here.
-func ipvsIsReported(s *scene) {
-	n := s.Nodes[2]
-	n.Run(testkit.Path("ip"), "link", "add", "kube-ipvs0", "type", "bridge")
-	defer n.Run(testkit.Path("ip"), "link", "del", "kube-ipvs0")
-	s.policy("deny", denyAll)
-	s.API.WaitEvent(n.Name, "IPVS", "pass every ingress policy")
 }

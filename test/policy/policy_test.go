@@ -40,12 +40,15 @@ func TestPolicy(t *testing.T) {
 		restartOpensNoGapAndDropsNothing,
 		noPodStartsAfterARebootBeforeTheRulesAreBack,
 		aFlushOpensNoPodAndTheRulesReturn,
+		aFlushLetsNoPodForgeItsAddress,
+		whatGotInWithNoRulesAndNoDaemonIsEnded,
 		lostRecordsOpenNoPod,
 		switchedOffSaysThatPoliciesAreIgnored,
 		dryRunFlagRefusesNothing,
 		podMissingFromTheAPIIsRefused,
 		definitionIsNoticedWhenItComesAndGoes,
 		egressByName,
+		examplesHoldWhatTheySay,
 	)
 	packets := []func(*scene){
 		randomPoliciesMatchTheModel,
@@ -60,13 +63,13 @@ func TestPolicy(t *testing.T) {
 	}
 	t.Run("FastPathOn", func(t *testing.T) {
 		run(t, true, append([]func(*scene){
-			ipvsIsReported,
 			dropsAreNamedAndAFloodHidesNone,
 			dropsOfAllNodesAreGathered,
 			dryRunRefusesNothingAndItsSuggestionAdmits,
 			adminDenyHoldsForPodsThatTheAPIDoesNotShow,
 			clusterDenyHoldsFromTheFirstPacket,
 			nodePeersFollowLabels,
+			udpSenderFollowsAReplacedHostPortPod,
 			ruleThatIsNotUnderstoodFailsClosed,
 		}, packets...)...)
 	})

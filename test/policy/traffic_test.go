@@ -76,8 +76,12 @@ const conversePort = 4000
 
 // converse exchanges datagrams from a fixed port, so that every call is the same flow.
 func converse(pod *lab.Pod, to netip.Addr, rounds int, timeout time.Duration) error {
+	return converseWith(pod, echo(to), rounds, timeout)
+}
+
+func converseWith(pod *lab.Pod, to netip.AddrPort, rounds int, timeout time.Duration) error {
 	return pod.Do(func() error {
-		local, remote := &net.UDPAddr{Port: conversePort}, net.UDPAddrFromAddrPort(echo(to))
+		local, remote := &net.UDPAddr{Port: conversePort}, net.UDPAddrFromAddrPort(to)
 		conn, err := net.DialUDP("udp", local, remote)
 		// A program that another test is starting holds the last call's socket until its exec.
 		for began := time.Now(); errors.Is(err, syscall.EADDRINUSE) && time.Since(began) < lab.Patience; {

@@ -20,6 +20,9 @@ type World struct {
 	Pods            []*corev1.Pod
 	Policies        []*networkingv1.NetworkPolicy
 	ClusterPolicies []*v1alpha2.ClusterNetworkPolicy
+	Services        []Service
+	// Nodes has the addresses of each node, by its name.
+	Nodes map[string][]netip.Addr
 }
 
 // Flow is a new connection. A node is given by its InternalIP, whatever path it takes.

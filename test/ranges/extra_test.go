@@ -3,7 +3,6 @@ package ranges
 import (
 	"net/http"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -125,36 +124,31 @@ func TestExtraRangesFromListingToTheLastPod(t *testing.T) {
 	wantError(t, patch(owned.ExtraRangesAnnotation), "own pod range")
 }
 
-func TestOlderReleaseHoldsExtraRangesBackAndARollbackDoublesNoAddress(t *testing.T) {
+func TestPeerWithoutTheClusterCIDRHoldsAnExtraRangeBack(t *testing.T) {
 	t.Parallel()
 	c := smallCluster(t, lab.IPv4)
-	old, small := c.Nodes[0], c.Nodes[2]
-	switchTo := func(n *lab.Node, folder string) {
+	behind, small := c.Nodes[0], c.Nodes[2]
+	restart := func(n *lab.Node, flags ...string) {
 		if n.Daemon != nil {
 			_ = n.Daemon.Stop(syscall.SIGTERM)
 		}
-		n.StartDaemon(filepath.Join(folder, "podwayd"), "--kubeconfig", c.API.DaemonKubeconfig(n.Name), clusterCIDRs)
+		c.StartDaemon(n, flags...)
 		n.WaitReady()
 	}
-	release, tree := testkit.Path("release"), testkit.Bin("")
-	switchTo(old, release)
-	switchTo(c.Nodes[1], tree)
-	switchTo(small, tree)
+	restart(behind)
+	restart(c.Nodes[1], clusterCIDRs)
+	restart(small, clusterCIDRs)
 	pods := c.AddPods()
 	list(c, small, "10.245.0.0/29")
-	c.API.WaitEvent(small.Name, "node node1 would not route", "upgrade it")
+	c.API.WaitEvent(small.Name, "node node1 would not route", "--cluster-cidr")
 	wantError(t, small.NewPod("early").Add(), "no free address")
 	testkit.WaitPromises(t, pods)
 
-	switchTo(old, tree)
+	restart(behind, clusterCIDRs)
 	waitOpen(t, small, "10.245.0.0/29")
-	gone, stays := small.AddPod("gone"), small.AddPod("stays")
-	switchTo(small, release)
-	lab.Must(t, "deleting a pod of an extra range after the rollback", gone.Del())
-	wantError(t, small.NewPod("rolled-back").Add(), "no free address")
-
+	stays := small.AddPod("stays")
 	list(c, small, "")
-	switchTo(small, tree)
+	restart(small, clusterCIDRs)
 	testkit.WaitPromises(t, append(pods, stays))
 	list(c, small, "10.245.0.0/29")
 	waitOpen(t, small, "10.245.0.0/29")

@@ -15,8 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("helm"), testkit.Tool("ip"),
-		testkit.Script("release", "test/upgrade/release"))
+	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("helm"), testkit.Tool("ip"))
 }
 
 const clusterCIDRs = "--cluster-cidr=10.244.0.0/16,10.245.0.0/16,fd00:10:244::/48"

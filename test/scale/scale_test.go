@@ -166,7 +166,7 @@ func (b *bench) measure(nodes int) (r result) {
 
 	r.idleWrites = b.watchIdle()
 	usage := testkit.UsageOf(b.t, b.node.Daemon)
-	r.idle, r.peak = usage.Resident, max(r.peak, usage.Peak)
+	r.idle, r.peak = usage.Anonymous, max(r.peak, usage.Peak)
 	return r
 }
 
@@ -219,7 +219,7 @@ func TestScale(t *testing.T) {
 	row("start until every route exists", "s", small.start.Seconds(), large.start.Seconds(), 3)
 	row("peak resident memory", "MiB", small.peak, large.peak, 60)
 	row("CPU for one more node", "ms", small.perNode.Seconds()*1e3, large.perNode.Seconds()*1e3, 5)
-	row("idle resident memory", "MiB", small.idle, large.idle, 30)
+	row("idle anonymous memory", "MiB", small.idle, large.idle, 20)
 	fmt.Fprintf(table, "kernel and API writes in %s idle\t%d\t%d\t\tnone\n",
 		idleTime, small.idleWrites, large.idleWrites)
 	if small.idleWrites+large.idleWrites > 0 {

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/test/testkit"
+	"github.com/podway/podway/internal/owned"
 )
 
 const localBalancer = "type: LoadBalancer, externalTrafficPolicy: Local"
@@ -135,6 +136,29 @@ func sourceIsKeptWhereKubeProxyKeepsIt(s *scene) {
 	s.expectSource(s.visitors[0], cluster.inside(), "a3", false)
 }
 
+func podKeepsItsAddressAtEveryWayIn(s *scene) {
+	client, server := s.pods[0][0], s.pods[2][0]
+	waysIn := func(v *service) []netip.AddrPort {
+		all := v.outside()
+		for _, n := range s.Nodes {
+			all = append(all, at(n.Addrs, v.nodePort)...)
+			all = append(all, netip.AddrPortFrom(owned.NodeAddr(n.Ranges[0]), v.nodePort))
+		}
+		return all
+	}
+	for _, spec := range []string{"type: LoadBalancer", localBalancer, "type: NodePort, externalIPs: $EXTERNAL"} {
+		v := s.newService(spec, server)
+		s.expectSource(client, waysIn(v), "a3", true)
+		s.expectSource(server, waysIn(v), "a3", false)
+	}
+	toOutside := s.newService("type: LoadBalancer", s.visitors[2])
+	for _, to := range waysIn(toOutside) {
+		if seen := s.firstBackend(client.Host, to).seen; !slices.Contains(s.Nodes[0].Addrs, seen) {
+			s.Errorf("through %s, an endpoint outside sees %s and not the pod's node", to, seen)
+		}
+	}
+}
+
 func sourceRangesGuardTheLoadBalancerAddressAlone(s *scene) {
 	v := s.newService(`type: LoadBalancer, loadBalancerSourceRanges: [" 192.168.1.101/32 ", "192.168.1.100/31"]`,
 		s.pods[2][0])
@@ -176,14 +200,7 @@ func theSameServiceWinsAnAddressOnEveryNode(s *scene) {
 		s.expect(visitor.Host, newer.inside(), "a2")
 		s.expect(visitor.Host, append(older.outside(), older.inside()...), "a1")
 	}
-	lab.Eventually(s, "an Event on the Service names the winner", func() error {
-		events, err := s.api.Request(http.MethodGet, "/api/v1/events?fieldSelector=involvedObject.name="+newer.name,
-			"", "")
-		if err == nil && !testkit.ContainsAll(string(events), "ServiceAddressTaken", "default/"+older.name) {
-			err = fmt.Errorf("there are %s", events)
-		}
-		return err
-	})
+	s.expectEvent(newer.name, "ServiceAddressTaken", "default/"+older.name, older.external[0].String())
 	s.api.Delete(servicesPath + older.name)
 	s.expect(s.visitors[2].Host, older.outside(), "a2")
 }

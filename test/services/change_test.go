@@ -88,7 +88,7 @@ func (s *scene) senders(v *service) (conns []net.Conn) {
 	for _, to := range append(v.outside(), at(s.Nodes[0].Addrs, v.nodePort)...) {
 		conns = append(conns, s.open(s.visitors[0].Host, lab.UDP, to))
 	}
-	return conns
+	return append(conns, s.open(s.pods[0][0].Host, lab.UDP, at(s.Nodes[1].Addrs, v.nodePort)[0]))
 }
 
 func (s *scene) awaitNoBackend(conns []net.Conn) {
@@ -158,6 +158,29 @@ func affinityEndsAfterItsTimeout(s *scene) {
 	})
 }
 
+// The endpoint on the node's own network is reached through another hook than the others.
+func affinityHoldsAtEveryWayIn(s *scene) {
+	n := s.Nodes[2]
+	host := newBackend(s, n.Host, n.Addrs, n.Name)
+	for _, spec := range []string{"type: LoadBalancer", localBalancer} {
+		v := s.newService(spec+", sessionAffinity: ClientIP", host)
+		targets := append(v.outside(), at(n.Addrs, v.nodePort)...)
+		clients := []*lab.Host{s.visitors[2].Host, s.pods[2][1].Host}
+		for _, client := range clients {
+			s.expect(client, targets, n.Name)
+		}
+		s.setBackends(v, host, s.pods[2][0], s.pods[1][0])
+		s.expect(clients[0], s.newService("", s.pods[2][0]).inside(), "a3") // whose slices come later
+		for _, client := range clients {
+			s.expect(client, targets, n.Name)
+		}
+		s.setBackends(v, s.pods[2][0])
+		for _, client := range clients {
+			s.expect(client, targets, "a3")
+		}
+	}
+}
+
 func affinityOutlivesChangesAndARestart(s *scene) {
 	n, client, all := s.Nodes[0], s.pods[0][0].Host, slices.Concat(s.pods[1][:], s.pods[2][:])
 	v := s.newService("type: NodePort, sessionAffinity: ClientIP", all...)
@@ -182,9 +205,14 @@ func affinityOutlivesChangesAndARestart(s *scene) {
 	i := slices.IndexFunc(all, func(b backend) bool { return b.Name == first })
 	change(s.pods[0][1], all[(i+1)%len(all)], all[i])
 	stays(first, "after other endpoints changed")
+	s.setSlice(v, "newer", otherPort, member{all[(i+2)%len(all)], ""})
+	change(s.pods[0][1], all[i])
+	stays(first, "after an endpoint with another port came")
 	s.restart(n, proxyFlag)
 	stays(first, "after a restart")
+	s.setSlice(v, "newer", otherPort)
 	change(s.pods[0][1])
+	s.expect(client, targets, "b1")
 	stays("b1", "after its endpoint left")
 	change(append(all, s.pods[0][1])...)
 	stays("b1", "after the old endpoint came back")

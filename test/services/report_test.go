@@ -36,6 +36,19 @@ func (s *scene) expectHTTP(to netip.Addr, port uint16, path string, want int, wo
 	})
 }
 
+// expectEvent waits until the Events on a Service have all the words.
+func (s *scene) expectEvent(service string, words ...string) {
+	s.Helper()
+	lab.Eventually(s, fmt.Sprintf("an Event on %s says %q", service, words), func() error {
+		path := "/api/v1/events?fieldSelector=involvedObject.name=" + service
+		events, err := s.api.Request(http.MethodGet, path, "", "")
+		if err == nil && !testkit.ContainsAll(string(events), words...) {
+			err = fmt.Errorf("there are %s", events)
+		}
+		return err
+	})
+}
+
 func (s *scene) podwayctl(n *lab.Node, args ...string) string {
 	out, _ := n.Try(testkit.Bin("podwayctl"), append(args, "--data-dir", n.DataDir)...)
 	return out

@@ -70,6 +70,7 @@ func newWorld(t *testing.T) *world {
 		visitor.Gateways(addrs[0].Masked().Addr().Next(), addrs[1].Masked().Addr().Next())
 		w.visitors = append(w.visitors, newBackend(t, visitor, []netip.Addr{addrs[0].Addr(), addrs[1].Addr()}, ""))
 	}
+	w.addFarm(t)
 	return w
 }
 
@@ -105,6 +106,8 @@ type service struct {
 	clusterIPs       []netip.Addr
 	external         []netip.Addr
 	nodePort, health uint16
+	// more are further frontends.
+	more []netip.AddrPort
 }
 
 func list[T any](items []T) string {
@@ -226,8 +229,8 @@ func (s *scene) expect(from *lab.Host, targets []netip.AddrPort, want ...string)
 // expectSource checks whether the backend sees the client's own address.
 func (s *scene) expectSource(from backend, targets []netip.AddrPort, who string, kept bool) {
 	s.Helper()
-	s.expect(from.Host, targets, who)
 	for _, to := range targets {
+		s.firstBackend(from.Host, to)
 		if a := probe(from.Host, lab.TCP, to, lab.Patience); a.who != who ||
 			slices.Contains(from.addrs, a.seen) != kept {
 			s.Errorf("from %s to %s: %s saw %s; want the source kept: %t", from.Name, to, a.who, a.seen, kept)

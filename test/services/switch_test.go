@@ -23,6 +23,7 @@ import (
 var (
 	seed        = flag.Uint64("seed", 1, "of the Services that are compared with kube-proxy")
 	randomCount = flag.Int("services", 8, "how many Services are compared with kube-proxy")
+	largest     = flag.Int("endpoints", 1025, "of the largest Service that is compared with kube-proxy")
 )
 
 // modes has kube-proxy's mode on each node.
@@ -76,18 +77,39 @@ type trip struct {
 	from      *lab.Host
 	transport lab.Transport
 	to        netip.AddrPort
+	// fromPod is nil unless the client is one.
+	fromPod *backend
+}
+
+// withPodsAddress turns kube-proxy's answers into Podway's: a pod keeps its address on its way to any other pod.
+func (t trip) withPodsAddress(answers map[answer]bool) map[answer]bool {
+	if t.fromPod == nil {
+		return answers
+	}
+	changed := map[answer]bool{}
+	for a := range answers {
+		if who := strings.TrimSuffix(a.who, "+"); a.seen.IsValid() && who != t.from.Name && who != farmName {
+			a.seen = t.fromPod.addrs[a.seen.BitLen()/128]
+		}
+		changed[a] = true
+	}
+	return changed
 }
 
 func (s *scene) trips(node int, services []*service) (trips []trip) {
 	n := s.Nodes[node]
 	for i, v := range services {
-		targets := append(v.inside(), v.outside()...)
+		targets := slices.Concat(v.inside(), v.outside(), v.more)
 		if v.nodePort != 0 {
 			targets = append(targets, at(n.Addrs, v.nodePort)...)
 		}
 		for j, to := range targets {
 			for k, from := range []*lab.Host{s.pods[node][0].Host, n.Host, s.visitors[node].Host} {
-				trips = append(trips, trip{from, transports[(i+j/2+k)%2], to})
+				t := trip{from: from, transport: transports[(i+j/2+k)%2], to: to}
+				if k == 0 {
+					t.fromPod = &s.pods[node][0]
+				}
+				trips = append(trips, t)
 			}
 		}
 	}
@@ -150,6 +172,7 @@ func switchFromKubeProxyChangesNoAnswer(s *scene) {
 	for range *randomCount {
 		services = append(services, s.randomService(random))
 	}
+	services = append(services, s.lopsidedServices()...)
 	steady, checked := s.newService("type: LoadBalancer", s.pods[2][1]), s.newService(localBalancer)
 	zoned := s.newService("")
 	s.setSlice(zoned, "main", targetPort,
@@ -182,7 +205,11 @@ func switchFromKubeProxyChangesNoAnswer(s *scene) {
 
 		served := 0
 		for i, got := range answers(trips, modes[node]) {
-			if t := trips[i]; !maps.Equal(got, want[i]) {
+			t := trips[i]
+			if t.transport == lab.UDP { // a source port that is used again continues a flow that kube-proxy masqueraded
+				got = t.withPodsAddress(got)
+			}
+			if !maps.Equal(got, t.withPodsAddress(want[i])) {
 				s.Errorf("seed %d, from %s to %s/%s: Podway gives %v, and kube-proxy %v", *seed, t.from.Name, t.to,
 					t.transport, got, want[i])
 			}

@@ -61,8 +61,8 @@ func Tool(name string) Need {
 }
 
 // Script is whatever a script of the checkout prepares, and prints the place of. See Path.
-func Script(name, path string) Need {
-	return Need{name, func(root string) (string, error) { return output(root, filepath.Join(root, path)) }}
+func Script(name, path string, args ...string) Need {
+	return Need{name, func(root string) (string, error) { return output(root, filepath.Join(root, path), args...) }}
 }
 
 // Main is a TestMain: it meets the needs and runs the tests inside the lab.

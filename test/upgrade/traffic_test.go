@@ -23,8 +23,15 @@ type traffic struct {
 	t        *testing.T
 	sessions []*lab.Session
 	streams  []*testkit.Stream
-	// stopStranger ends the attempts that must fail.
-	stopStranger func()
+	// services are also dialled anew after each switch.
+	services []dial
+	// stopDenied ends the attempts that must fail.
+	stopDenied func()
+}
+
+type dial struct {
+	from *lab.Host
+	to   netip.AddrPort
 }
 
 func echo(addr netip.Addr) netip.AddrPort { return netip.AddrPortFrom(addr, lab.EchoPort) }
@@ -50,8 +57,25 @@ func (c *cluster) startTraffic() *traffic {
 		next := servers[(i+1)%len(servers)]
 		tr.streams = append(tr.streams, testkit.StartStream(c.t, client.Host, next.Addrs[i%2]))
 	}
-	tr.startStranger(c.addPod(c.Nodes[0], "stranger"), servers)
+	extra := c.addPodInExtraRange(c.Nodes[2])
+	clusterIP, balancer := c.expose(extra)
+	tr.services = []dial{{c.Outside, echo(balancer)}}
+	for _, client := range clients {
+		tr.services = append(tr.services, dial{client.Host, echo(clusterIP)}, dial{client.Host, echo(extra.Addrs[0])})
+	}
+	for _, d := range tr.services {
+		tr.reach(d)
+		tr.connect(d.from, d.to)
+	}
+	tr.startDeniedClient(c.addPod(c.Nodes[0], "denied"), servers)
 	return tr
+}
+
+func (tr *traffic) reach(d dial) {
+	lab.Eventually(tr.t, d.from.Name+" reaches "+d.to.String(), func() error {
+		_, err := d.from.Reach(lab.TCP, d.to, time.Second)
+		return err
+	})
 }
 
 func (tr *traffic) connect(from *lab.Host, to netip.AddrPort) {
@@ -61,15 +85,15 @@ func (tr *traffic) connect(from *lab.Host, to netip.AddrPort) {
 	tr.sessions = append(tr.sessions, session)
 }
 
-func (tr *traffic) startStranger(stranger *lab.Pod, servers []*lab.Pod) {
+func (tr *traffic) startDeniedClient(denied *lab.Pod, servers []*lab.Pod) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var attempts sync.WaitGroup
 	for _, server := range servers {
 		for _, addr := range server.Addrs {
 			attempts.Go(func() {
 				for ctx.Err() == nil {
-					if _, err := stranger.Reach(lab.UDP, echo(addr), 50*time.Millisecond); err == nil {
-						tr.t.Errorf("the policy let %s reach %s", stranger.Name, addr)
+					if _, err := denied.Reach(lab.UDP, echo(addr), 50*time.Millisecond); err == nil {
+						tr.t.Errorf("the policy let %s reach %s", denied.Name, addr)
 						return
 					}
 					time.Sleep(testkit.StreamPace)
@@ -77,14 +101,17 @@ func (tr *traffic) startStranger(stranger *lab.Pod, servers []*lab.Pod) {
 			})
 		}
 	}
-	tr.stopStranger = func() {
+	tr.stopDenied = func() {
 		cancel()
 		attempts.Wait()
 	}
-	tr.t.Cleanup(tr.stopStranger)
+	tr.t.Cleanup(tr.stopDenied)
 }
 
 func (tr *traffic) check() {
+	for _, d := range tr.services {
+		tr.reach(d)
+	}
 	for _, s := range tr.sessions {
 		lab.Must(tr.t, "using the connection to "+s.RemoteAddr().String(), s.Exchange(lab.Patience))
 	}
@@ -94,7 +121,7 @@ func (tr *traffic) check() {
 }
 
 func (tr *traffic) stop() {
-	tr.stopStranger()
+	tr.stopDenied()
 	for i, s := range tr.streams {
 		if lost := s.Stop(); lost > 0 {
 			tr.t.Errorf("the stream from node%d lost %d packets", i+1, lost)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -15,27 +16,42 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer,
-		testkit.Script("release", "test/upgrade/release"))
+	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("helm"),
+		testkit.Script("release", "test/upgrade/release"),
+		testkit.Script("first-release", "test/upgrade/release", "b8c6e05"))
 }
 
 // build is one version of Podway.
-type build struct{ name, binDir, manifest string }
+type build struct{ name, binDir, chart string }
+
+func released(name string) build {
+	return build{"the " + name, testkit.Path(name), filepath.Join(testkit.Path(name), "chart")}
+}
+
+func workingTree() build {
+	return build{"the working tree", testkit.Bin(""), filepath.Join(testkit.Root(), "conf", "chart")}
+}
+
+const (
+	balancerRange = "192.168.1.200-192.168.1.209"
+	extraRange    = "10.245.0.0/24"
+)
 
 type cluster struct {
 	*testkit.Cluster
 	t *testing.T
 	// pods holds each node's pods, oldest first.
-	pods    map[*lab.Node][]*lab.Pod
-	created int
+	pods       map[*lab.Node][]*lab.Pod
+	created    int
+	controller *lab.Process
 }
 
 func TestUpgradeAndRollbackBreakNoConnectionAndLoseNoLease(t *testing.T) {
-	release := build{"the release", testkit.Path("release"), filepath.Join(testkit.Path("release"), "podway.yaml")}
-	tree := build{"the working tree", testkit.Bin(""), filepath.Join(testkit.Root(), "conf", "podway.yaml")}
+	t.Parallel()
+	release, tree := released("release"), workingTree()
 	c := &cluster{Cluster: testkit.NewCluster(t, lab.NewThreeNodes(t, lab.DualStack)), t: t}
 	c.pods = map[*lab.Node][]*lab.Pod{}
-	c.API.Apply(string(c.read(release.manifest)))
+	c.install(release)
 	c.API.Apply(policy)
 	for _, n := range c.Nodes {
 		c.startDaemon(n, release)
@@ -46,7 +62,7 @@ func TestUpgradeAndRollbackBreakNoConnectionAndLoseNoLease(t *testing.T) {
 	}
 
 	for _, to := range []build{tree, release} {
-		c.API.Apply(string(c.read(to.manifest)))
+		c.install(to)
 		for _, n := range c.Nodes {
 			t.Logf("switching %s to %s", n.Name, to.name)
 			lab.Must(t, "stopping podwayd", n.Daemon.Stop(syscall.SIGTERM))
@@ -63,6 +79,19 @@ func TestUpgradeAndRollbackBreakNoConnectionAndLoseNoLease(t *testing.T) {
 	traffic.stop()
 }
 
+// install applies a build's chart, and replaces the controller.
+func (c *cluster) install(b build) {
+	manifest, err := exec.Command(testkit.Path("helm"), "template", "podway", b.chart, "--namespace=kube-system",
+		"--set=serviceProxy.enabled=true,loadBalancer.cidrs={"+balancerRange+"}").Output()
+	lab.Must(c.t, "rendering the chart of "+b.name, err)
+	c.API.Apply(string(manifest))
+	if c.controller != nil {
+		lab.Must(c.t, "stopping the controller", c.controller.Stop(syscall.SIGTERM))
+	}
+	c.controller = c.Router.Start(exec.Command(filepath.Join(b.binDir, "podwayd"), "controller",
+		"--kubeconfig", c.API.AccountKubeconfig("podway-controller"), "--load-balancer-cidr", balancerRange))
+}
+
 func (c *cluster) read(path string) []byte {
 	data, err := os.ReadFile(path)
 	lab.Must(c.t, "reading", err)
@@ -70,7 +99,8 @@ func (c *cluster) read(path string) []byte {
 }
 
 func (c *cluster) startDaemon(n *lab.Node, b build) {
-	n.StartDaemon(filepath.Join(b.binDir, "podwayd"), "--kubeconfig", c.API.DaemonKubeconfig(n.Name))
+	n.StartDaemon(filepath.Join(b.binDir, "podwayd"), "--kubeconfig", c.API.DaemonKubeconfig(n.Name),
+		"--service-proxy", "--load-balancer-cidr", balancerRange, "--cluster-cidr=10.244.0.0/15,fd00:10:244::/48")
 	n.WaitReady()
 	if !bytes.Equal(c.read(filepath.Join(n.BinDir, "podway")), c.read(filepath.Join(b.binDir, "podway"))) {
 		c.t.Fatalf("%s is ready without the plugin of %s", n.Name, b.name)
@@ -86,8 +116,11 @@ func (c *cluster) addPod(n *lab.Node, role string) *lab.Pod {
 	c.API.Create(podsPath, fmt.Sprintf(`{metadata: {name: %s, labels: {role: %s}},
 		spec: {nodeName: %s, containers: [{name: main, image: none}]}}`, name, role, n.Name))
 	pod := n.NewPod(name)
-	if role == "client" {
+	switch role {
+	case "client":
 		pod.Runtime.CapabilityArgs = lab.HostPort(hostPort)
+	case "extra":
+		pod.Runtime.CapabilityArgs = map[string]any{"ips": []string{"10.245.0.9"}}
 	}
 	lab.Must(c.t, "adding "+name, pod.Add())
 	c.API.Patch(podsPath+"/"+name+"/status", fmt.Sprintf(

@@ -139,8 +139,4 @@ func TestNetworkPolicy(t *testing.T) {
 		}
 		waitSCTP(t, client.Host, client.Addrs, server.Addrs, openPort)
 	})
-	t.Run("says that IPVS gets past it", func(t *testing.T) {
-		startIPVS(c, n)
-		c.API.WaitEvent(n.Name, "IPVS", "pass every ingress policy")
-	})
 }

@@ -64,7 +64,7 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* The flags that the daemon and the range allocator share. */}}
+{{/* The flags that the daemon and the controller share. */}}
 {{- define "podway.commonArgs" -}}
 - --log-level={{ .Values.logLevel }}
 {{- with .Values.apiServer }}
@@ -130,6 +130,9 @@ securityContext:
       - {{ . }} # the fast path
       {{- end }}
       {{- end }}
+      {{- if and (.Values.flows).enabled (not (and .Values.fastPath.enabled (has "SYS_ADMIN" .Values.fastPath.capabilities))) }}
+      - SYS_ADMIN # counting flows
+      {{- end }}
 resources: {{- toYaml .Values.resources | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
@@ -148,11 +151,9 @@ volumeMounts:
   - name: tun
     mountPath: /dev/net/tun
   {{- end }}
-  {{- if include "podway.takesOver" . }}
-  - name: flannel-leases
-    mountPath: /var/lib/cni
-  - name: flannel-run
-    mountPath: /run/flannel
+  {{- range $name, $path := include "podway.takeOverFolders" . | fromYaml }}
+  - name: {{ $name }}
+    mountPath: {{ $path }}
   {{- end }}
 {{- end }}
 
@@ -174,11 +175,9 @@ volumeMounts:
 - name: tun
   hostPath: {path: /dev/net/tun, type: CharDevice}
 {{- end }}
-{{- if include "podway.takesOver" . }}
-- name: flannel-leases
-  hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}
-- name: flannel-run
-  hostPath: {path: /run/flannel, type: DirectoryOrCreate}
+{{- range $name, $path := include "podway.takeOverFolders" . | fromYaml }}
+- name: {{ $name }}
+  hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
 {{- end }}
 {{- end }}
 

@@ -1,5 +1,5 @@
 {{/*
-The rights inside namespaces that the daemon and the range allocator share: to
+The rights inside namespaces that the daemon and the controller share: to
 report on Nodes, and to find the service range where the API has no ServiceCIDRs.
 Takes the service account's name and the chart's context.
 */}}
@@ -46,10 +46,6 @@ rules:
     verbs: [get]
   {{- if and (eq $name "podway") (index . 1).Values.networkPolicy.enabled }}
   # Whose answers count for a ClusterNetworkPolicy's domainNames.
-  - apiGroups: [""]
-    resources: [services]
-    resourceNames: [kube-dns]
-    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

@@ -4,6 +4,12 @@
 {{- end }}
 
 {{- define "podway.serviceProxyArgs" -}}
+{{- if dig "serviceProxy" "removeRules" false .Values.AsMap }}
+{{- if include "podway.serviceProxy" . }}
+{{- fail "serviceProxy.removeRules is for turning the Service proxy off: set it or serviceProxy.enabled to false" }}
+{{- end }}
+- --remove-service-rules=true
+{{- end }}
 {{- if include "podway.serviceProxy" . }}
 - --service-proxy=true
 - {{ print "--service-health-address=" (dig "healthAddress" ":10256" .Values.serviceProxy) | quote }}

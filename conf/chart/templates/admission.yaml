@@ -30,7 +30,9 @@ spec:
     - expression: >-
         object.?spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.?spec.?podCIDRs.orValue([])) &&
         variables.newAnnotations[?'podway.github.io/extra-ranges'].orValue('') ==
-        (oldObject == null ? '' : variables.oldAnnotations[?'podway.github.io/extra-ranges'].orValue(''))
+        (oldObject == null ? '' : variables.oldAnnotations[?'podway.github.io/extra-ranges'].orValue('')) &&
+        variables.newAnnotations[?'podway.github.io/inherited'].orValue('') ==
+        (oldObject == null ? '' : variables.oldAnnotations[?'podway.github.io/inherited'].orValue(''))
       message: a node may not choose its own pod range
       reason: Forbidden
     - expression: >-
@@ -42,7 +44,7 @@ spec:
         variables.isKubelet ||
         {{- include "podway.sameExcept" (list "Metadata" "['annotations', 'managedFields']") | nindent 8 }} &&
         {{- include "podway.sameExcept" (list "Annotations" (include "podway.ownAnnotations" .)) | nindent 8 }}
-      message: podwayd may change no metadata but the annotation podway.github.io/node{{ if include "podway.takesOver" . }} and flannel's{{ end }}
+      message: podwayd may change no metadata but the annotation podway.github.io/node{{ if include "podway.speaksFlannel" . }} and flannel's{{ end }}
       reason: Forbidden
     - expression: |-
         variables.isKubelet ||

@@ -1,5 +1,11 @@
-{{- if and (or .Values.growCIDRs (.Values.loadBalancer).cidrs) (not .Values.uninstall) }}
+{{- $allocates := .Values.rangeAllocator.enabled }}
+{{- $calico := eq (include "podway.takesOver" .) "calico" }}
+{{- if and (or $allocates $calico .Values.growCIDRs (.Values.loadBalancer).cidrs) (not .Values.uninstall) }}
+{{- if and $allocates (not .Values.clusterCIDRs) }}
+{{- fail "rangeAllocator.enabled needs clusterCIDRs: one CIDR for each address family, such as [10.244.0.0/16]" }}
+{{- end }}
 {{- $name := "podway-controller" }}
+{{- $resources := (and $allocates .Values.rangeAllocator.resources) | default (.Values.controller).resources }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,15 +14,58 @@ metadata:
   namespace: {{ .Release.Namespace }}
 spec:
   replicas: {{ (.Values.controller).replicas | default 1 | int }}
-  {{- include "podway.clusterWidePod" (list $name (.Values.controller).resources .) | nindent 2 }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: {{ $name }}
+  template:
+    metadata:
+      labels:
+        {{- include "podway.podLabels" (list $name .Values.podLabels) | nindent 8 }}
+    spec:
+      {{- include "podway.pod" . | nindent 6 }}
+      serviceAccountName: {{ $name }}
+      priorityClassName: system-cluster-critical
+      # It starts on a node that has no network yet, and leaves one that is unreachable.
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
+        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: CriticalAddonsOnly, operator: Exists}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        runAsGroup: 65534
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: controller
+          {{- include "podway.image" . | nindent 10 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          resources: {{- toYaml $resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - controller
             - --lease-namespace={{ .Release.Namespace }}
+            {{- if $allocates }}
+            {{- range .Values.clusterCIDRs }}
+            - --cluster-cidr={{ . }}
+            {{- end }}
+            - --prefix-length-ipv4={{ int .Values.rangeAllocator.prefixLengthIPv4 }}
+            - --prefix-length-ipv6={{ int .Values.rangeAllocator.prefixLengthIPv6 }}
+            {{- end }}
             {{- range .Values.growCIDRs }}
             - --grow-cidr={{ . }}
             {{- end }}
             {{- range (.Values.loadBalancer).cidrs }}
             - {{ print "--load-balancer-cidr=" . | quote }}
+            {{- end }}
+            {{- if $calico }}
+            - --take-over=calico
             {{- end }}
             {{- include "podway.commonArgs" . | nindent 12 }}
 ---
@@ -39,7 +88,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
-  {{- if .Values.growCIDRs }}
+  {{- if $calico }}
+  {{- include "podway.calicoRights" . | nindent 2 }}
+  {{- end }}
+  {{- if or $allocates $calico .Values.growCIDRs }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch]
@@ -112,12 +164,23 @@ spec:
     - {name: oldMetadata, expression: dyn(oldObject.metadata)}
     - {name: newAnnotations, expression: "object.metadata.?annotations.orValue({})"}
     - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: newSpec, expression: dyn(object.spec)}
+    - {name: oldSpec, expression: dyn(oldObject.spec)}
   validations:
     - expression: |-
-        object.spec == oldObject.spec &&
+        {{- $spec := ternary "['podCIDR', 'podCIDRs']" "[]" $allocates }}
+        {{- $keys := ternary (list "podway.github.io/extra-ranges") list (not (empty .Values.growCIDRs)) }}
+        {{- if $calico }}
+        {{- $keys = append $keys "podway.github.io/inherited" }}
+        {{- range list "IPv4Address" "IPv4VXLANTunnelAddr" "IPv6Address" "IPv6VXLANTunnelAddr" }}
+        {{- $keys = append $keys (print "projectcalico.org/" .) }}
+        {{- end }}
+        {{- end }}
+        {{- $annotations := toJson $keys }}
+        {{- include "podway.sameExcept" (list "Spec" $spec) | nindent 8 }} &&
         {{- include "podway.sameExcept" (list "Metadata" "['annotations', 'managedFields']") | nindent 8 }} &&
-        {{- include "podway.sameExcept" (list "Annotations" "['podway.github.io/extra-ranges']") | nindent 8 }}
-      message: the controller may change nothing of a Node but its extra ranges
+        {{- include "podway.sameExcept" (list "Annotations" $annotations) | nindent 8 }}
+      message: the controller may change nothing of a Node but the pod ranges that its tasks give
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -78,6 +78,12 @@ spec:
             {{- end }}
             {{- with include "podway.serviceProxyArgs" . }}{{ trim . | nindent 12 }}{{ end }}
             - --fast-path={{ .Values.fastPath.enabled }}
+            {{- if (.Values.flows).enabled }}
+            - --flows
+            {{- with .Values.flows.historyMiB }}
+            - --flows-history-mib={{ int . }}
+            {{- end }}
+            {{- end }}
             - --health-address=127.0.0.1:{{ int .Values.healthPort }}
             {{- if .Values.metrics.enabled }}
             - --metrics-address=[$(NODE_IP)]:{{ int .Values.metrics.port }}
@@ -85,14 +91,17 @@ spec:
             {{- with .Values.cni.version }}
             - --cni-version={{ . }}
             {{- end }}
-            {{- if include "podway.takesOver" . }}
-            - --take-over=flannel
+            {{- with include "podway.takesOver" . }}
+            - --take-over={{ . }}
             {{- end }}
             {{- range .Values.growCIDRs }}
             - --cluster-cidr={{ . }}
             {{- end }}
             {{- range (.Values.loadBalancer).cidrs }}
             - {{ print "--load-balancer-cidr=" . | quote }}
+            {{- end }}
+            {{- range (.Values.egress).cidrs }}
+            - {{ print "--egress-cidr=" . | quote }}
             {{- end }}
             {{- if (.Values.bgp).asn }}
             {{- include "podway.bgpArgs" .Values.bgp | nindent 12 }}

@@ -1,4 +1,5 @@
 {{- if (.Values.loadBalancer).cidrs }}
+{{- range .Values.loadBalancer.cidrs }}{{ include "podway.checkRange" (list "loadBalancer.cidrs" .) }}{{ end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

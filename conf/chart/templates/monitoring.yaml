@@ -33,3 +33,17 @@ spec:
   {{- $.Files.Get "alerts.yaml" | replace "> 0.9" (print "> " .alerts.rangeFullRatio) | trim | nindent 2 }}
 {{- end }}
 {{- end }}
+{{- with .Values.metrics.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "podway.metadata" "podway-dashboard" | nindent 2 }}
+    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  namespace: {{ .namespace | default $.Release.Namespace | quote }}
+data:
+  podway.json: |
+    {{- $.Files.Get "dashboard.json" | trim | nindent 4 }}
+{{- end }}
+{{- end }}

@@ -18,6 +18,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  # Events about an isolated pod or a policy live in its namespace.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
@@ -29,18 +33,28 @@ rules:
     resources: [clusternetworkpolicies]
     verbs: [list, watch]
   {{- if include "podway.takesOver" . }}
-  # The hostPorts of flannel's pods, and flannel's settings for a node that never ran it.
+  # The sandboxes and hostPorts of the other network's pods.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  {{- end }}
+  {{- if include "podway.speaksFlannel" . }}
+  # flannel's settings, for a node that never ran it.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kube-flannel-cfg]
+    resourceNames: [kube-flannel-cfg, canal-config, rke2-canal-config]
     verbs: [get]
   {{- end }}
-  {{- if .Values.networkPolicy.enabled }}
+  {{- if (.Values.flows).enabled }}
+  # The names of a flow's ends, and of the Service that was dialled.
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [pods, services]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.networkPolicy.enabled }}
+  # Services, since a pod's own node translates its connections to other nodes' NodePorts.
+  - apiGroups: [""]
+    resources: [namespaces, services]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]

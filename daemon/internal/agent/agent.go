@@ -13,6 +13,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/publish"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/clusterfile"
@@ -24,11 +25,14 @@ import (
 // Config is the daemon's settings, already checked.
 type Config struct {
 	feature.Config
+	Features                      Settings
 	HealthAddress, MetricsAddress string
 }
 
 type agent struct {
-	node     *feature.Node
+	node *feature.Node
+	// features is set before any part runs.
+	features *features
 	problems *problem.List
 	metrics  *prometheus.Registry
 	// events is nil with a cluster file.
@@ -36,9 +40,10 @@ type agent struct {
 }
 
 // Run does the daemon's job until ctx ends, and leaves the network running.
-func Run(parent context.Context, cfg Config, features []feature.Feature) error {
+func Run(parent context.Context, cfg Config) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
+	cfg.BGP = cfg.Features.bgp.On()
 	a := newAgent(cfg.Config)
 	var tasks sync.WaitGroup
 	a.node.Go = func(task func(context.Context) error) {
@@ -49,7 +54,7 @@ func Run(parent context.Context, cfg Config, features []feature.Feature) error {
 		})
 	}
 	// The source comes first, so that bad input changes nothing.
-	if err := a.openSource(ctx); err != nil {
+	if err := a.openSource(ctx, cfg.Features); err != nil {
 		return err
 	}
 	unlock, err := lockNode(cfg.Folders.Data)
@@ -57,7 +62,7 @@ func Run(parent context.Context, cfg Config, features []feature.Feature) error {
 		return err
 	}
 	defer unlock()
-	if err := a.start(ctx, features); err != nil {
+	if err := a.start(ctx, cfg.Features); err != nil {
 		return err
 	}
 	if err := a.serve(ctx, cfg); err != nil {
@@ -79,12 +84,12 @@ func newAgent(cfg feature.Config) *agent {
 	a.problems = problem.NewList(a.problemsChanged)
 	a.node = &feature.Node{
 		Config: cfg, Parts: reconcile.NewGroup(a.problems), Feed: cluster.NewFeed(),
-		Routed: wake.NewLatch(), Ready: wake.NewLatch(), Control: http.NewServeMux(), Metrics: a.metrics,
+		PodsMayStart: wake.NewLatch(), Control: http.NewServeMux(), Metrics: a.metrics,
 	}
 	return a
 }
 
-func (a *agent) openSource(ctx context.Context) error {
+func (a *agent) openSource(ctx context.Context, settings Settings) error {
 	node := a.node
 	if node.ClusterFile != "" {
 		return clusterfile.Follow(ctx, node.ClusterFile, node.Feed, a.problems)
@@ -97,24 +102,31 @@ func (a *agent) openSource(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	node.Publisher = kube.NewPublisher(node.API, node.NodeName, node.Parts)
-	events := &kube.Events{Client: node.API, Host: node.NodeName, Current: a.warnings}
+	node.Publisher = publish.NewPublisher(node.API, node.NodeName, node.Parts)
+	events := &publish.Events{Client: node.API, Host: node.NodeName, Current: a.warnings}
 	a.events.Store(node.Parts.Add(reconcile.Spec{Name: "events"}, events))
-	go kube.Source{Client: node.API, Feed: node.Feed, Problems: a.problems, Publisher: node.Publisher}.Run(ctx)
+	recognise := settings.takeOver.Recogniser(node.Folders.Data)
+	kube.Source{Client: node.API, Feed: node.Feed, Problems: a.problems, Foreign: recognise}.Follow(ctx)
+	node.Publisher.Follow(ctx)
 	return nil
 }
 
 // start subscribes to events before any part runs, so that none is missed.
-func (a *agent) start(ctx context.Context, features []feature.Feature) (err error) {
+func (a *agent) start(ctx context.Context, settings Settings) (err error) {
 	a.node.State, err = feature.OpenStateFile(a.node.Folders.Data)
 	if err != nil {
 		return err
 	}
-	for _, f := range features {
-		if err := f.Start(ctx, a.node); err != nil {
+	a.features, err = newFeatures(ctx, a.node, settings)
+	if err != nil {
+		return err
+	}
+	for _, f := range a.features.all {
+		if err := f.Start(ctx); err != nil {
 			return err
 		}
 	}
+	a.node.Go(a.node.AwaitParts)
 	if err := a.node.Kernel.Start(ctx); err != nil {
 		return err
 	}

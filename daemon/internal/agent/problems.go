@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/publish"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
 // peerReporters is how many nodes, the oldest, turn a peer's problem into an Event.
@@ -30,20 +30,20 @@ func (a *agent) problemsChanged(raised, cleared []problem.Problem) {
 }
 
 // warnings returns the problems that this node turns into Events.
-func (a *agent) warnings() (warnings []kube.Warning) {
+func (a *agent) warnings() (warnings []publish.Warning) {
 	problems := a.problems.All()
 	aboutPeer := func(p problem.Problem) bool { return p.Peer != "" }
 	if slices.ContainsFunc(problems, aboutPeer) && !a.reportsPeers() {
 		problems = slices.DeleteFunc(problems, aboutPeer)
 	}
 	for _, p := range problems {
-		warnings = append(warnings, kube.Warning{Subject: kube.NodeSubject(a.node.NodeName), Problem: p})
+		warnings = append(warnings, publish.Warning{Subject: publish.NodeSubject(a.node.NodeName), Problem: p})
 	}
 	return warnings
 }
 
 func (a *agent) reportsPeers() bool {
-	network := a.node.Network.Get()
+	network := a.features.routing.Network.Get()
 	if network == nil {
 		return false
 	}

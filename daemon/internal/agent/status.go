@@ -10,7 +10,7 @@ import (
 )
 
 func (a *agent) status() status.Node {
-	ready := a.node.Ready.IsOpen() // first, so that what follows is at least as new
+	ready := a.features.install.Ready.IsOpen() && a.servesServices() // first, so that what follows is at least as new
 	s := a.node.Status.Node()
 	s.Name, s.Version, s.Ready = a.node.NodeName, version.String(), ready
 	s.Parts, s.Problems = a.node.Parts.Status(), a.problems.All()
@@ -21,10 +21,16 @@ func (a *agent) status() status.Node {
 	return s
 }
 
+// servesServices is true also where another program is the Service proxy.
+func (a *agent) servesServices() bool {
+	proxy := a.features.proxy.Proxy.Get()
+	return proxy == nil || proxy.Serving
+}
+
 // peers describes the named peers, or all if none is named.
 func (a *agent) peers(only []string) []status.Peer {
 	var names []string
-	if network := a.node.Network.Get(); network != nil {
+	if network := a.features.routing.Network.Get(); network != nil {
 		for _, peer := range network.Peers {
 			if len(only) == 0 || slices.Contains(only, peer.Node.Name) {
 				names = append(names, peer.Node.Name)
@@ -46,14 +52,14 @@ func (a *agent) healthz(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (a *agent) readyz(w http.ResponseWriter, _ *http.Request) {
-	ready, text := a.node.Ready.IsOpen(), "not ready"
-	for _, condition := range a.node.BeforeReady {
-		if ready && !condition.Met.IsOpen() {
-			ready = false
-			text += ": " + condition.Unmet
-		}
-	}
-	if ready {
+	text := "not ready"
+	switch {
+	case !a.features.install.Ready.IsOpen():
+	case !a.servesServices():
+		text += ": the Services are not served"
+	case !a.features.health.PeersReached.IsOpen():
+		text += ": no peer has answered through the pod network, though some are up"
+	default:
 		_, _ = fmt.Fprintln(w, "ok")
 		return
 	}

@@ -9,9 +9,11 @@ import (
 
 	"github.com/podway/podway/daemon/internal/controller/addresses"
 	"github.com/podway/podway/daemon/internal/controller/allocator"
+	"github.com/podway/podway/daemon/internal/controller/calico"
 	"github.com/podway/podway/daemon/internal/controller/grow"
 	"github.com/podway/podway/daemon/internal/controller/task"
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/publish"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/kube"
@@ -22,6 +24,7 @@ func allTasks() []task.Task {
 		&allocator.Task{},
 		&grow.Task{},
 		&addresses.Task{},
+		&calico.Task{},
 	}
 }
 
@@ -35,22 +38,22 @@ func lead(ctx context.Context, api *kube.Client, settings task.Settings, tasks [
 		events.Wake()
 	})
 	term := &task.Term{Settings: settings, API: api, Parts: reconcile.NewGroup(problems)}
-	events = term.Parts.Add(reconcile.Spec{Name: "events"}, &kube.Events{
-		Client: api, Current: func() []kube.Warning { return warnings(term, problems.All()) },
+	events = term.Parts.Add(reconcile.Spec{Name: "events"}, &publish.Events{
+		Client: api, Current: func() []publish.Warning { return warnings(term, problems.All()) },
 	})
 	reader := &clusterReader{term: term, feed: cluster.NewFeed()}
 	reader.feed.OnChange(term.Parts.Add(reconcile.Spec{Name: "cluster"}, reader).Wake)
 	for _, t := range tasks {
 		t.Start(ctx, term)
 	}
-	go kube.Source{Client: api, Feed: reader.feed, Problems: problems}.Run(ctx)
+	kube.Source{Client: api, Feed: reader.feed, Problems: problems, Foreign: term.Foreign}.Follow(ctx)
 	term.Parts.Run(ctx)
 }
 
-func warnings(term *task.Term, problems []problem.Problem) (all []kube.Warning) {
+func warnings(term *task.Term, problems []problem.Problem) (all []publish.Warning) {
 	for _, p := range problems {
 		if p.Peer != "" {
-			all = append(all, kube.Warning{Subject: kube.NodeSubject(p.Peer), Problem: p})
+			all = append(all, publish.Warning{Subject: publish.NodeSubject(p.Peer), Problem: p})
 		}
 	}
 	for _, current := range term.Warnings {

@@ -23,6 +23,8 @@ func showBalancer(p *page, n status.Node) {
 			where.text = "on no link of this node"
 		} else if a.Holder == "" {
 			where = cell{warning, "held by no node on " + a.Link}
+		} else if a.HolderHealth != "" {
+			where = cell{warning, where.text + ", which is " + a.HolderHealth}
 		}
 		where.text = fmt.Sprintf("%s of %s, %s", a.Address, join(a.Services), where.text)
 		p.cells(cell{plain, "LoadBalancer"}, where)

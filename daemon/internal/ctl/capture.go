@@ -2,18 +2,12 @@ package ctl
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net/netip"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 )
 
 func init() { register(captureCommand) }
@@ -31,13 +25,14 @@ func captureCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 	}
 	t := targetFlags(cmd)
+	cmd.ValidArgsFunction = completePods(t)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if isTerminal(cmd.OutOrStdout()) {
-			return errors.New(`a capture is not text; redirect standard output, or pipe it to "tcpdump -nr -"`)
+			return wrongCall(`a capture is not text; redirect standard output, or pipe it to "tcpdump -nr -"`)
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		pod, node, err := locatePod(ctx, *t, args[0])
+		pod, node, err := locatePod(ctx, *t, args[0], "run tcpdump on")
 		if err != nil {
 			return err
 		}
@@ -54,38 +49,6 @@ func captureCommand() *cobra.Command {
 		return copyCapture(ctx, client, cmd.OutOrStdout(), cmd.ErrOrStderr())
 	}
 	return cmd
-}
-
-// locatePod returns how the pod's node knows it, and that node, or "" for this machine.
-func locatePod(ctx context.Context, t target, given string) (pod, node string, err error) {
-	_, statErr := os.Stat(t.Local.DataDir)
-	onNode := statErr == nil && t.Exec+t.Kubeconfig+t.Context == ""
-	if t.node != "" || onNode {
-		return given, t.node, nil
-	}
-	if _, err := netip.ParseAddr(given); err == nil {
-		return "", "", errors.New("say with --node which node has that address, or give the pod's name")
-	}
-	api, err := t.API()
-	if err != nil {
-		return "", "", fmt.Errorf("%w; say with --node where the pod runs", err)
-	}
-	namespace, name, qualified := strings.Cut(given, "/")
-	if !qualified {
-		namespace, name = api.Namespace, given
-	}
-	pod = namespace + "/" + name
-	var object corev1.Pod
-	err = api.Core.Get().Namespace(namespace).Resource("pods").Name(name).Timeout(access.Timeout).Do(ctx).Into(&object)
-	switch {
-	case err != nil:
-		return "", "", fmt.Errorf("finding the pod %.320q: %w", pod, err)
-	case object.Spec.NodeName == "":
-		return "", "", fmt.Errorf("the pod %s is on no node yet", pod)
-	case object.Spec.HostNetwork:
-		return "", "", fmt.Errorf("the pod %s is on its node's network; run tcpdump on %s", pod, object.Spec.NodeName)
-	}
-	return pod, object.Spec.NodeName, nil
 }
 
 // copyCapture goes on until ctx ends or the pod goes.

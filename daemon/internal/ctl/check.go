@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/check"
+	"github.com/podway/podway/daemon/internal/ctl/diagnose/check"
 )
 
 func init() { register(checkCommand) }
@@ -41,10 +41,10 @@ func checkCommand() *cobra.Command {
 	completeNodes(cmd, a)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if c.Timeout < 100*time.Millisecond || c.Timeout > 30*time.Second {
-			return fmt.Errorf("--timeout is %s, and must be from 100ms to 30s", c.Timeout)
+			return wrongCall("--timeout is %s, and must be from 100ms to 30s", c.Timeout)
 		}
 		if _, _, err := net.SplitHostPort(c.Egress); c.Egress != "" && err != nil {
-			return fmt.Errorf("--egress must be HOST:PORT: %w", err)
+			return wrongCall("--egress must be HOST:PORT: %w", err)
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
@@ -55,8 +55,8 @@ func checkCommand() *cobra.Command {
 			}
 			*names = all
 		}
-		if len(*names) == 0 || slices.Contains(*names, "") {
-			return errors.New("there is no node to check, or one has no name")
+		if len(*names) == 0 {
+			return errors.New("the cluster has no node")
 		}
 		if api, err := a.API(); err == nil {
 			c.API = &api
@@ -72,10 +72,7 @@ func checkCommand() *cobra.Command {
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}
-		if err := show(cmd, output, report, showCheck); err != nil {
-			return err
-		}
-		return failIf(len(report.Findings) > 0)
+		return showAndJudge(cmd, output, report, showCheck, len(report.Findings) > 0)
 	}
 	return cmd
 }

@@ -2,29 +2,53 @@ package ctl
 
 import (
 	"cmp"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
-	"io"
+	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	networkingv1 "k8s.io/api/networking/v1"
 
-	"github.com/podway/podway/daemon/internal/ctl/suggest"
+	"github.com/podway/podway/daemon/internal/ctl/observe/follow"
+	"github.com/podway/podway/daemon/internal/ctl/observe/suggest"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
 func init() { register(dropsCommand) }
 
-// followInterval is how often --follow asks each node.
-const followInterval = time.Second
-
 type dropsOptions struct {
-	follow, suggest, all bool
-	namespace, pod       string
-	output               *format
+	follow, suggest bool
+	chosen          *selection
+	since           since
+	output          *format
+}
+
+// since is the value of --since. Its time is zero if the flag is not given.
+type since struct {
+	text string
+	time time.Time
+}
+
+func (s *since) String() string { return s.text }
+func (s *since) Type() string   { return "time" }
+
+func (s *since) Set(text string) error {
+	s.text = text
+	if ago, err := time.ParseDuration(text); err == nil && ago > 0 {
+		s.time = time.Now().Add(-ago)
+		return nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime} { // the second is that of the table
+		if at, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+			s.time = at
+			return nil
+		}
+	}
+	return errors.New("it must be a duration such as 90s or 2h, or a time such as 2026-03-02T09:14:00Z")
 }
 
 func dropsCommand() *cobra.Command {
@@ -33,75 +57,89 @@ func dropsCommand() *cobra.Command {
 		Short: "Show what policy refused, or would refuse in a dry run",
 		Long: "Shows the latest refused connections, the oldest first. On a node it asks that node, and elsewhere " +
 			"all nodes.\nWith -o json each line is one object. Exits with 1 only if a node does not answer.",
-		Example: "  podwayctl drops --follow -n shop\n  podwayctl drops --pod shop/db-0 -o json\n" +
+		Example: "  podwayctl drops --follow -n shop\n  podwayctl drops --pod shop/db-0 --since 10m -o json\n" +
 			"  podwayctl drops -n shop --suggest > allow.yaml",
 		Args: cobra.NoArgs,
 	}
-	t, o, f := targetFlags(cmd), dropsOptions{output: outputFlag(cmd)}, cmd.Flags()
-	f.Lookup("node").Usage = "`name` of the one node to ask"
-	f.BoolVar(&o.all, "all", false, "ask every node, even on a node")
+	t, f := listingFlags(cmd), cmd.Flags()
+	o := dropsOptions{chosen: podFlags(t, "drops"), output: outputFlag(cmd)}
 	f.BoolVarP(&o.follow, "follow", "f", false, "go on, and show a drop again when its count has grown")
 	f.BoolVar(&o.suggest, "suggest", false, "print the NetworkPolicies that would admit what was refused")
-	f.StringVarP(&o.namespace, "namespace", "n", "", "show only drops that have an end in this `namespace`")
-	f.StringVar(&o.pod, "pod", "", "show only drops from or to this `[NAMESPACE/]NAME`")
+	f.Var(&o.since, "since", "show only drops newer than this: a duration such as 10m, or an RFC 3339 time")
 	cmd.MarkFlagsMutuallyExclusive("follow", "suggest")
-	cmd.MarkFlagsMutuallyExclusive("all", "node")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return o.run(cmd, *t) }
 	return cmd
 }
 
 func (o dropsOptions) run(cmd *cobra.Command, t target) error {
-	if namespace, name, qualified := strings.Cut(o.pod, "/"); qualified {
-		if namespace == "" || name == "" || cmp.Or(o.namespace, namespace) != namespace {
-			return fmt.Errorf("--pod %.320q must be NAME or NAMESPACE/NAME, in the namespace of --namespace", o.pod)
-		}
-		o.namespace, o.pod = namespace, name
-	}
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	nodes, err := dropSources(ctx, t, o.all)
+	nodes, err := t.nodes(ctx)
 	if err != nil {
 		return err
 	}
-	defer nodes.close()
-	for first := true; ; first = false {
-		drops, failures := nodes.read(ctx, o.follow)
-		if ctx.Err() != nil {
-			return nil
+	poll := follow.Poll[int64, []status.Drop]{Nodes: nodes, Follow: o.follow, Warn: warn(cmd), Read: readDrops}
+	return poll.Run(ctx, func(answers [][]status.Drop, first bool) error {
+		drops := slices.DeleteFunc(slices.Concat(answers...), func(d status.Drop) bool {
+			return !o.chosen.Selects(d.From.Pod) && !o.chosen.Selects(d.To.Pod)
+		})
+		if first && len(drops) == 0 {
+			if err := o.chosen.mustExist(ctx, nodes); err != nil {
+				return err
+			}
 		}
-		drops = slices.DeleteFunc(drops, func(d status.Drop) bool { return !o.wants(d.From) && !o.wants(d.To) })
-		if err := o.print(cmd, drops, first); err != nil {
-			return err
+		drops = slices.DeleteFunc(drops, func(d status.Drop) bool { return d.Time.Before(o.since.time) })
+		slices.SortFunc(drops, func(a, b status.Drop) int { return a.Time.Compare(b.Time) })
+		if o.suggest {
+			policies, notes := suggest.Policies(drops, nodeAddresses(ctx, t, nodes.Names))
+			return printPolicies(cmd, o.output, policies, notes)
 		}
-		if !o.follow || first && len(failures) == len(nodes) {
-			return errors.Join(failures...)
-		}
-		for _, failure := range failures {
-			cmd.PrintErrln(escape(failure.Error()))
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(followInterval):
-		}
-	}
+		return o.print(cmd, drops, first)
+	})
 }
 
-func (o dropsOptions) wants(end status.DropEnd) bool {
-	return (o.namespace == "" || o.namespace == end.Pod.Namespace) && (o.pod == "" || o.pod == end.Pod.Name)
+// readDrops returns a node's drops after a time by its own clock, and moves that time on.
+func readDrops(ctx context.Context, node follow.Node, after *int64) ([]status.Drop, error) {
+	drops, err := session.Drops.Call(ctx, node.Client, *after)
+	if len(drops) > 0 {
+		*after = drops[len(drops)-1].Time.UnixNano()
+	}
+	return drops, err
+}
+
+// warn prints an error that does not end the command.
+func warn(cmd *cobra.Command) func(error) {
+	return func(err error) { cmd.PrintErrln(escape(err.Error())) }
+}
+
+// nodeAddresses returns the addresses of all nodes, as the first of the named nodes that answers knows them.
+func nodeAddresses(ctx context.Context, t target, names []string) (addrs []netip.Addr) {
+	for _, t.node = range names {
+		self, selfErr := askTarget(ctx, t, session.Status, session.None{})
+		peers, peersErr := askTarget(ctx, t, session.Peers, nil)
+		if selfErr != nil || peersErr != nil {
+			continue // the command's own question has failed there too, and says why
+		}
+		for _, peer := range peers {
+			addrs = append(addrs, peer.Addresses...)
+		}
+		return append(addrs, self.Underlay.Addresses...)
+	}
+	return nil
+}
+
+func printPolicies(cmd *cobra.Command, output *format, policies []*networkingv1.NetworkPolicy, notes []string) error {
+	for _, note := range notes {
+		cmd.PrintErrln(escape(note))
+	}
+	if *output == "json" {
+		return jsonLines(cmd.OutOrStdout(), policies)
+	}
+	return suggest.WriteYAML(cmd.OutOrStdout(), policies)
 }
 
 func (o dropsOptions) print(cmd *cobra.Command, drops []status.Drop, first bool) error {
 	switch {
-	case o.suggest:
-		policies, notes := suggest.Policies(drops)
-		for _, note := range notes {
-			cmd.PrintErrln(escape(note))
-		}
-		if *o.output == "json" {
-			return jsonLines(cmd.OutOrStdout(), policies)
-		}
-		return suggest.WriteYAML(cmd.OutOrStdout(), policies)
 	case *o.output == "json":
 		return jsonLines(cmd.OutOrStdout(), drops)
 	case len(drops) == 0 && !o.follow:
@@ -118,14 +156,11 @@ func (o dropsOptions) print(cmd *cobra.Command, drops []status.Drop, first bool)
 	})
 }
 
-func jsonLines[T any](out io.Writer, objects []T) error {
-	encoder := json.NewEncoder(out)
-	for _, object := range objects {
-		if err := encoder.Encode(object); err != nil {
-			return err
-		}
+func describePort(port uint16, protocol string) string {
+	if port == 0 {
+		return protocol
 	}
-	return nil
+	return fmt.Sprint(port, "/", protocol)
 }
 
 func showDrop(p *page, d status.Drop) {
@@ -133,16 +168,8 @@ func showDrop(p *page, d status.Drop) {
 	if d.DryRun {
 		verdict = cell{warning, "dry-run"}
 	}
-	port := d.Protocol
-	if d.Port != 0 {
-		port = fmt.Sprint(d.Port, "/", d.Protocol)
-	}
-	why := "the API does not show the pod, or its policies have just changed"
-	if d.DeniedBy != "" {
-		why = "denied by " + d.DeniedBy
-	} else if len(d.IsolatedBy) > 0 {
-		why = "isolated by " + join(d.IsolatedBy)
-	}
+	port := describePort(d.Port, d.Protocol)
+	why := cmp.Or(d.Cause().Policy(), "the API does not show the pod, or its policies have just changed")
 	p.cells(slices.Concat([]cell{{plain, d.Time.Local().Format(time.DateTime)}, verdict},
 		plainCells(d.Direction, d.From.String(), d.To.String(), port, fmt.Sprint(d.Count), why))...)
 }

@@ -1,19 +1,15 @@
 package ctl
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -75,57 +71,5 @@ func accessFlags(cmd *cobra.Command) *access.Access {
 	if cmd.Name() != "report" {
 		_ = cmd.Flags().MarkHidden("cni-conf-dir")
 	}
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if a.Exec == "" {
-			return nil
-		}
-		return access.CheckExec(a.Exec)
-	}
 	return a
-}
-
-func completeNodes(cmd *cobra.Command, a *access.Access) {
-	_ = cmd.RegisterFlagCompletionFunc("node",
-		func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-			ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
-			defer cancel()
-			names, _ = a.NodeNames(ctx)
-			return names, cobra.ShellCompDirectiveNoFileComp
-		})
-}
-
-// target is the one node that a command asks.
-type target struct {
-	*access.Access
-	// node is empty for this machine.
-	node string
-}
-
-func targetFlags(cmd *cobra.Command) *target {
-	t := &target{Access: accessFlags(cmd)}
-	cmd.Flags().StringVar(&t.node, "node", "", "`name` of the node to ask (default: this machine)")
-	completeNodes(cmd, t.Access)
-	return t
-}
-
-func askTarget[In, Out any](ctx context.Context, t target, op session.Op[In, Out], in In) (out Out, err error) {
-	client, err := t.Dial(ctx, t.node)
-	if err != nil {
-		return out, err
-	}
-	defer client.Close()
-	out, err = op.Call(ctx, client, in)
-	if err == nil || t.node != "" {
-		return out, err
-	}
-	if _, statErr := os.Stat(t.Local.DataDir); errors.Is(statErr, fs.ErrNotExist) {
-		err = fmt.Errorf("%w\nthis machine has no %s; to ask a node from here, pass --node", err, t.Local.DataDir)
-	}
-	return out, err
-}
-
-// nodeFlags make a command ask one node, and return the function that does it.
-func nodeFlags[In, Out any](cmd *cobra.Command, op session.Op[In, Out]) (ask func(In) (Out, error)) {
-	t := targetFlags(cmd)
-	return func(in In) (Out, error) { return askTarget(cmd.Context(), *t, op, in) }
 }

@@ -10,13 +10,17 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	"sigs.k8s.io/yaml"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/migrate"
+	"github.com/podway/podway/daemon/internal/ctl/move/migrate"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
+	"github.com/podway/podway/daemon/internal/feature/takeover/drivers"
+	"github.com/podway/podway/daemon/internal/model/foreign"
 )
 
 type migrateOptions struct {
 	access                           *access.Access
+	network                          *foreign.Driver
 	output                           *format
 	nodes                            []string
 	dryRun, rollback, enforce, force bool
@@ -31,10 +35,10 @@ func init() {
 func migrateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "migrate",
-		Short: "Move a running cluster from flannel to Podway, or back, with no pod restart",
+		Short: "Move a running cluster from another network to Podway, or back, with no pod restart",
 		Long: "Moves one node at a time, and tests the promises between it and others. If that fails, the\n" +
 			"node is put back. It can be interrupted and run again.\n" +
-			"First install Podway's chart with takeOver=flannel.",
+			"First install Podway's chart with takeOver set to " + strings.Join(drivers.Names(), " or ") + ".",
 		Example: "  podwayctl migrate --dry-run\n  podwayctl migrate --node worker-1\n  podwayctl migrate\n" +
 			"  podwayctl migrate --rollback",
 		Args: cobra.NoArgs,
@@ -42,7 +46,7 @@ func migrateCommand() *cobra.Command {
 	o, f := migrateOptions{access: accessFlags(cmd), output: outputFlag(cmd)}, cmd.Flags()
 	f.BoolVar(&o.dryRun, "dry-run", false, "change nothing, and print the plan and every obstacle")
 	f.StringSliceVar(&o.nodes, "node", nil, "`names` of the nodes (default: all)")
-	f.BoolVar(&o.rollback, "rollback", false, "return nodes to flannel")
+	f.BoolVar(&o.rollback, "rollback", false, "return nodes to the network that they ran before")
 	f.BoolVar(&o.enforce, "enforce-policies", false, "agree that NetworkPolicies which nothing enforced start to hold")
 	f.BoolVar(&o.force, "force", false, "go ahead despite obstacles")
 	f.DurationVar(&o.timeout, "timeout", 5*time.Minute, "how long a daemon may take to start or stop")
@@ -59,7 +63,11 @@ func (o *migrateOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	run := migrate.Run{Cluster: migrate.Cluster{Access: o.access, API: api}, Timeout: o.timeout}
+	o.network, err = migrate.Cluster{Access: o.access, API: api}.Detect(ctx)
+	if err != nil {
+		return err
+	}
+	run := migrate.Run{Cluster: migrate.Cluster{Access: o.access, API: api, Network: o.network}, Timeout: o.timeout}
 	plan, carryOut := run.PlanMove, migrate.Run.Move
 	if o.rollback {
 		plan, carryOut = run.PlanRollback, migrate.Run.Rollback
@@ -86,8 +94,13 @@ func (o *migrateOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	if !o.rollback && len(o.nodes) == 0 {
-		fmt.Fprintln(cmd.ErrOrStderr(), "All nodes run Podway. Once you no longer need the way back, delete flannel's "+
-			"manifest, and then set the chart's takeOver to none.")
+		fmt.Fprintf(cmd.ErrOrStderr(), "All nodes run Podway. Once you no longer need the way back, delete %s's "+
+			"manifest, and then set the chart's takeOver to none.\n", o.network.Title)
+	}
+	if o.rollback && len(o.nodes) == 0 {
+		for _, command := range run.Plan.Unconfine() {
+			fmt.Fprintf(cmd.ErrOrStderr(), "To have changes to that DaemonSet roll out again, run: %s\n", command)
+		}
 	}
 	return nil
 }
@@ -105,10 +118,10 @@ func agrees(cmd *cobra.Command, question string) bool {
 func (o *migrateOptions) showPlan(p *page, plan *migrate.Plan) {
 	target := "Podway"
 	if o.rollback {
-		target = "flannel"
+		target = o.network.Title
 	}
-	p.line(plain, "flannel's back end is %s. On %s: %s. To go there: %s.",
-		plan.Backend, target, count(plan.Done, "node"),
+	p.line(plain, "%s's back end is %s. On %s: %s. To go there: %s.",
+		o.network.Title, plan.Backend, target, count(plan.Done, "node"),
 		count(len(plan.Nodes), "node"))
 	if len(plan.Nodes) == 0 {
 		return
@@ -132,12 +145,16 @@ func (o *migrateOptions) showPlan(p *page, plan *migrate.Plan) {
 		}
 		p.item(warning, "NetworkPolicy "+policy.Name, paragraphs...)
 	}
+	for _, own := range plan.OwnPolicies {
+		o.showTranslation(p, own)
+	}
 	for _, obstacle := range plan.Obstacles {
 		p.item(bad, "Obstacle", obstacle)
 	}
 	p.gap()
 	if plan.NeedsConsent {
-		p.line(warning, "flannel ignores these policies, and Podway would enforce them. Open connections go on.")
+		p.line(warning, "%s ignores these policies, and Podway would enforce them. Open connections go on.",
+			o.network.Title)
 		p.line(plain, "With the chart's networkPolicy.dryRun (--network-policy=dry-run), it only shows what "+
 			"they refuse.")
 	}
@@ -148,14 +165,31 @@ func (o *migrateOptions) showPlan(p *page, plan *migrate.Plan) {
 	}
 }
 
+// showTranslation prints YAML that can be applied as it stands.
+func (o *migrateOptions) showTranslation(p *page, t foreign.Translation) {
+	paragraphs := []string{"Podway does not enforce this kind. Nothing below is applied for you."}
+	for _, part := range t.Unmatched {
+		paragraphs = append(paragraphs, "No equal: "+part+".")
+	}
+	p.item(warning, o.network.Title+"'s "+t.Name, paragraphs...)
+	for _, object := range t.Objects {
+		text, _ := yaml.JSONToYAML(object) // Podway wrote the JSON
+		p.line(plain, "---")
+		for line := range strings.Lines(string(text)) {
+			p.line(plain, "%s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+}
+
 // idleCommand keeps the pods alive through which "migrate" reaches a node.
 func idleCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "idle", Short: "Wait for SIGTERM", Hidden: true, Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := interruptible(cmd)
 			defer stop()
 			<-ctx.Done()
+			return nil
 		},
 	}
 }

@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -19,12 +21,14 @@ import (
 // format is the value of --output.
 type format string
 
+var formats = []string{"text", "json", "wide"}
+
 func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
 
 func (f *format) Set(text string) error {
-	if text != "text" && text != "json" {
-		return errors.New("it must be text or json")
+	if !slices.Contains(formats, text) {
+		return errors.New("it must be text, wide or json")
 	}
 	*f = format(text)
 	return nil
@@ -32,9 +36,9 @@ func (f *format) Set(text string) error {
 
 func outputFlag(cmd *cobra.Command) *format {
 	f := new(format("text"))
-	cmd.Flags().VarP(f, "output", "o", "text or json")
+	cmd.Flags().VarP(f, "output", "o", "text, json, or wide for tables that may pass 120 columns")
 	_ = cmd.RegisterFlagCompletionFunc("output",
-		cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+		cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	return f
 }
 
@@ -47,6 +51,7 @@ func show[T any](cmd *cobra.Command, f *format, answer T, text func(*page, T)) e
 		return encoder.Encode(answer)
 	}
 	p := &page{colour: isTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	p.wide = *f == "wide"
 	text(p, answer)
 	p.flush()
 	_, err := io.WriteString(cmd.OutOrStdout(), p.text.String())
@@ -68,21 +73,22 @@ const (
 	bad     tone = "31"
 )
 
-type cell struct {
-	tone tone
-	text string
-}
-
 // page is text for people. All that goes into it is escaped, since names and
 // messages come from the cluster's users.
 type page struct {
 	colour bool
 	text   strings.Builder
 	table  [][]cell
+	// wide lets tables be as wide as they need. optional has the headings that the present table can do without.
+	wide     bool
+	optional []string
 }
 
 // escape spells out what would move the cursor or hide text.
 func escape(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r == utf8.RuneError || !strconv.IsPrint(r) }) {
+		return text
+	}
 	var b strings.Builder
 	for _, r := range text {
 		if strconv.IsPrint(r) {
@@ -130,49 +136,25 @@ func (p *page) item(t tone, heading string, paragraphs ...string) {
 	}
 }
 
-// row adds a row to the table, whose columns are aligned when it ends.
-func (p *page) row(texts ...string) { p.cells(plainCells(texts...)...) }
-
-func plainCells(texts ...string) (cells []cell) {
-	for _, text := range texts {
-		cells = append(cells, cell{plain, text})
-	}
-	return cells
-}
-
-func (p *page) cells(cells ...cell) {
-	for i := range cells {
-		cells[i].text = cmp.Or(escape(cells[i].text), "-")
-	}
-	p.table = append(p.table, cells)
-}
-
-func (p *page) flush() {
-	widths := map[int]int{}
-	for _, row := range p.table {
-		for i, c := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(c.text))
+func jsonLines[T any](out io.Writer, objects []T) error {
+	buffered := bufio.NewWriterSize(out, 64<<10)
+	encoder := json.NewEncoder(buffered)
+	for i := range objects {
+		if err := encoder.Encode(&objects[i]); err != nil {
+			return err
 		}
 	}
-	for _, row := range p.table {
-		for i, c := range row {
-			p.text.WriteString(p.paint(c.tone, c.text))
-			if i < len(row)-1 {
-				p.text.WriteString(strings.Repeat(" ", widths[i]-utf8.RuneCountInString(c.text)+2))
-			}
-		}
-		p.text.WriteByte('\n')
-	}
-	p.table = nil
+	return buffered.Flush()
 }
 
-func join[T fmt.Stringer](values []T) string {
-	texts := make([]string, len(values))
-	for i, v := range values {
-		texts[i] = v.String()
+func texts[T fmt.Stringer](values []T) (all []string) {
+	for _, value := range values {
+		all = append(all, value.String())
 	}
-	return strings.Join(texts, ", ")
+	return all
 }
+
+func join[T fmt.Stringer](values []T) string { return strings.Join(texts(values), ", ") }
 
 // count is a number and a noun that takes an s.
 func count(n int, noun string) string {
@@ -180,4 +162,9 @@ func count(n int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprint(n, " ", noun)
+}
+
+// showAndJudge prints an answer, and fails if the answer holds a problem.
+func showAndJudge[T any](cmd *cobra.Command, f *format, answer T, text func(*page, T), problem bool) error {
+	return cmp.Or(show(cmd, f, answer, text), failIf(problem))
 }

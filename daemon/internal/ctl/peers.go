@@ -1,13 +1,15 @@
 package ctl
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
@@ -19,53 +21,53 @@ func peersCommand() *cobra.Command {
 		Short: "Show how a node reaches each other node, and why",
 		Long: "Shows the path that a node has chosen to each peer's pod ranges.\nExits with 1 if a " +
 			"range has no path. \"check\" tries the paths with packets.",
-		Example:           "  podwayctl peers\n  podwayctl peers --node worker-1 worker-2 worker-3",
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Example: "  podwayctl peers\n  podwayctl peers --node worker-1 worker-2 worker-3",
 	}
-	ask, output := nodeFlags(cmd, session.Peers), outputFlag(cmd)
+	l := listing[status.Peer]{target: listingFlags(cmd), output: outputFlag(cmd)}
+	cmd.ValidArgsFunction = nodeNames(l.Access)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		peers, err := ask(names)
+		peers, err := gather(l.target, session.Peers, names, func(status.Peer) bool { return true })
 		if err != nil {
 			return err
 		}
 		for _, name := range names {
-			if !slices.ContainsFunc(peers, func(p status.Peer) bool { return p.Name == name }) {
-				return fmt.Errorf("the node has no peer %q", name)
+			if !peers.has(func(p status.Peer) bool { return p.Name == name }) {
+				return errors.Join(peers.failure, fmt.Errorf("there is no peer %q", name))
 			}
 		}
-		if err := show(cmd, output, peers, showPeers); err != nil {
-			return err
-		}
-		return failIf(takesPath(peers, status.NoPath))
+		l.headings, l.rows = peerColumns(peers.has(takesPath(status.Encrypted)))
+		return cmp.Or(l.show(cmd, peers), failIf(peers.has(takesPath(status.NoPath))))
 	}
 	return cmd
 }
 
-func takesPath(peers []status.Peer, path status.Path) bool {
-	return slices.ContainsFunc(peers, func(p status.Peer) bool {
+func takesPath(path status.Path) func(status.Peer) bool {
+	return func(p status.Peer) bool {
 		return slices.ContainsFunc(p.Ranges, func(r status.PeerRange) bool { return r.Path == path })
-	})
+	}
 }
 
-func showPeers(p *page, peers []status.Peer) {
-	encrypted := takesPath(peers, status.Encrypted)
-	row := func(name, podRange string, path cell, endpoint, handshake, why string) {
-		cells := append(plainCells(name, podRange), path, cell{plain, endpoint})
-		if encrypted {
-			cells = append(cells, cell{plain, handshake})
-		}
-		p.cells(append(cells, cell{plain, why})...)
+func peerColumns(encrypted bool) (headings []string, rows func(status.Peer) [][]cell) {
+	headings = []string{"NODE", "POD RANGE", "PATH", "ENDPOINT", "WHY"}
+	if encrypted {
+		headings = []string{"NODE", "POD RANGE", "PATH", "ENDPOINT", "HANDSHAKE", "WHY"}
 	}
-	row("NODE", "POD RANGE", cell{plain, "PATH"}, "ENDPOINT", "HANDSHAKE", "WHY")
-	for _, peer := range peers {
+	return headings, func(peer status.Peer) (rows [][]cell) {
 		endpoint, _ := peer.Endpoint.MarshalText() // empty if there is none
+		add := func(podRange string, path cell, why string) {
+			row := append(plainCells(peer.Name, podRange), path, cell{plain, string(endpoint)})
+			if encrypted {
+				row = append(row, cell{plain, ago(peer.LastHandshake)})
+			}
+			rows = append(rows, append(row, cell{plain, why}))
+		}
 		if len(peer.Ranges) == 0 {
-			row(peer.Name, "", cell{}, string(endpoint), "", "it has no pod range yet")
+			add("", cell{}, "it has no pod range yet")
 		}
 		for _, r := range peer.Ranges {
-			row(peer.Name, r.Range.String(), cell{pathTone(r.Path), string(r.Path)}, string(endpoint),
-				ago(peer.LastHandshake), r.Reason+silence[peer.Health])
+			add(r.Range.String(), cell{pathTone(r.Path), string(r.Path)}, r.Reason+silence[peer.Health])
 		}
+		return rows
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/preflight"
+	"github.com/podway/podway/daemon/internal/ctl/diagnose/preflight"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
 	"github.com/podway/podway/daemon/internal/source/clusterfile"
 )
 
@@ -63,14 +63,11 @@ func preflightCommand() *cobra.Command {
 			return err
 		}
 		report, err := plan.Judge()
-		report.Warnings = append(report.Warnings, preflight.OtherDaemonSets(o.daemonSets)...)
-		if err == nil {
-			err = show(cmd, output, report, showPreflight)
-		}
 		if err != nil {
-			return err
+			return usageError{err}
 		}
-		return failIf(len(report.Problems) > 0)
+		report.Warnings = append(report.Warnings, preflight.OtherDaemonSets(o.daemonSets)...)
+		return showAndJudge(cmd, output, report, showPreflight, len(report.Problems) > 0)
 	}
 	return cmd
 }
@@ -89,17 +86,17 @@ func (o *preflightOptions) plan(ctx context.Context) (p preflight.Plan, err erro
 	if len(o.clusterCIDRs) > 0 {
 		p.ClusterCIDRs, err = preflight.ParseCIDRs(strings.Join(o.clusterCIDRs, ","))
 		if err != nil {
-			return p, fmt.Errorf("--cluster-cidr: %w", err)
+			return p, wrongCall("--cluster-cidr: %w", err)
 		}
 	}
 	if err := p.AddServices(strings.Join(o.services, ","), "--service-cidr"); err != nil {
-		return p, fmt.Errorf("--service-cidr: %w", err)
+		return p, wrongCall("--service-cidr: %w", err)
 	} else if len(o.services) > 0 {
 		p.Partial = ""
 	}
 	networks, err := preflight.ParseCIDRs(strings.Join(o.networks, ","))
 	if err != nil {
-		return p, fmt.Errorf("--node-cidr: %w", err)
+		return p, wrongCall("--node-cidr: %w", err)
 	}
 	p.Networks = append(networks, p.Networks...)
 	p.WantNodes = o.given.WantNodes
@@ -136,7 +133,7 @@ func (o *preflightOptions) readCluster(ctx context.Context, p *preflight.Plan) e
 	}
 	api, err := o.API()
 	if errors.Is(err, access.ErrNoKubeconfig) {
-		return fmt.Errorf("%w; pass --kubeconfig, --cluster-file, --kubeadm-config or --cluster-cidr, or --host to "+
+		return wrongCall("%w; pass --kubeconfig, --cluster-file, --kubeadm-config or --cluster-cidr, or --host to "+
 			"check this machine", err)
 	}
 	p.Nodes, err = o.Nodes(ctx)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/hostcheck"
+	"github.com/podway/podway/daemon/internal/ctl/diagnose/preflight/hostcheck"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -33,10 +33,7 @@ func hostFlags(cmd *cobra.Command) *hostOptions {
 func (o *hostOptions) check(cmd *cobra.Command, output *format) error {
 	o.Root = os.DirFS(o.root)
 	results := append(o.Check(), o.OtherNetworks(iptablesChains())...)
-	if err := show(cmd, output, results, showHost); err != nil {
-		return err
-	}
-	return failIf(hostcheck.Fails(results))
+	return showAndJudge(cmd, output, results, showHost, hostcheck.Fails(results))
 }
 
 func showHost(p *page, results []hostcheck.Result) {

@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -9,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"go4.org/netipx"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/report/status"
@@ -53,28 +54,27 @@ func rangesCommand() *cobra.Command {
 		Example: "  podwayctl ranges\n  podwayctl ranges -o json",
 		Args:    cobra.NoArgs,
 	}
-	a, output := accessFlags(cmd), outputFlag(cmd)
+	t, output := listingFlags(cmd), outputFlag(cmd)
+	cmd.Flags().Lookup("node").Usage = "`name` of the one node to ask (default: all, if there is a kubeconfig)"
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		use, err := readRangeUse(cmd, a)
+		use, err := readRangeUse(cmd.Context(), *t)
 		if err != nil {
 			return err
 		}
-		if err := show(cmd, output, use, showRanges); err != nil {
-			return err
-		}
-		return failIf(slices.ContainsFunc(use.Nodes, func(n nodeRanges) bool {
-			return n.Error == "" && len(fullRanges(n.Ranges)) > 0
-		}))
+		isFull := func(n nodeRanges) bool { return n.Error == "" && len(fullRanges(n.Ranges)) > 0 }
+		return showAndJudge(cmd, output, use, showRanges, slices.ContainsFunc(use.Nodes, isFull))
 	}
 	return cmd
 }
 
-func readRangeUse(cmd *cobra.Command, a *access.Access) (rangeUse, error) {
-	nodes, err := a.Nodes(cmd.Context())
-	if errors.Is(err, access.ErrNoKubeconfig) {
-		own, err := askTarget(cmd.Context(), target{Access: a}, session.Status, session.None{})
+func readRangeUse(ctx context.Context, t target) (rangeUse, error) {
+	_, err := t.API()
+	knowsNodes := t.ClusterFile != "" || !errors.Is(err, access.ErrNoKubeconfig)
+	if t.node != "" || !knowsNodes && !t.coversCluster() {
+		own, err := askTarget(ctx, t, session.Status, session.None{})
 		return rangeUse{Nodes: []nodeRanges{{Name: own.Name, Ranges: own.Ranges}}, Cluster: []spaceUse{}}, err
 	}
+	nodes, err := t.Nodes(ctx)
 	if err != nil {
 		return rangeUse{}, err
 	}
@@ -82,7 +82,7 @@ func readRangeUse(cmd *cobra.Command, a *access.Access) (rangeUse, error) {
 	for i, n := range nodes {
 		names[i] = n.Name
 	}
-	return sumRangeUse(nodes, askAll(cmd.Context(), a, names)), nil
+	return sumRangeUse(nodes, askStatus(ctx, t.Group(names...))), nil
 }
 
 func sumRangeUse(nodes []*cluster.Node, answers []nodeAnswer) rangeUse {
@@ -159,7 +159,7 @@ func showRanges(p *page, use rangeUse) {
 	}
 	p.gap()
 	if len(use.Cluster) == 0 {
-		p.line(plain, "The cluster's room shows once podwayctl has a kubeconfig, and the daemons a --cluster-cidr.")
+		p.line(plain, "The cluster's room shows when all nodes are asked, and the daemons have a --cluster-cidr.")
 		return
 	}
 	p.row("CLUSTER CIDR", "RANGES", "USED", "ROOM FOR")

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/report/archive"
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/diagnose/report/archive"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -40,7 +40,7 @@ func reportCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		path := cmp.Or(append(args, time.Now().UTC().Format("podway-report-20060102-150405.tar.gz"))...)
 		if path == "-" && isTerminal(cmd.OutOrStdout()) {
-			return errors.New("the archive is not text; redirect standard output, or name a file")
+			return wrongCall("the archive is not text; redirect standard output, or name a file")
 		}
 		packed, missing, err := gatherReport(cmd.Context(), *t)
 		if err != nil {

@@ -25,41 +25,33 @@ var commands []func() *cobra.Command
 
 func register(command func() *cobra.Command) { commands = append(commands, command) }
 
-// errProblem ends a command that has shown a problem, so nothing is left to say.
-var errProblem = errors.New("a problem was found")
-
-func failIf(problem bool) error {
-	if problem {
-		return errProblem
-	}
-	return nil
-}
-
 // Main runs the command line and returns the exit status.
 func Main() int {
 	klog.SetLogger(logr.Discard()) // client-go logs the errors that it also returns
 	root := rootCommand(strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe"))
 	err := root.Execute()
-	if err == nil {
-		return 0
-	}
-	if !errors.Is(err, errProblem) {
+	if err != nil && !errors.Is(err, errProblem) {
 		for line := range strings.Lines(err.Error()) {
 			fmt.Fprintf(os.Stderr, "%s: %s\n", root.DisplayName(), escape(strings.TrimSpace(line)))
 		}
 	}
-	return 1
+	return exitStatus(err)
 }
 
 func rootCommand(program string) *cobra.Command {
 	root := &cobra.Command{
 		Use: "podwayctl", Short: "The operator's tool for Podway", Version: version.String(), SilenceUsage: true,
 		SilenceErrors: true,
-		Long:          "The operator's tool for Podway. Every command exits with 1 when it finds a problem.",
+		Long: "The operator's tool for Podway.\n" +
+			"On a node, a listing shows that node, and elsewhere the cluster; --node and --all choose.\n" +
+			"Every command exits with 1 when it fails or finds a problem, and with 2 when it is called wrongly.",
 	}
 	for _, command := range commands {
-		root.AddCommand(command())
+		cmd := command()
+		applyGrammar(cmd)
+		root.AddCommand(cmd)
 	}
+	groupByJob(root)
 	switch program {
 	case "kubectl_complete-podway": // kubectl runs this name to complete a plugin's arguments
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))

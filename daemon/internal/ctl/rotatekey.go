@@ -3,7 +3,7 @@ package ctl
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
@@ -18,9 +18,9 @@ func rotateKeyCommand() *cobra.Command {
 		Example: "  podwayctl rotate-key\n  podwayctl rotate-key --node worker-2",
 		Args:    cobra.NoArgs,
 	}
-	ask, output := nodeFlags(cmd, session.RotateKey), outputFlag(cmd)
+	t, output := targetFlags(cmd), outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		key, err := ask(session.None{})
+		key, err := askTarget(cmd.Context(), *t, session.RotateKey, session.None{})
 		if err != nil {
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/internal/owned"
@@ -18,27 +18,22 @@ func init() { register(statusCommand) }
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show whether a node is well",
+		Short: "Show whether a node is well, or every node",
 		Long: "Shows a node's ranges, addresses, MTU, paths and problems.\nExits with 1 if the daemon is not " +
 			"ready, has a problem, or has no address left.",
 		Example: "  podwayctl status\n  podwayctl status --node worker-2 -o json\n  podwayctl status --all",
 		Args:    cobra.NoArgs,
 	}
-	t, output := targetFlags(cmd), outputFlag(cmd)
-	all := cmd.Flags().BoolP("all", "A", false, "show one table of all nodes")
-	cmd.MarkFlagsMutuallyExclusive("all", "node")
+	t, output := listingFlags(cmd), outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *all {
-			return statusOfAll(cmd, t.Access, output)
+		if t.coversCluster() {
+			return statusOfAll(cmd, t, output)
 		}
 		node, err := askTarget(cmd.Context(), *t, session.Status, session.None{})
-		if err == nil {
-			err = show(cmd, output, node, showStatus)
-		}
 		if err != nil {
 			return err
 		}
-		return failIf(!isWell(node))
+		return showAndJudge(cmd, output, node, showStatus, !isWell(node))
 	}
 	return cmd
 }
@@ -105,7 +100,11 @@ func showStatus(p *page, n status.Node) {
 		p.row("Pod MTU", fmt.Sprint(n.MTU))
 	}
 	showFeatures(p, n)
+	for _, pod := range n.Isolated {
+		p.cells(cell{plain, "Isolated"}, cell{warning, describeCutOff(pod)})
+	}
 	showBalancer(p, n)
+	showEgress(p, n)
 	for _, found := range problemsOf(n) {
 		p.item(bad, string(found.Kind), found.Message)
 	}
@@ -137,9 +136,9 @@ func showFeatures(p *page, n status.Node) {
 	if n.FastPath.Pods > 0 {
 		fast += " for " + count(n.FastPath.Pods, "pod")
 	}
-	if f := n.Flannel; f != nil {
-		p.row("Flannel", fmt.Sprintf("runs on %s; %s adopted, %d not yet",
-			count(f.Peers, "other node"), count(f.AdoptedPods, "pod"), f.PodsOnBridge))
+	if f := n.TakeOver; f != nil {
+		p.row("Takeover", fmt.Sprintf("%s runs on %s; %s adopted, %d not yet",
+			f.Network, count(f.Peers, "other node"), count(f.AdoptedPods, "pod"), f.PodsOnBridge))
 	}
 	p.row("Fast path", strings.TrimSuffix(fast+": "+n.FastPath.Reason, ": "))
 	switch {

@@ -2,20 +2,15 @@ package ctl
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/session"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
+	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
-
-// nodesAtOnce bounds the sessions that the API server carries for one command.
-const nodesAtOnce = 32
 
 // nodeAnswer is a node's status, or why there is none.
 type nodeAnswer struct {
@@ -24,44 +19,27 @@ type nodeAnswer struct {
 	Error  string       `json:"error,omitempty"`
 }
 
-func statusOfAll(cmd *cobra.Command, a *access.Access, output *format) error {
-	names, err := a.NodeNames(cmd.Context())
+func statusOfAll(cmd *cobra.Command, t *target, output *format) error {
+	nodes, err := t.nodes(cmd.Context())
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 {
-		return errors.New("the cluster has no node")
-	}
-	answers := askAll(cmd.Context(), a, names)
-	if err := show(cmd, output, answers, showAll); err != nil {
-		return err
-	}
-	return failIf(slices.ContainsFunc(answers, func(a nodeAnswer) bool {
-		return a.Status == nil || !isWell(*a.Status)
-	}))
+	answers := askStatus(cmd.Context(), nodes)
+	unwell := slices.ContainsFunc(answers, func(a nodeAnswer) bool { return a.Status == nil || !isWell(*a.Status) })
+	return showAndJudge(cmd, output, answers, showAll, unwell)
 }
 
-// askAll returns the nodes' answers in the order of the names.
-func askAll(ctx context.Context, a *access.Access, names []string) []nodeAnswer {
-	answers := make([]nodeAnswer, len(names))
-	var asking sync.WaitGroup
-	slots := make(chan struct{}, nodesAtOnce)
-	for i, name := range names {
-		slots <- struct{}{}
-		asking.Go(func() {
-			defer func() { <-slots }()
-			node, err := askTarget(ctx, target{a, name}, session.Status, session.None{})
-			switch {
-			case err != nil:
-				answers[i] = nodeAnswer{Name: name, Error: err.Error()}
-			case node.Name != name:
-				answers[i] = nodeAnswer{Name: name, Error: "the session reached node " + node.Name}
-			default:
-				answers[i] = nodeAnswer{Name: name, Status: &node}
-			}
-		})
+func askStatus(ctx context.Context, nodes *access.Group) (answers []nodeAnswer) {
+	for _, a := range access.Ask(ctx, nodes, session.Status, session.None{}) {
+		switch {
+		case a.Err != nil:
+			answers = append(answers, nodeAnswer{Name: a.Node, Error: a.Err.Error()})
+		case a.Value.Name != a.Node:
+			answers = append(answers, nodeAnswer{Name: a.Node, Error: "the session reached node " + a.Value.Name})
+		default:
+			answers = append(answers, nodeAnswer{Name: a.Node, Status: &a.Value})
+		}
 	}
-	asking.Wait()
 	return answers
 }
 
@@ -96,6 +74,15 @@ func showAll(p *page, answers []nodeAnswer) {
 			cell{plain, encryptionOf(*n)}, cell{plain, strings.Join(slices.Compact(own), ", ")})
 	}
 	showClusterStep(p, answers)
+	for _, answer := range answers {
+		if n := answer.Status; n != nil && len(n.Isolated) > 0 {
+			var pods []string
+			for _, pod := range n.Isolated {
+				pods = append(pods, describeCutOff(pod))
+			}
+			p.item(warning, "Isolated on "+n.Name, pods...)
+		}
+	}
 	for _, kind := range kinds {
 		p.item(bad, kind+" on "+some(nodes[kind]), words[kind])
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/podway/podway/daemon/internal/ctl/inpod"
+	"github.com/podway/podway/daemon/internal/ctl/diagnose/check/inpod"
 )
 
 func init() { register(tryNetworkCommand) }

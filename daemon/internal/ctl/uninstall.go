@@ -8,12 +8,15 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/podway/podway/daemon/internal/ctl/access"
-	"github.com/podway/podway/daemon/internal/ctl/uninstall"
+	"github.com/podway/podway/daemon/internal/ctl/move/uninstall"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
+	"github.com/podway/podway/daemon/internal/feature/takeover/drivers"
+	"github.com/podway/podway/daemon/internal/publish"
 	"github.com/podway/podway/daemon/internal/source/kube"
 	"github.com/podway/podway/internal/owned"
 )
@@ -56,7 +59,8 @@ func uninstallCommand() *cobra.Command {
 	f.BoolVar(&o.dryRun, "dry-run", false, "with --cluster: only list the pods that would lose their network")
 	f.BoolVar(&o.yes, "yes", false, "with --cluster: go ahead")
 	f.DurationVar(&o.timeout, "timeout", 10*time.Minute, "with --cluster: how long to wait for the nodes")
-	f.StringVar(&o.returnTo, "return-to", "", "give this node and its running pods back to this `network`: flannel")
+	f.StringVar(&o.returnTo, "return-to", "",
+		"give this node and its running pods back to this `network`: "+strings.Join(drivers.Names(), ", "))
 	f.StringVar(&o.nodeName, "node-name", "", "with --return-to: this Node's `name` (default: as podwayd last had it)")
 	cmd.MarkFlagsMutuallyExclusive("return-to", "cluster")
 	cmd.MarkFlagsMutuallyExclusive("return-to", "dry-run")
@@ -72,11 +76,11 @@ func uninstallCommand() *cobra.Command {
 			return o.fromCluster(ctx, cmd)
 		}
 		if f.Changed("return-to") {
-			return o.toFlannel(ctx, cmd)
+			return o.giveBack(ctx, cmd)
 		}
 		for _, name := range []string{"dry-run", "kubeconfig", "context", "podway-namespace"} {
 			if f.Changed(name) {
-				return fmt.Errorf("--%s needs --cluster; nothing was removed", name)
+				return wrongCall("--%s needs --cluster; nothing was removed", name)
 			}
 		}
 		return o.fromThisNode(ctx, cmd)
@@ -144,7 +148,7 @@ func forgetOwnNode(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return client.ForgetNode(ctx, name)
+	return publish.ForgetNode(ctx, client, name)
 }
 
 func (o *uninstallOptions) fromCluster(ctx context.Context, cmd *cobra.Command) error {

@@ -12,12 +12,18 @@ const DropsNotShown problem.Kind = "DropsNotShown"
 type Refusal struct {
 	Direction policy.Direction
 	DryRun    bool
+	// Relayed says that this node refused to relay another node's connection: see policy.Denial.
+	Relayed bool
 }
 
 // Prefix is the refusal as the log's prefix.
 func (r Refusal) Prefix() string {
-	if r.DryRun {
-		return r.Direction.String() + " dry-run"
+	prefix := r.Direction.String()
+	if r.Relayed {
+		prefix += " relayed"
 	}
-	return r.Direction.String()
+	if r.DryRun {
+		prefix += " dry-run"
+	}
+	return prefix
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/podway/podway/internal/nodestate"
+	"github.com/podway/podway/internal/statefile"
 )
 
 // StateFile is the node's state, of which several features each write a share. It is safe for concurrent use.
@@ -17,7 +18,7 @@ type StateFile struct {
 // OpenStateFile reads what the last daemon wrote.
 func OpenStateFile(dataDir string) (*StateFile, error) {
 	state, _, err := nodestate.Read(dataDir)
-	if errors.Is(err, nodestate.ErrNewer) {
+	if errors.Is(err, statefile.ErrNewer) {
 		return nil, err
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"runtime/debug"
 	"sync"
@@ -29,7 +30,7 @@ func NewGroup(problems *problem.List) *Group {
 // Add registers a part, and returns the runner by which it is woken.
 func (g *Group) Add(spec Spec, part Part) *Runner {
 	r := &Runner{
-		Synced: wake.NewLatch(), spec: spec, part: part, group: g, schedule: newSchedule(),
+		Synced: cmp.Or(spec.Synced, wake.NewLatch()), spec: spec, part: part, group: g, schedule: newSchedule(),
 		status: status.Part{Name: spec.Name, State: status.PartWaiting},
 	}
 	g.runners = append(g.runners, r)

@@ -33,6 +33,8 @@ type Spec struct {
 	Failure problem.Kind
 	// After holds back the first pass until all of these are open.
 	After []*wake.Latch
+	// Synced, if set, becomes the runner's latch of that name, for others that had to know it beforehand.
+	Synced *wake.Latch
 	// Gather, if set, is how long Runner.Disturbed lets events gather before one pass serves them all.
 	Gather time.Duration
 	// LongestRest is set for a costly part that can wait. Runner.Wake then lets it
@@ -52,6 +54,7 @@ type Result struct {
 	// Waiting says that an input is missing, so that the node may not match yet.
 	Waiting bool
 	// Retry asks for a full pass after a back-off, as an error does, for a fault that Problems describe.
+	// Unlike after an error, changed inputs still get a pass at once.
 	Retry bool
 	// Again, if set, asks for another pass after this time.
 	Again time.Duration

@@ -23,6 +23,8 @@ const (
 	// The back-off doubles from firstRetry to longestRetry.
 	firstRetry   = 100 * time.Millisecond
 	longestRetry = 4 * time.Second
+	// longestRepairDelay caps the back-off for the kernel's events, since damage must be repaired within a second.
+	longestRepairDelay = 500 * time.Millisecond
 	// fullEvery finds damage that sent no event.
 	fullEvery = time.Minute
 	// stuckAfter is how long a pass may take before the daemon counts as dead.
@@ -48,7 +50,7 @@ type Runner struct {
 	status status.Part
 }
 
-// Wake asks for a pass because an input changed.
+// Wake asks for a pass because an input changed. After an error, the pass waits for the end of the back-off.
 func (r *Runner) Wake() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -71,7 +73,11 @@ func (r *Runner) Damaged() { r.afterEvents(repair, defaultGather) }
 func (r *Runner) afterEvents(kind passKind, gather time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.schedule.add(kind, time.Now().Add(gather+r.conflict.pause()))
+	delay := gather + r.conflict.pause()
+	if r.status.State == status.PartFailing {
+		delay = max(delay, min(r.backOff, longestRepairDelay))
+	}
+	r.schedule.add(kind, time.Now().Add(delay))
 }
 
 func (r *Runner) run(ctx context.Context) {
@@ -170,13 +176,17 @@ func (r *Runner) planNext(result Result, failed, full bool) {
 	if r.spec.LongestRest > 0 {
 		r.restEnds = now.Add(min(costlyRestFactor*took, r.spec.LongestRest))
 	}
-	r.schedule.postpone(light, r.restEnds)
 	if failed || result.Retry {
 		r.backOff = min(max(2*r.backOff, firstRetry), longestRetry)
 		r.schedule.add(repair, now.Add(r.backOff))
 	} else if full {
 		r.backOff = 0
 	}
+	// Result.Retry is about one object, so changes to the other objects do not wait for it.
+	if failed {
+		r.restEnds = now.Add(r.backOff)
+	}
+	r.schedule.postpone(light, r.restEnds)
 	if full {
 		r.schedule.replace(backstop, now.Add(fullEvery))
 	}

@@ -141,6 +141,30 @@ func TestErrorIsAProblemAndIsRetriedEverMoreSlowly(t *testing.T) {
 	})
 }
 
+func TestFailingPartBacksOffWhileItsInputsChange(t *testing.T) {
+	simulate(t, func(w world) {
+		failing, failingRunner := w.add(Spec{}, answer{err: errors.New("no")})
+		retrying, retryingRunner := w.add(Spec{}, answer{Result: Result{Retry: true}})
+		w.start()
+		for range 200 {
+			time.Sleep(50 * ms)
+			failingRunner.Wake()
+			retryingRunner.Wake()
+		}
+		var want []call
+		for _, at := range []int{0, 100, 300, 700, 1500, 3100, 6300} {
+			want = append(want, call{time.Duration(at) * ms, true})
+		}
+		w.want(failing.during(0), want...)
+		if passes := len(retrying.during(0)); passes < 200 {
+			w.Errorf("a part that retries one object made %d passes for 200 changes", passes)
+		}
+		failing.during(time.Second)
+		failingRunner.Damaged()
+		w.want(failing.during(time.Second), call{11*time.Second + longestRepairDelay, true})
+	})
+}
+
 func TestSlowPartHoldsUpOnlyThoseThatComeAfterIt(t *testing.T) {
 	simulate(t, func(w world) {
 		_, slow := w.add(Spec{}, answer{took: 3 * time.Minute})

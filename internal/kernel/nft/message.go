@@ -35,11 +35,24 @@ func encodeHook(a attributes, hook *Hook) attributes {
 	return a.AddNested(unix.NFTA_CHAIN_HOOK, place).AddText(unix.NFTA_CHAIN_TYPE, string(hook.Type))
 }
 
+// encodedExpression is an expression that google/nftables cannot encode, as the kernel takes it.
+type encodedExpression struct {
+	expr.Any
+	bytes attributes
+}
+
+func encodeExpression(e expr.Any) ([]byte, error) {
+	if encoded, ok := e.(encodedExpression); ok {
+		return encoded.bytes, nil
+	}
+	return expr.Marshal(unix.NFPROTO_INET, e)
+}
+
 func encodeRule(a attributes, rule Rule, print fingerprint) (attributes, error) {
 	code, text := rule.split()
 	var list attributes
 	for _, e := range code {
-		encoded, err := expr.Marshal(unix.NFPROTO_INET, e)
+		encoded, err := encodeExpression(e)
 		if err != nil {
 			return nil, err
 		}
@@ -67,6 +80,9 @@ func encodeSet(a attributes, s *Set) (attributes, error) {
 			fields = fields.AddNested(unix.NFTA_LIST_ELEM, attributes{}.Add(attrFieldLength, big(t.Bytes)...))
 		}
 		a = a.AddNested(unix.NFTA_SET_DESC, attributes{}.AddNested(nftables.NFTA_SET_DESC_CONCAT, fields))
+	}
+	if s.Capacity != 0 {
+		a = a.AddNested(unix.NFTA_SET_DESC, attributes{}.Add(unix.NFTA_SET_DESC_SIZE, big(s.Capacity)...))
 	}
 	if s.Counter {
 		a = a.AddNested(attrSetExpression, attributes{}.AddText(unix.NFTA_EXPR_NAME, "counter"))

@@ -1,6 +1,7 @@
 package nft
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/google/nftables/expr"
@@ -31,12 +32,39 @@ func isLocal(lookup expr.Fib) Rule {
 // DNAT sends the connection to the address and port that Field.Map has found.
 func (f Family) DNAT() Rule { return f.dnat(unix.NFT_REG32_00, unix.NFT_REG32_00+f.Dest().Size/4) }
 
-// DNATTo sends the connection to an address and a port, as Addr and Port give them.
-func (f Family) DNATTo(addr, port string) Rule {
-	return Join(Rule{
-		&expr.Immediate{Register: 1, Data: []byte(addr)}, &expr.Immediate{Register: 2, Data: []byte(port)},
-	},
-		f.dnat(1, 2))
+// DNATToPort sends the connection to the address that Field.Map has found, and to a fixed port.
+func (f Family) DNATToPort(port uint16) Rule {
+	return Join(Rule{&expr.Immediate{Register: 2, Data: []byte(Port(port))}}, f.dnat(1, 2))
+}
+
+// SNATTo gives the connection a source address, and a random port.
+func SNATTo(addr netip.Addr) Rule {
+	return Rule{
+		&expr.Immediate{Register: 1, Data: addr.AsSlice()},
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(FamilyOf(addr)), RegAddrMin: 1, FullyRandom: true},
+	}
+}
+
+// DialledAddr is the connection's destination address before any translation.
+func (f Family) DialledAddr() Field {
+	key := uint32(unix.NFT_CT_DST_IP)
+	if f == IPv6 {
+		key = unix.NFT_CT_DST_IP6
+	}
+	return originalTuple(key, f.Dest().Size)
+}
+
+// DialledPort is the connection's destination port before any translation. A match of L4Proto must precede it.
+var DialledPort = originalTuple(unix.NFT_CT_PROTO_DST, 2)
+
+func originalTuple(key, size uint32) Field {
+	const originalDirection = 0
+	return Field{size, func(register uint32) Rule {
+		data := attributes{}.Add(unix.NFTA_CT_KEY, big(key)...).Add(unix.NFTA_CT_DREG, big(register)...).
+			Add(unix.NFTA_CT_DIRECTION, originalDirection)
+		bytes := attributes{}.AddText(unix.NFTA_EXPR_NAME, "ct").AddNested(unix.NFTA_EXPR_DATA, data)
+		return Rule{encodedExpression{bytes: bytes}}
+	}}
 }
 
 func (f Family) dnat(addr, port uint32) Rule {
@@ -46,6 +74,14 @@ func (f Family) dnat(addr, port uint32) Rule {
 // Remember adds the field to a Dynamic set for a time, or renews it. The rule ends if the set is full.
 func (f Field) Remember(set string, timeout time.Duration) Rule {
 	return f.then(&expr.Dynset{SrcRegKey: 1, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: timeout})
+}
+
+// RememberWith is Remember for a Dynamic map. A key that is renewed keeps its value. Key and value may have up to
+// 16 bytes each: nft 1.0.6 crashes when it loads a listing with a larger value.
+func (f Field) RememberWith(name string, value Field, timeout time.Duration) Rule {
+	return Join(f.Load(1), value.Load(2), Rule{&expr.Dynset{
+		SrcRegKey: 1, SrcRegData: 2, SetName: name, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: timeout,
+	}})
 }
 
 // ClearMark clears bits of the packet's mark.

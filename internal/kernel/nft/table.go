@@ -69,6 +69,8 @@ type Set struct {
 	Counter bool
 	// Dynamic sets are filled by packets, and their elements are left alone. See Field.Remember.
 	Dynamic bool
+	// Capacity, if set, is the most elements of a Dynamic set. The kernel's default is 65,535.
+	Capacity uint32
 	// Elements may repeat.
 	Elements []Element
 }
@@ -144,7 +146,7 @@ func (r Rule) fingerprint() (fingerprint, error) {
 	code, text := r.split()
 	parts := [][]byte{[]byte(text)}
 	for _, e := range code {
-		part, err := expr.Marshal(unix.NFPROTO_INET, e)
+		part, err := encodeExpression(e)
 		if err != nil {
 			return "", err
 		}
@@ -157,6 +159,9 @@ func (s *Set) fingerprint() fingerprint {
 	shape := fmt.Append(nil, s.Key, s.Value, s.Interval, s.Counter)
 	if s.Dynamic {
 		shape = append(shape, " dynamic"...)
+	}
+	if s.Capacity != 0 {
+		shape = fmt.Append(shape, " ", s.Capacity)
 	}
 	return digest(shape)
 }

@@ -36,11 +36,34 @@ func (tx *transaction) commit() (changed bool, err error) {
 	return true, tx.conn.socket.Batch(unix.NFNL_SUBSYS_NFTABLES, tx.messages)
 }
 
-// write sends what turns old into next, in the order that references need.
+// write sends what turns old into next.
 func (w *Writer) write(old, next *state, want Table) (changed bool, err error) {
 	if err := w.open(); err != nil {
 		return false, err
 	}
+	return w.difference(old, next, want).commit()
+}
+
+// Check returns the error that the kernel has for a table, as "nft --check" does. The kernel keeps nothing.
+func Check(want Table) error {
+	next, err := stateOf(want)
+	if err != nil {
+		return err
+	}
+	w := NewWriter("podway-check")
+	defer w.Close()
+	if err := w.open(); err != nil {
+		return err
+	}
+	tx := w.difference(&state{}, next, want)
+	if tx.err != nil {
+		return tx.err
+	}
+	return w.conn.socket.CheckBatch(unix.NFNL_SUBSYS_NFTABLES, tx.messages)
+}
+
+// difference returns the changes that turn old into next, in the order that references need.
+func (w *Writer) difference(old, next *state, want Table) *transaction {
 	tx := w.begin()
 	if !old.canBecome(next) {
 		if !w.owned { // which createOwned replaces
@@ -79,7 +102,7 @@ func (w *Writer) write(old, next *state, want Table) (changed bool, err error) {
 	for _, name := range stale {
 		tx.add(unix.NFT_MSG_DELCHAIN, 0, tx.chain(name))
 	}
-	return tx.commit()
+	return tx
 }
 
 func (tx *transaction) addTable(flags uint32) {

@@ -24,26 +24,28 @@ var examples = map[nftables.SetDatatype][]uint32{
 }
 
 // appendTypeof declares a map by example if its key holds a plain number, a type that nft has no name for.
-// Key and value must then be concatenations.
 func appendTypeof(data []byte, s *Set) []byte {
 	if !slices.Contains(s.Key, nftables.TypeInteger) {
 		return data
 	}
-	data = userdata.Append(data, userdata.NFTNL_UDATA_SET_KEY_TYPEOF, concatExample(s.Key))
-	return userdata.Append(data, userdata.NFTNL_UDATA_SET_DATA_TYPEOF, concatExample(s.Value))
+	data = userdata.Append(data, userdata.NFTNL_UDATA_SET_KEY_TYPEOF, example(s.Key))
+	return userdata.Append(data, userdata.NFTNL_UDATA_SET_DATA_TYPEOF, example(s.Value))
 }
 
-func concatExample(types []nftables.SetDatatype) []byte {
+// example encodes an expression of one type, or a concatenation of several.
+func example(types []nftables.SetDatatype) []byte {
 	expression := func(kind uint32, arguments []byte) []byte {
 		return userdata.Append(userdata.Append(nil, 0, word(kind)), 1, arguments)
 	}
-	var fields []byte
-	for i, t := range types {
-		var arguments []byte
-		for j, argument := range examples[t][1:] {
-			arguments = userdata.Append(arguments, userdata.Type(j), word(argument))
+	var parts []byte
+	if len(types) == 1 {
+		for i, argument := range examples[types[0]][1:] {
+			parts = userdata.Append(parts, userdata.Type(i), word(argument))
 		}
-		fields = userdata.Append(fields, userdata.Type(i), expression(examples[t][0], arguments))
+		return expression(examples[types[0]][0], parts)
 	}
-	return expression(kindConcat, fields)
+	for i := range types {
+		parts = userdata.Append(parts, userdata.Type(i), example(types[i:i+1]))
+	}
+	return expression(kindConcat, parts)
 }

@@ -12,6 +12,15 @@ const batchBuffer = 256 << 20
 // Batch has a netfilter subsystem make all the changes or none. One refused message
 // makes later ones fail too, so it returns the first error. The socket must then be closed.
 func (s *Socket) Batch(subsystem uint8, messages []Message) error {
+	return s.batch(subsystem, messages, true)
+}
+
+// CheckBatch returns the error that Batch would, and changes nothing: the kernel undoes a batch that has no end.
+func (s *Socket) CheckBatch(subsystem uint8, messages []Message) error {
+	return s.batch(subsystem, messages, false)
+}
+
+func (s *Socket) batch(subsystem uint8, messages []Message, commit bool) error {
 	Enlarge(s.fd, batchBuffer)
 	header := Attributes{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, subsystem}
 	size := 2 * (unix.SizeofNlMsghdr + len(header))
@@ -26,7 +35,10 @@ func (s *Socket) Batch(subsystem uint8, messages []Message) error {
 		}
 		b = s.frame(b, m)
 	}
-	if err := s.send(s.frame(b, Message{Kind: unix.NFNL_MSG_BATCH_END, Body: header})); err != nil {
+	if commit {
+		b = s.frame(b, Message{Kind: unix.NFNL_MSG_BATCH_END, Body: header})
+	}
+	if err := s.send(b); err != nil {
 		return err
 	}
 	for {

@@ -13,6 +13,7 @@ tests:
       - {series: 'podway_problems{node="bad",kind="NetworkPolicyNotEnforced"}', values: 1+0x20}
       - {series: 'podway_problems{node="bad",kind="InvalidNode"}', values: 1+0x20}
       - {series: 'podway_plugin_call_failures_total{node="bad",verb="ADD"}', values: 0+2x20}
+      - {series: 'podway_problems{node="bad",kind="EgressAddressNotHeld"}', values: 1+0x20}
       - {series: 'podway_ready{node="bad"}', values: 0+0x20}
       - {series: 'up{node="crashed",job="kube-system/podway"}', values: 0+0x20}
       - {series: 'kube_node_info{node="forgotten"}', values: 1+0x20}
@@ -31,6 +32,7 @@ tests:
           - {labels: '{alertname="PodwayRangeNearlyFull",node="bad"}', value: 1}
           - {labels: '{alertname="PodwayRangeRefused",node="bad"}', value: 1}
           - {labels: '{alertname="PodwayPeerUnreachable",node="bad"}', value: 1}
+          - {labels: '{alertname="PodwayEgressFailing",node="bad"}', value: 1}
           - {labels: '{alertname="PodwaySyncFailing",node="bad"}', value: 1}
           - {labels: '{alertname="PodwayProblem",node="bad"}', value: 1}
           - {labels: '{alertname="PodwayWarning",node="bad"}', value: 1}

@@ -22,7 +22,8 @@ type Service struct {
 	ClusterIPs, Backends []netip.Addr
 }
 
-func (s Service) manifest() string {
+// Manifest returns the Service and its EndpointSlices.
+func (s Service) Manifest() string {
 	manifest := fmt.Sprintf(
 		`{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: default},
   spec: {ipFamilyPolicy: RequireDualStack,
@@ -48,7 +49,7 @@ func StartProxies(t testing.TB, site *lab.Site, services ...Service) {
 	api := testkit.StartAPIServer(t, site.Router, netip.MustParseAddr("192.168.1.1"),
 		"--service-cluster-ip-range=10.96.0.0/12,fd00:10:96::/108")
 	for _, s := range services {
-		api.Apply(s.manifest())
+		api.Apply(s.Manifest())
 	}
 	for _, n := range site.Nodes {
 		api.AddNode(n.Name, n.Addrs, n.Ranges)

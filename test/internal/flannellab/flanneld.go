@@ -28,6 +28,8 @@ type Config struct {
 	Port     int
 	// Legacy chooses that back end of iptables.
 	Legacy bool
+	// Empties has flanneld empty its chains as it stops, as v0.25 and v0.26 do.
+	Empties bool
 }
 
 // Flanneld is flannel on one node.
@@ -78,6 +80,15 @@ func (f *Flanneld) Start(node corev1.Node) (patch string) {
 	}
 	data, _ := json.Marshal(annotations)
 	return fmt.Sprintf(`{"metadata":{"annotations":%s}}`, data)
+}
+
+// Stop does what flanneld does at SIGTERM.
+func (f *Flanneld) Stop() {
+	for i := range f.Ranges {
+		if f.Empties {
+			f.Host.Sh(fmt.Sprintf("%[1]s -t nat -F FLANNEL-POSTRTG; %[1]s -F FLANNEL-FWD", f.IPTables(i)))
+		}
+	}
 }
 
 // vtepMAC cuts the text as flanneld does.

@@ -24,6 +24,8 @@ type Traffic struct {
 
 type connection struct {
 	name string
+	// timed is false for a check that is silent by design.
+	timed bool
 
 	mu        sync.Mutex
 	exchanges int
@@ -49,10 +51,17 @@ func (traffic *Traffic) Open(from *lab.Host, to netip.AddrPort) {
 
 // Add repeats an exchange until it fails.
 func (traffic *Traffic) Add(name string, exchange func() error) {
-	c := &connection{name: name}
+	traffic.repeat(name, exchange, 5*pace)
+}
+
+// Watch repeats a check with no pause, until it fails.
+func (traffic *Traffic) Watch(name string, check func() error) { traffic.repeat(name, check, 0) }
+
+func (traffic *Traffic) repeat(name string, exchange func() error, pause time.Duration) {
+	c := &connection{name: name, timed: pause > 0}
 	traffic.connections = append(traffic.connections, c)
 	go func() {
-		for err := error(nil); err == nil; time.Sleep(5 * pace) {
+		for err := error(nil); err == nil; time.Sleep(pause) {
 			began := time.Now()
 			err = exchange()
 			c.mu.Lock()
@@ -87,7 +96,7 @@ func (traffic *Traffic) Check(after string) {
 			broken = append(broken, fmt.Errorf("%s: %w", c.name, err))
 		}
 		c.mu.Lock()
-		if c.longest > longest {
+		if c.timed && c.longest > longest {
 			longest, slowest = c.longest, c.name
 		}
 		c.longest = 0

@@ -1,5 +1,5 @@
 // Package addresses gives each LoadBalancer Service an address of each of its
-// families. It writes only the Services' status, which is its only record.
+// families. It writes only the Services' status, which is its only lasting record.
 package addresses
 
 import (
@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -19,7 +17,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/controller/task"
 	"github.com/podway/podway/daemon/internal/model/balancer"
-	"github.com/podway/podway/daemon/internal/model/services"
+	"github.com/podway/podway/daemon/internal/publish"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/kube"
@@ -32,9 +30,14 @@ const (
 	Full    problem.Kind = "LoadBalancerRangesFull"
 	Overlap problem.Kind = "LoadBalancerRangeOverlap"
 	Refused problem.Kind = "LoadBalancerAddressRefused"
+	Rival   problem.Kind = "LoadBalancerStatusOverwritten"
 )
 
-const writeTimeout = 4 * time.Second
+const (
+	writeTimeout = 4 * time.Second
+	// restoreEvery keeps this controller and a rival from overwriting a status as fast as they can.
+	restoreEvery = time.Second
+)
 
 // Task gives out the addresses. --load-balancer-cidr turns it on.
 type Task struct{ ranges balancer.Ranges }
@@ -50,15 +53,12 @@ func (t *Task) Check(task.Settings) (on bool, err error) { return len(t.ranges) 
 
 // Start watches the Services, and adds the part.
 func (t *Task) Start(ctx context.Context, term *task.Term) {
-	p := &part{term: term, ranges: t.ranges}
-	p.warnings.Set(new([]kube.Warning))
-	term.Warnings = append(term.Warnings, func() []kube.Warning { return *p.warnings.Get() })
+	p := &part{term: term, ranges: t.ranges, restoredAt: map[string]time.Time{}}
+	p.warnings.Set(new([]publish.Warning))
+	term.Warnings = append(term.Warnings, func() []publish.Warning { return *p.warnings.Get() })
 	p.runner = term.Parts.Add(reconcile.Spec{Name: "addresses", Failure: Failed}, p)
 	term.Cluster.OnChange(p.runner.Wake)
-	go kube.Watch[*corev1.Service, event]{
-		Group: term.API.Core, Resource: "services", Convert: convert, OnReplace: p.replace, OnUpdate: p.update,
-		OnDelete: func(e event) { p.update(event{ref: e.ref}) }, OnError: p.watchFailed,
-	}.Run(ctx)
+	p.services = kube.NewMirror(ctx, term.API.Services, convert, p.runner.Wake)
 }
 
 type part struct {
@@ -66,58 +66,23 @@ type part struct {
 	runner   *reconcile.Runner
 	ranges   balancer.Ranges
 	ledger   ledger
-	warnings wake.Value[[]kube.Warning]
+	warnings wake.Value[[]publish.Warning]
+	// restoredAt is when each Service's status was last taken back from a rival, by UID.
+	restoredAt map[string]time.Time
 	// pool was made from poolOf.
-	pool   pool
-	poolOf *task.Cluster
-
-	mu       sync.Mutex
-	services map[services.Ref]*service // nil until all are known
-	refusal  error
-}
-
-func (p *part) replace(events []event) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.services = map[services.Ref]*service{}
-	for _, e := range events {
-		if e.service != nil {
-			p.services[e.ref] = e.service
-		}
-	}
-	p.runner.Wake()
-}
-
-func (p *part) update(e event) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch {
-	case e.service != nil:
-		p.services[e.ref] = e.service
-	case p.services[e.ref] != nil:
-		delete(p.services, e.ref)
-	default:
-		return
-	}
-	p.runner.Wake()
-}
-
-// watchFailed keeps only a refusal, since the watch on Nodes reports an outage.
-func (p *part) watchFailed(err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.refusal = nil
-	if apierrors.IsForbidden(err) {
-		p.refusal = fmt.Errorf("watching Services: %w", err)
-	}
-	p.runner.Wake()
+	pool     pool
+	poolOf   *task.Cluster
+	services *kube.Mirror[service]
 }
 
 // Sync writes every status that differs. One that cannot be written does not stop the others.
 func (p *part) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
-	p.mu.Lock()
-	all, known, refusal := slices.Collect(maps.Values(p.services)), p.services != nil, p.refusal
-	p.mu.Unlock()
+	var all []*service
+	_, known := p.services.Each(func(_ kube.Key, s *service) { all = append(all, s) })
+	refusal := p.services.Err()
+	if !apierrors.IsForbidden(refusal) {
+		refusal = nil // the watch on Nodes reports an outage
+	}
 	now := p.term.Cluster.Get()
 	if !known || now == nil || refusal != nil {
 		return reconcile.Result{Waiting: true}, refusal
@@ -125,13 +90,21 @@ func (p *part) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
 	if now != p.poolOf {
 		p.pool, p.poolOf = newPool(p.ranges, now, p.term.Settings), now
 	}
-	changes, warnings := p.ledger.plan(all, p.pool)
+	changes, warnings := p.ledger.plan(all, p.pool, time.Now())
 	p.warnings.Set(&warnings)
 	var result reconcile.Result
 	for _, w := range warnings {
 		result.Problems = append(result.Problems, w.Problem)
 	}
+	maps.DeleteFunc(p.restoredAt, func(_ string, at time.Time) bool { return time.Since(at) >= restoreEvery })
 	for _, c := range changes {
+		if _, tooSoon := p.restoredAt[c.service.uid]; tooSoon && c.restores {
+			result.Again = restoreEvery / 4
+			continue
+		}
+		if c.restores {
+			p.restoredAt[c.service.uid] = time.Now()
+		}
 		// After a conflict the watch brings the Service's later version.
 		if err := p.write(ctx, c); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 			result.Report(Failed, fmt.Errorf("writing the status of Service %s: %w", c.service.Ref, err))
@@ -154,7 +127,7 @@ func (p *part) write(ctx context.Context, c change) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"loadBalancer":{"ingress":%s}}}`,
 		c.service.version, list)
 	request := p.term.API.Core.Patch(types.MergePatchType).Namespace(c.service.Namespace).Resource("services").
-		Name(c.service.Name).SubResource("status").Body(patch)
+		Name(c.service.Name).SubResource("status").Param("fieldManager", fieldManager).Body(patch)
 	if err := request.Timeout(writeTimeout).Do(ctx).Error(); err != nil {
 		return err
 	}

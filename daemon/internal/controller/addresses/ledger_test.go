@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -77,7 +78,7 @@ func TestNoAddressIsGivenTwiceWhereverTheControllerDies(t *testing.T) {
 				store(s)
 			},
 			"delete": func(t *rapid.T) { delete(api, name.Draw(t, "name")) },
-			"plan":   func(*rapid.T) { pending, _ = l.plan(seen, p) },
+			"plan":   func(*rapid.T) { pending, _ = l.plan(seen, p, time.Now()) },
 			"write": func(t *rapid.T) {
 				for _, c := range pending {
 					if s := api[c.service.Name]; s.version == c.service.version && rapid.Bool().Draw(t, "arrives") {

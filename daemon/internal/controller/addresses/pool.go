@@ -9,8 +9,8 @@ import (
 
 	"github.com/podway/podway/daemon/internal/controller/task"
 	"github.com/podway/podway/daemon/internal/model/balancer"
+	"github.com/podway/podway/daemon/internal/publish"
 	"github.com/podway/podway/daemon/internal/report/problem"
-	"github.com/podway/podway/daemon/internal/source/kube"
 	"github.com/podway/podway/internal/ips"
 )
 
@@ -19,7 +19,7 @@ type pool struct {
 	ranges balancer.Ranges
 	usable *netipx.IPSet
 	// overlaps has a warning for each thing that had to be left out, and should not have been there.
-	overlaps []kube.Warning
+	overlaps []publish.Warning
 }
 
 func newPool(ranges balancer.Ranges, c *task.Cluster, settings task.Settings) pool {
@@ -28,18 +28,18 @@ func newPool(ranges balancer.Ranges, c *task.Cluster, settings task.Settings) po
 	for _, r := range ranges {
 		usable.AddRange(r)
 	}
-	leaveOut := func(subject kube.Subject, used netip.Prefix, format string, args ...any) {
+	leaveOut := func(subject publish.Subject, used netip.Prefix, format string, args ...any) {
 		for _, r := range ranges {
 			if !r.Overlaps(netipx.RangeOfPrefix(used)) {
 				continue
 			}
 			usable.RemovePrefix(used)
-			p.overlaps = append(p.overlaps, kube.Warning{Subject: subject, Problem: problem.New(Overlap,
+			p.overlaps = append(p.overlaps, publish.Warning{Subject: subject, Problem: problem.New(Overlap,
 				"--load-balancer-cidr %s overlaps %s, and no Service gets an address there; choose another range",
 				balancer.Describe(r), fmt.Sprintf(format, args...))})
 		}
 	}
-	apiService := kube.Subject{APIVersion: "v1", Kind: "Service", Namespace: "default", Name: "kubernetes"}
+	apiService := publish.Subject{APIVersion: "v1", Kind: "Service", Namespace: "default", Name: "kubernetes"}
 	for _, r := range c.Services.Ranges {
 		leaveOut(apiService, r.Prefix, "service range %s (%s)", r.Prefix, r.Origin)
 	}
@@ -48,10 +48,10 @@ func newPool(ranges balancer.Ranges, c *task.Cluster, settings task.Settings) po
 	}
 	for _, n := range c.Nodes {
 		for _, r := range n.AllRanges() {
-			leaveOut(kube.NodeSubject(n.Name), r, "pod range %s of node %s", r, n.Name)
+			leaveOut(publish.NodeSubject(n.Name), r, "pod range %s of node %s", r, n.Name)
 		}
 		for _, a := range n.AllAddresses() {
-			leaveOut(kube.NodeSubject(n.Name), ips.Single(a), "the address %s of node %s", a, n.Name)
+			leaveOut(publish.NodeSubject(n.Name), ips.Single(a), "the address %s of node %s", a, n.Name)
 		}
 		if n.Announcement != nil {
 			removeEnds(&usable, n.Announcement.BalancerSubnets)

@@ -1,6 +1,7 @@
 package addresses
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"net/netip"
@@ -22,13 +23,18 @@ var (
 		owned.AddressesAnnotation, "metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs",
 	}
 	shareKeys = []string{"metallb.io/allow-shared-ip", "metallb.universe.tf/allow-shared-ip"}
+	poolKeys  = []string{"metallb.io/address-pool", "metallb.universe.tf/address-pool"}
 )
+
+// fieldManager is the name under which the API server records what this package writes.
+const fieldManager = "podway"
 
 // service is what the choice of a LoadBalancer's addresses depends on.
 type service struct {
 	services.Ref
 	uid, version string
-	created      int64
+	// created and edited are in Unix seconds. A write to the status is no edit.
+	created, edited int64
 	// foreign says that another load balancer's class has it.
 	foreign bool
 	// families says for each whether it is IPv6. With secondOptional, one is enough.
@@ -37,13 +43,26 @@ type service struct {
 	// has are the addresses in its status, and hasOther says that there is more, such as a host name.
 	has      []netip.Addr
 	hasOther bool
-	wants    []netip.Addr
+	// otherWriter is the field manager that wrote the addresses, unless that is Podway.
+	otherWriter string
+	wants       []netip.Addr
 	// badWish is why wants could not be read.
 	badWish error
+	// pool is the MetalLB address pool that it asks for.
+	pool string
+	sharing
+}
 
+// sharing is what decides whether two Services can have one address.
+type sharing struct {
 	shareKey, selector string
 	local              bool
 	ports              []port
+}
+
+func (s sharing) equal(other sharing) bool {
+	return s.shareKey == other.shareKey && s.selector == other.selector && s.local == other.local &&
+		slices.Equal(s.ports, other.ports)
 }
 
 type port struct {
@@ -51,24 +70,22 @@ type port struct {
 	number   int32
 }
 
-// event has no service for a Service that is no LoadBalancer.
-type event struct {
-	ref     services.Ref
-	service *service
-}
-
-func convert(o *corev1.Service) event {
+// convert returns nil for a Service that is no LoadBalancer.
+func convert(o *corev1.Service) *service {
 	ref := services.Ref{Namespace: o.Namespace, Name: o.Name}
 	if o.Spec.Type != corev1.ServiceTypeLoadBalancer {
-		return event{ref: ref}
+		return nil
 	}
 	s := &service{
 		Ref: ref, uid: string(o.UID), version: o.ResourceVersion, created: o.CreationTimestamp.Unix(),
 		foreign:        o.Spec.LoadBalancerClass != nil && !balancer.Serves(*o.Spec.LoadBalancerClass),
 		secondOptional: o.Spec.IPFamilyPolicy != nil && *o.Spec.IPFamilyPolicy == corev1.IPFamilyPolicyPreferDualStack,
-		local:          o.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
-		selector:       labels.Set(o.Spec.Selector).String(),
+		sharing: sharing{
+			local:    o.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+			selector: labels.Set(o.Spec.Selector).String(),
+		},
 	}
+	s.edited, s.otherWriter = readManagedFields(o)
 	for _, family := range o.Spec.IPFamilies {
 		s.families = append(s.families, family == corev1.IPv6Protocol)
 	}
@@ -84,12 +101,27 @@ func convert(o *corev1.Service) event {
 			ingress.IPMode != nil && *ingress.IPMode != corev1.LoadBalancerIPModeVIP
 	}
 	_, s.shareKey = firstAnnotation(o, shareKeys)
+	_, s.pool = firstAnnotation(o, poolKeys)
 	origin, wish := firstAnnotation(o, wantKeys)
 	s.wants, s.badWish = parseWish(cmp.Or(wish, o.Spec.LoadBalancerIP), s.families)
 	if s.badWish != nil {
 		s.badWish = fmt.Errorf("%s: %w", cmp.Or(origin, "spec.loadBalancerIP"), s.badWish)
 	}
-	return event{ref, s}
+	return s
+}
+
+func readManagedFields(o *corev1.Service) (edited int64, otherWriter string) {
+	edited = o.CreationTimestamp.Unix()
+	for _, entry := range o.ManagedFields {
+		if entry.Subresource == "" && entry.Time != nil {
+			edited = max(edited, entry.Time.Unix())
+		}
+		wroteAddresses := entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress"`))
+		if entry.Subresource == "status" && wroteAddresses && entry.Manager != fieldManager {
+			otherWriter = entry.Manager
+		}
+	}
+	return edited, otherWriter
 }
 
 func firstAnnotation(o *corev1.Service, keys []string) (key, value string) {
@@ -120,6 +152,11 @@ func parseWish(text string, families []bool) (addrs []netip.Addr, err error) {
 	return addrs, nil
 }
 
+// localAcrossNamespaces is true where one namespace's pods would decide which nodes may serve another's Service.
+func (s *service) localAcrossNamespaces(other *service) bool {
+	return (s.local || other.local) && s.Namespace != other.Namespace
+}
+
 // whyNotShare returns "" if two Services can have one address.
 func (s *service) whyNotShare(other *service) string {
 	switch {
@@ -129,6 +166,8 @@ func (s *service) whyNotShare(other *service) string {
 		return "they do not have the same " + shareKeys[0]
 	case slices.ContainsFunc(s.ports, func(p port) bool { return slices.Contains(other.ports, p) }):
 		return "they have a port in common"
+	case s.localAcrossNamespaces(other):
+		return "with externalTrafficPolicy Local they must be in one namespace"
 	case (s.local || other.local) && s.selector != other.selector:
 		return "with externalTrafficPolicy Local they must select the same pods"
 	}

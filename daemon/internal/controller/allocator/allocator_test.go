@@ -24,7 +24,7 @@ func chartAccount(t *testing.T, api *testkit.APIServer) string {
 		"--set=rangeAllocator.enabled=true,clusterCIDRs={10.0.0.0/8}").Output()
 	lab.Must(t, "rendering the chart", err)
 	api.Apply(string(manifest))
-	return api.AccountKubeconfig("podway-allocator")
+	return api.AccountKubeconfig("podway-controller")
 }
 
 func TestNodesGetFreeRanges(t *testing.T) {
@@ -33,7 +33,7 @@ func TestNodesGetFreeRanges(t *testing.T) {
 	api := testkit.StartAPIServer(t, host, addr.Addr(), "--service-cluster-ip-range=10.244.0.0/23")
 	kubeconfig := chartAccount(t, api)
 	start := func() *lab.Process {
-		return host.Start(exec.Command(testkit.Bin("podwayd"), "allocate-ranges", "--kubeconfig="+kubeconfig,
+		return host.Start(exec.Command(testkit.Bin("podwayd"), "controller", "--kubeconfig="+kubeconfig,
 			"--cluster-cidr=10.244.0.0/21,fd00:10:244::/56"))
 	}
 	wantRanges := func(node, want string) {

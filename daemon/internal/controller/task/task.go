@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/publish"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/source/kube"
 	"github.com/podway/podway/daemon/internal/wake"
@@ -41,9 +42,12 @@ type Term struct {
 	// Cluster is set once all Nodes and service ranges are known, and after each change.
 	Cluster wake.Value[Cluster]
 
+	// Foreign is set in Start by a task that needs another network's annotations in Cluster.
+	Foreign cluster.Recogniser
+
 	// Warnings say which Events should exist, beside one on the Node for each problem that has a Peer.
 	// Each must be safe for concurrent use. They are asked whenever the problems change.
-	Warnings []func() []kube.Warning
+	Warnings []func() []publish.Warning
 }
 
 // Cluster is the Nodes and the service ranges at one moment. It is never changed once made.

@@ -19,20 +19,28 @@ import (
 // Command returns the subcommand.
 func Command() *cobra.Command {
 	var shell bool
+	var mapFile string
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Run a three-node pod network in throw-away namespaces",
 		Long: "Makes three nodes, the third behind a router, runs podwayd on each and adds a pod to each.\n" +
 			"It shows who reaches whom, and then how an overlap with a service range is refused.\n" +
 			"It needs no root where user namespaces are allowed, and exits 1 if a promise fails.",
-		Example: "  podwayctl demo\n  podwayctl demo --shell\n  podwayctl demo -o json",
+		Example: "  podwayctl demo\n  podwayctl demo --shell\n  podwayctl demo --map map.html",
 		Args:    cobra.NoArgs,
 	}
 	cmd.Flags().BoolVar(&shell, "shell", false, "keep the lab open, in a shell")
+	cmd.Flags().StringVar(&mapFile, "map", "", "also run a small shop, and write its map to this `file`; needs root")
 	output := cmd.Flags().StringP("output", "o", "text", "`format`: text or json")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *output != "text" && *output != "json" {
 			return fmt.Errorf("--output is %q, and must be text or json", *output)
+		}
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if mapFile != "" && os.Geteuid() != 0 {
+			return errors.New("--map needs root, since flows are counted in eBPF")
 		}
 		podwayd, err := findDaemon()
 		if err == nil {
@@ -48,7 +56,7 @@ func Command() *cobra.Command {
 			<-interrupts
 			os.Exit(128 + int(syscall.SIGINT))
 		}()
-		d := &demo{out: cmd.OutOrStdout(), json: *output == "json", podwayd: podwayd, shell: shell}
+		d := &demo{out: cmd.OutOrStdout(), json: *output == "json", podwayd: podwayd, shell: shell, mapFile: mapFile}
 		return d.run()
 	}
 	return cmd

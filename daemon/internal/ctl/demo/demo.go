@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/podway/podway/daemon/internal/ctl/local"
+	"github.com/podway/podway/daemon/internal/ctl/reach/local"
 	"github.com/podway/podway/internal/lab"
 )
 
@@ -19,6 +19,8 @@ type demo struct {
 	out         io.Writer
 	json, shell bool
 	podwayd     string
+	// mapFile, if set, gets the map of a shop.
+	mapFile string
 
 	site   *lab.Site
 	file   string
@@ -50,6 +52,9 @@ func (d *demo) run() error {
 		d.start()
 		d.showConnections()
 		d.showOverlap()
+		if d.mapFile != "" {
+			d.showMap()
+		}
 	})
 	if err != nil {
 		return err

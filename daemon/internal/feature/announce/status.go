@@ -1,84 +1,30 @@
 package announce
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/podway/podway/daemon/internal/model/balancer"
-	"github.com/podway/podway/daemon/internal/model/cluster"
-	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/model/election"
 	"github.com/podway/podway/daemon/internal/report/metrics"
-	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
 )
 
-// unansweredFor is longer than an election takes, and than nodes need to hear of each other's links.
-const unansweredFor = 7 * time.Second
-
-// shown is what the last pass worked with.
-type shown struct {
-	addresses map[netip.Addr]*balancer.Address
-	segments  []*segment
-}
-
-// find returns the link and the holder of an address, as far as this node knows them.
-func (s shown) find(a netip.Addr) (link, holder string) {
-	for _, segment := range s.segments {
-		if segment.holds(a) {
-			return segment.link.Name, segment.holder(a)
-		}
-	}
-	return "", ""
-}
-
-// unanswered names the addresses that no node answers for, where a person can change that.
-func (p *part) unanswered(now shown, network *plan.Network) (problems []problem.Problem) {
-	since := map[netip.Addr]time.Time{}
-	for a, address := range now.addresses {
-		link, holder := now.find(a)
-		if holder != "" || link == "" && network.BGP {
-			continue
-		}
-		since[a] = cmp.Or(p.unansweredSince[a], time.Now())
-		if time.Since(since[a]) < unansweredFor {
-			continue
-		}
-		self := network.Self
-		switch {
-		case link != "" && self.Exclusion == cluster.ExcludedByLabel && address.HasEndpointOn(self.Name):
-			problems = append(problems,
-				problem.New(Unanswered, "no node answers for %s of Service %s, and node %s may not, as it has the "+
-					"label %s; remove that with \"kubectl label node %[3]s %[4]s-\"",
-					a, address.Services[0], self.Name, cluster.ExcludeLabel))
-		case link == "" && !slices.ContainsFunc(network.Peers, func(p *plan.Peer) bool { return onLinkOf(p.Node, a) }):
-			found := problem.New(Unanswered, "no node answers for %s of Service %s, as no node's link has a subnet "+
-				"that holds it; choose --load-balancer-cidr inside the LAN's subnet, or announce it by BGP",
-				a, address.Services[0])
-			found.Peer = self.Name // every node finds this, so only the oldest record it
-			problems = append(problems, found)
-		case link == "":
-			delete(since, a) // it is another link's, so look at the peers again only later
-		}
-	}
-	p.unansweredSince = since
-	return problems
-}
-
-func (p *part) describe(s *status.Node) {
-	now := p.shown.Get()
-	if now == nil {
+func (p *lanPart) describe(s *status.Node) {
+	view := p.Balancer.Get()
+	if view == nil {
 		return
 	}
-	for _, a := range slices.SortedFunc(maps.Keys(now.addresses), netip.Addr.Compare) {
+	for _, a := range slices.SortedFunc(maps.Keys(view.Addresses), netip.Addr.Compare) {
 		address := status.BalancerAddress{Address: a}
-		address.Link, address.Holder = now.find(a)
-		for _, ref := range now.addresses[a].Services {
-			address.Services = append(address.Services, status.Ref(ref))
+		address.Link, address.Holder = p.links.Find(a)
+		if address.Holder == view.Self && view.Health != election.Healthy {
+			address.HolderHealth = view.Health.String()
+		}
+		for _, service := range view.Addresses[a].Services {
+			address.Services = append(address.Services, status.Ref(service.Ref))
 		}
 		s.LoadBalancer = append(s.LoadBalancer, address)
 	}
@@ -91,7 +37,7 @@ var (
 		"Times that this node began to answer for an address.")
 )
 
-type addressMetrics struct{ part *part }
+type addressMetrics struct{ part *lanPart }
 
 func (addressMetrics) Describe(out chan<- *prometheus.Desc) {
 	out <- addressCount
@@ -104,7 +50,7 @@ func (m addressMetrics) Collect(out chan<- prometheus.Metric) {
 	counts := map[string]float64{"self": 0, "other": 0, "none": 0}
 	for _, a := range s.LoadBalancer {
 		switch {
-		case a.Holder == m.part.node.NodeName:
+		case a.Holder == m.part.Node.NodeName:
 			counts["self"]++
 		case a.Holder != "":
 			counts["other"]++

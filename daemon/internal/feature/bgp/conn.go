@@ -22,8 +22,11 @@ const (
 	dialTimeout = 3 * time.Second
 	// openTimeout is for routers that wait a moment before their OPEN.
 	openTimeout = 15 * time.Second
-	// restartTime is how long, in seconds, a router keeps the routes of a daemon that has stopped.
-	restartTime = 120
+	// restartTime is how long, in seconds, a router keeps the routes of a daemon that has stopped. A router
+	// cannot tell that from a reboot, so it is also how long a rebooting node draws traffic.
+	restartTime = 30
+	// hopLimit is the highest, which a router with TTL security (RFC 5082) demands, and any other accepts.
+	hopLimit = 255
 )
 
 // terms is all that a session is opened with. A change takes a new session.
@@ -43,12 +46,17 @@ type conn struct {
 	// The router's OPEN has settled these, and Hold.
 	families map[codec.Family]bool
 	wideASNs bool
+	// hops were found for host.
+	hops nextHops
+	host *host
 }
 
 // establish dials a router, and exchanges OPEN and the first KEEPALIVE.
 func establish(ctx context.Context, t terms, password string) (*conn, error) {
 	dialer := net.Dialer{Timeout: dialTimeout, Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		controlErr := raw.Control(func(fd uintptr) { err = setPassword(int(fd), t.Peer.Addr, password) })
+		controlErr := raw.Control(func(fd uintptr) {
+			err = errors.Join(setHopLimit(int(fd), t.Peer.Addr), setPassword(int(fd), t.Peer.Addr, password))
+		})
 		return errors.Join(controlErr, err)
 	}}
 	tcp, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(t.Peer.Addr, codec.BGP_PORT))
@@ -62,6 +70,13 @@ func establish(ctx context.Context, t terms, password string) (*conn, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+func setHopLimit(fd int, addr netip.Addr) error {
+	if addr.Is4() {
+		return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_TTL, hopLimit)
+	}
+	return unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS, hopLimit)
 }
 
 // setPassword turns on RFC 2385's TCP MD5 signatures.
@@ -212,7 +227,21 @@ func (c *conn) receive(patience time.Duration) (codec.BGPBody, error) {
 	if _, err := io.ReadFull(c.reader, body); err != nil {
 		return nil, explainRead(err, patience)
 	}
+	switch header.Type {
+	case codec.BGP_MSG_ROUTE_REFRESH: // all routes are sent again, whatever it asks for
+		return &codec.BGPRouteRefresh{}, nil
+	case codec.BGP_MSG_OPEN:
+		open, err := decodeOpen(body)
+		if err != nil {
+			c.notify(codec.BGP_ERROR_OPEN_MESSAGE_ERROR, 0)
+			return nil, fmt.Errorf("the router sent a malformed OPEN: %w", err)
+		}
+		return open, nil
+	}
 	message, err := codec.ParseBGPBody(&header, body)
+	if refusal := (*codec.MessageError)(nil); errors.As(err, &refusal) {
+		c.notify(refusal.TypeCode, refusal.SubTypeCode)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the router sent a malformed message: %w", err)
 	}

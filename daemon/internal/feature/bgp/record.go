@@ -2,22 +2,18 @@ package bgp
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/podway/podway/daemon/internal/feature"
-	"github.com/podway/podway/internal/atomicfile"
+	"github.com/podway/podway/internal/statefile"
 )
 
 // record is what it takes to withdraw the routes of a daemon that has stopped, which routers otherwise keep.
 type record struct {
-	Version  int        `json:"version"`
 	Sessions []recorded `json:"sessions"`
 }
 
@@ -28,26 +24,18 @@ type recorded struct {
 
 func recordPath(dataDir string) string { return filepath.Join(dataDir, "bgp.json") }
 
-func writeRecord(dataDir string, sessions []recorded) (written bool, err error) {
-	data, err := json.Marshal(record{Version: 1, Sessions: sessions})
-	if err != nil {
-		return false, err
-	}
-	return atomicfile.Write(recordPath(dataDir), append(data, '\n'), 0o600)
+func recordFile(dataDir string) statefile.File[record] {
+	return statefile.File[record]{Path: recordPath(dataDir), Version: 1, Mode: 0o600}
 }
 
 // Remove opens each recorded session and ends it for good. A router that
-// cannot be told drops the routes by itself, two minutes after the daemon stopped.
-func (*Feature) Remove(folders feature.Folders) (removed []string, err error) {
-	data, err := os.ReadFile(recordPath(folders.Data))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
+// cannot be told drops the routes by itself, restartTime after the daemon stopped.
+func Remove(folders feature.Folders) (removed []string, err error) {
+	var r record
+	_, err = recordFile(folders.Data).Read(&r)
+	if err != nil && !errors.Is(err, statefile.ErrDamaged) { // a damaged record is as good as none
 		return nil, err
 	}
-	var r record
-	_ = json.Unmarshal(data, &r) // a damaged record is as good as none
 	told := make([]bool, len(r.Sessions))
 	var telling sync.WaitGroup
 	for i, s := range r.Sessions {
@@ -59,7 +47,7 @@ func (*Feature) Remove(folders feature.Folders) (removed []string, err error) {
 			removed = append(removed, fmt.Sprintf("this node's routes from the BGP router %s", s.Peer.Addr))
 		}
 	}
-	files, err := feature.RemoveFiles(recordPath(folders.Data))
+	files, err := feature.RemoveFiles(recordPath(folders.Data), basisPath(folders.Data))
 	return append(removed, files...), err
 }
 

@@ -110,7 +110,7 @@ func (s *session) serve(ctx context.Context, c *conn) error {
 			has, err = c.update(has, s.offer.Get())
 		case <-refresh:
 			for r := range has {
-				has[r] = netip.IPv4Unspecified() // no route has this next hop, so each is sent again
+				has[r] = path{} // no route has this path, so each is sent again
 			}
 			has, err = c.update(has, s.offer.Get())
 		}

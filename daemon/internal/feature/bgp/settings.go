@@ -54,7 +54,7 @@ func (p *peers) Set(text string) error {
 		if !found {
 			return fmt.Errorf("%.80q is not ADDRESS=ASN, such as 192.168.1.1=64512", entry)
 		}
-		addr, err := cluster.ParseAddr(address)
+		addr, err := parseRouter(address)
 		if err != nil {
 			return err
 		}
@@ -68,6 +68,18 @@ func (p *peers) Set(text string) error {
 		*p = append(*p, one)
 	}
 	return nil
+}
+
+// parseRouter also takes a link-local IPv6 address with its link, such as fe80::1%eth0.
+func parseRouter(text string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(strings.TrimSpace(text))
+	if err != nil || !addr.Is6() || !addr.IsLinkLocalUnicast() {
+		return cluster.ParseAddr(text)
+	}
+	if addr.Zone() == "" {
+		return addr, fmt.Errorf("%s is link-local, so it needs its link, as in %[1]s%%eth0", addr)
+	}
+	return addr, nil
 }
 
 // communities is a repeatable flag of RFC 1997's communities.
@@ -118,7 +130,7 @@ func readPassword(path string, addr netip.Addr) (password string, err error) {
 		line = strings.TrimSpace(line)
 		before, after, found := strings.Cut(line, "=")
 		named, parseErr := netip.ParseAddr(strings.TrimSpace(before))
-		if found && parseErr == nil && named == addr {
+		if found && parseErr == nil && (named == addr || named == addr.WithZone("")) {
 			password = strings.TrimSpace(after)
 			break
 		}

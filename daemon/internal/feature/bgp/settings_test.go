@@ -20,6 +20,7 @@ func TestBadFlagsNameTheirCause(t *testing.T) {
 		{new(asn), "23456", "not an AS number"},
 		{new(asn), "4294967296", "not an AS number"},
 		{new(peers), "10.0.0.1", "not ADDRESS=ASN"},
+		{new(peers), "fe80::8=1", "fe80::8%eth0"},
 		{new(peers), "router=1", "router"},
 		{new(peers), "10.0.0.1=1,10.0.0.1=2", "named twice"},
 		{new(communities), "65536:1", "up to 65535"},

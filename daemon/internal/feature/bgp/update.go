@@ -1,9 +1,8 @@
 package bgp
 
 import (
-	"maps"
-	"net"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	codec "github.com/osrg/gobgp/v4/pkg/packet/bgp"
@@ -15,16 +14,25 @@ const (
 	localPreference = 100
 )
 
+// demotion is how many steps less a router should prefer a route. For each step the node's AS stands once more in
+// the path, or inside the AS the local preference is 10 lower.
+type demotion uint8
+
 // offer is what a node announces. It is never changed once made.
 type offer struct {
-	routes []netip.Prefix
-	// v4 and v6 are the next hops for routes of the family that a session does not run over.
-	v4, v6      netip.Addr
+	routes      map[netip.Prefix]demotion
+	host        *host
 	communities communities
 }
 
-// sent maps each route that a router has to its next hop.
-type sent map[netip.Prefix]netip.Addr
+// path is how a route was announced.
+type path struct {
+	hop      nextHop
+	demotion demotion
+}
+
+// sent has each route that a router has.
+type sent map[netip.Prefix]path
 
 func familyOf(v6 bool) codec.Family {
 	if v6 {
@@ -33,34 +41,41 @@ func familyOf(v6 bool) codec.Family {
 	return codec.RF_IPv4_UC
 }
 
-func (c *conn) nextHop(o *offer, v6 bool) netip.Addr {
-	if local, ok := c.tcp.LocalAddr().(*net.TCPAddr); ok && c.Peer.Addr.Is6() == v6 {
-		return local.AddrPort().Addr().Unmap()
-	}
-	if v6 {
-		return o.v6
-	}
-	return o.v4
-}
-
 // update sends the difference between what the router has and the offer, and returns what it then has.
 func (c *conn) update(has sent, o *offer) (sent, error) {
-	next := sent{}
-	for _, r := range o.routes {
+	if !reflect.DeepEqual(c.host, o.host) {
+		hops, err := c.findNextHops(o.host)
+		if err != nil {
+			return nil, err
+		}
+		c.hops, c.host = hops, o.host
+	}
+	next, fresh, gone := sent{}, map[path][]netip.Prefix{}, map[bool][]netip.Prefix{}
+	for r, demotion := range o.routes {
 		v6 := r.Addr().Is6()
-		if hop := c.nextHop(o, v6); hop.IsValid() && c.families[familyOf(v6)] {
-			next[r] = hop
+		p := path{c.hops[v6], demotion}
+		if !p.hop.addr.IsValid() || !c.families[familyOf(v6)] {
+			continue
+		}
+		next[r] = p
+		if has[r] != p {
+			fresh[p] = append(fresh[p], r)
 		}
 	}
-	for _, v6 := range []bool{false, true} {
-		fresh := routesWhere(next, v6, func(r netip.Prefix) bool { return has[r] != next[r] })
-		gone := routesWhere(has, v6, func(r netip.Prefix) bool { return !next[r].IsValid() })
-		for some := range slices.Chunk(fresh, routesPerUpdate) {
-			if err := c.announce(some, c.nextHop(o, v6), o.communities); err != nil {
+	for r := range has {
+		if _, stays := next[r]; !stays {
+			gone[r.Addr().Is6()] = append(gone[r.Addr().Is6()], r)
+		}
+	}
+	for p, routes := range fresh {
+		for some := range slices.Chunk(encode(routes), routesPerUpdate) {
+			if err := c.announce(some, p, o.communities); err != nil {
 				return nil, err
 			}
 		}
-		for some := range slices.Chunk(gone, routesPerUpdate) {
+	}
+	for v6, routes := range gone {
+		for some := range slices.Chunk(encode(routes), routesPerUpdate) {
 			if err := c.withdraw(some, v6); err != nil {
 				return nil, err
 			}
@@ -69,19 +84,19 @@ func (c *conn) update(has sent, o *offer) (sent, error) {
 	return next, nil
 }
 
-func routesWhere(routes sent, v6 bool, keep func(netip.Prefix) bool) (list []codec.PathNLRI) {
-	for _, r := range slices.SortedFunc(maps.Keys(routes), netip.Prefix.Compare) {
-		if r.Addr().Is6() == v6 && keep(r) {
-			prefix, _ := codec.NewIPAddrPrefix(r) // it fails only for an invalid one
-			list = append(list, codec.PathNLRI{NLRI: prefix})
-		}
+func encode(routes []netip.Prefix) (list []codec.PathNLRI) {
+	slices.SortFunc(routes, netip.Prefix.Compare)
+	for _, r := range routes {
+		prefix, _ := codec.NewIPAddrPrefix(r) // it fails only for an invalid one
+		list = append(list, codec.PathNLRI{NLRI: prefix})
 	}
 	return list
 }
 
-func (c *conn) announce(routes []codec.PathNLRI, hop netip.Addr, tags communities) error {
+func (c *conn) announce(routes []codec.PathNLRI, p path, tags communities) error {
+	hop := p.hop.addr
 	attributes := []codec.PathAttributeInterface{
-		codec.NewPathAttributeOrigin(codec.BGP_ORIGIN_ATTR_TYPE_IGP), c.asPath(),
+		codec.NewPathAttributeOrigin(codec.BGP_ORIGIN_ATTR_TYPE_IGP), c.asPath(p.demotion),
 	}
 	if hop.Is4() {
 		nextHop, err := codec.NewPathAttributeNextHop(hop)
@@ -91,7 +106,7 @@ func (c *conn) announce(routes []codec.PathNLRI, hop netip.Addr, tags communitie
 		attributes = append(attributes, nextHop)
 	}
 	if c.Own == c.Peer.ASN {
-		attributes = append(attributes, codec.NewPathAttributeLocalPref(localPreference))
+		attributes = append(attributes, codec.NewPathAttributeLocalPref(localPreference-10*uint32(p.demotion)))
 	}
 	if len(tags) > 0 {
 		attributes = append(attributes, codec.NewPathAttributeCommunities(tags))
@@ -99,7 +114,7 @@ func (c *conn) announce(routes []codec.PathNLRI, hop netip.Addr, tags communitie
 	if hop.Is4() {
 		return c.send(codec.NewBGPUpdateMessage(nil, attributes, routes))
 	}
-	reach, err := codec.NewPathAttributeMpReachNLRI(codec.RF_IPv6_UC, routes, hop)
+	reach, err := codec.NewPathAttributeMpReachNLRI(codec.RF_IPv6_UC, routes, hop, p.hop.linkLocal)
 	if err != nil {
 		return err
 	}
@@ -107,16 +122,19 @@ func (c *conn) announce(routes []codec.PathNLRI, hop netip.Addr, tags communitie
 }
 
 // asPath is empty inside the AS.
-func (c *conn) asPath() codec.PathAttributeInterface {
-	var path []codec.AsPathParamInterface
+func (c *conn) asPath(d demotion) codec.PathAttributeInterface {
+	var segments []codec.AsPathParamInterface
+	length := 1 + int(d)
 	switch {
 	case c.Own == c.Peer.ASN:
 	case c.wideASNs:
-		path = append(path, codec.NewAs4PathParam(codec.BGP_ASPATH_ATTR_TYPE_SEQ, []uint32{uint32(c.Own)}))
+		numbers := slices.Repeat([]uint32{uint32(c.Own)}, length)
+		segments = append(segments, codec.NewAs4PathParam(codec.BGP_ASPATH_ATTR_TYPE_SEQ, numbers))
 	default:
-		path = append(path, codec.NewAsPathParam(codec.BGP_ASPATH_ATTR_TYPE_SEQ, []uint16{uint16(c.Own)}))
+		numbers := slices.Repeat([]uint16{uint16(c.Own)}, length)
+		segments = append(segments, codec.NewAsPathParam(codec.BGP_ASPATH_ATTR_TYPE_SEQ, numbers))
 	}
-	return codec.NewPathAttributeAsPath(path)
+	return codec.NewPathAttributeAsPath(segments)
 }
 
 func (c *conn) withdraw(routes []codec.PathNLRI, v6 bool) error {

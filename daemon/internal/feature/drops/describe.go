@@ -23,6 +23,10 @@ func describe(rules *policy.InForce, refusal feature.Refusal, flow policy.Flow) 
 		From: end(rules.View, rules.View.Unaliased(flow.Src)), To: end(rules.View, flow.Dst),
 		Protocol: flow.Protocol.Describe(), Port: flow.Port,
 	}
+	if refusal.Relayed {
+		drop.Direction, drop.DeniedBy = describeRelayed(program, rules.View, flow)
+		return drop, true
+	}
 	decision := program.Decide(rules.View, refusal.Direction, flow)
 	if decision.Reason == policy.Denied {
 		drop.DeniedBy = decision.Rule.Describe(refusal.Direction)
@@ -31,6 +35,16 @@ func describe(rules *policy.InForce, refusal feature.Refusal, flow policy.Flow) 
 		drop.IsolatedBy = append(drop.IsolatedBy, status.Ref(ref))
 	}
 	return drop, true
+}
+
+// describeRelayed names the Deny for which this node has refused to pass on another node's connection.
+func describeRelayed(program *policy.Program, view *policy.View, flow policy.Flow) (direction, deniedBy string) {
+	for _, d := range []policy.Direction{policy.Egress, policy.Ingress} {
+		if decision := program.Decide(view, d, flow); decision.Reason == policy.Denied {
+			return d.String(), decision.Rule.Describe(d)
+		}
+	}
+	return policy.Ingress.String(), "a ClusterNetworkPolicy's Deny, since this node cannot know the two ends"
 }
 
 func end(view *policy.View, addr netip.Addr) status.DropEnd {

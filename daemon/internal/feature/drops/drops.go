@@ -1,15 +1,16 @@
 // Package drops remembers what policy refused, for podwayctl. It reads the
-// netfilter log group owned.DropLogGroup while a policy exists, and writes nothing.
+// netfilter log group owned.DropLogGroup while a policy exists or a pod is
+// isolated, and writes nothing.
 package drops
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
-
-	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/kernel/nfnetlink"
@@ -21,40 +22,64 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node     *feature.Node
+	Policy   *wake.Value[policy.InForce]
+	Isolated *wake.Value[feature.Isolated]
+}
+
 // Feature is the record of refused packets.
-type Feature struct{}
+type Feature struct {
+	Inputs
+	record record
+}
 
-// Flags defines none: the record is kept whenever there are policies.
-func (Feature) Flags(*pflag.FlagSet) {}
+// New touches nothing.
+func New(in Inputs) *Feature { return &Feature{Inputs: in} }
 
-// Remove has nothing to take away.
-func (Feature) Remove(feature.Folders) ([]string, error) { return nil, nil }
+// Logged returns the drops that the log has shown after a time, the oldest first.
+func (f *Feature) Logged(after time.Time) []status.Drop { return f.record.after(after) }
 
 // Start adds the part that listens to the log, and answers podwayctl.
-func (Feature) Start(_ context.Context, node *feature.Node) error {
-	l := &listener{node: node}
+func (f *Feature) Start(context.Context) error {
+	node := f.Node
+	l := &listener{Feature: f}
 	runner := node.Parts.Add(reconcile.Spec{Name: "policy drops", Failure: feature.DropsNotShown}, l)
-	wake.OnChangeOf(&node.Policy, func(now *policy.InForce) bool { return now != nil }, runner.Wake)
+	wake.OnChangeOf(f.Policy, func(now *policy.InForce) bool { return now != nil }, runner.Wake)
+	wake.OnChangeOf(f.Isolated, func(now *feature.Isolated) bool { return now != nil }, runner.Hurry)
 	feature.Answer(node, "GET "+status.DropsPath, func(r *http.Request) ([]status.Drop, error) {
 		after, err := strconv.ParseInt(r.URL.Query().Get("after"), 10, 64)
 		if err != nil {
 			return nil, fmt.Errorf("reading the parameter after: %w", err)
 		}
-		return l.record.after(time.Unix(0, after)), nil
+		return l.drops(time.Unix(0, after)), nil
+	})
+	feature.Answer(node, "POST "+status.KnowsPath, func(r *http.Request) (bool, error) {
+		var name status.Ref
+		err := json.NewDecoder(r.Body).Decode(&name)
+		rules := f.Policy.Get()
+		return rules != nil && rules.View.Has(name.Namespace, name.Name), err
 	})
 	return nil
 }
 
 type listener struct {
-	node   *feature.Node
-	record record
+	*Feature
 	// stop is set while the log is read.
 	stop context.CancelFunc
 }
 
-// Sync listens while a policy exists. What was recorded outlives the last policy.
+// drops returns those that had a packet after a time, the oldest first.
+func (l *listener) drops(after time.Time) []status.Drop {
+	drops := append(l.record.after(after), l.unlogged(after)...)
+	slices.SortStableFunc(drops, func(a, b status.Drop) int { return a.Time.Compare(b.Time) })
+	return drops
+}
+
+// Sync listens while a policy exists or a pod is isolated. What was recorded outlives the last policy.
 func (l *listener) Sync(parent context.Context, _ bool) (reconcile.Result, error) {
-	wanted := l.node.Policy.Get() != nil
+	wanted := l.Policy.Get() != nil || l.Isolated.Get() != nil
 	if !wanted && l.stop != nil {
 		l.stop()
 		l.stop = nil
@@ -72,25 +97,39 @@ func (l *listener) Sync(parent context.Context, _ bool) (reconcile.Result, error
 }
 
 func (l *listener) logged(prefix string, data []byte) {
-	rules := l.node.Policy.Get()
-	refusal, known := refusals[prefix]
 	p, readable := packet.Parse(data)
-	if rules == nil || !known || !readable {
+	if !readable {
 		return
 	}
 	flow := policy.Flow{Src: p.Src.Addr(), Dst: p.Dst.Addr(), Protocol: policy.Protocol(p.Protocol), Port: p.Dst.Port()}
-	drop, current := describe(rules, refusal, flow)
-	if current {
-		drop.Node = l.node.NodeName
+	if drop, current := l.describe(prefix, flow); current {
+		drop.Node = l.Node.NodeName
 		l.record.add(drop, time.Now())
 	}
+}
+
+// describe returns false if the rules that logged the packet have gone since.
+func (l *listener) describe(prefix string, flow policy.Flow) (status.Drop, bool) {
+	rules, isolated := l.Policy.Get(), l.Isolated.Get()
+	if refusal, known := refusals[prefix]; known && rules != nil {
+		return describe(rules, refusal, flow)
+	}
+	for _, d := range policy.Directions {
+		if isolated != nil && prefix == feature.IsolatedPrefix(d) {
+			return describeIsolated(isolated, rules, d, flow), true
+		}
+	}
+	return status.Drop{}, false
 }
 
 var refusals = func() map[string]feature.Refusal {
 	byPrefix := map[string]feature.Refusal{}
 	for _, d := range policy.Directions {
-		for _, refusal := range []feature.Refusal{{Direction: d}, {Direction: d, DryRun: true}} {
-			byPrefix[refusal.Prefix()] = refusal
+		for _, dryRun := range []bool{false, true} {
+			for _, relayed := range []bool{false, true} {
+				refusal := feature.Refusal{Direction: d, DryRun: dryRun, Relayed: relayed}
+				byPrefix[refusal.Prefix()] = refusal
+			}
 		}
 	}
 	return byPrefix

@@ -39,7 +39,8 @@ func ends(d *status.Drop) (own, peer netip.Addr) {
 
 func same(a, b *status.Drop) bool {
 	return a.Port == b.Port && a.From.Address == b.From.Address && a.To.Address == b.To.Address &&
-		a.Protocol == b.Protocol && a.DryRun == b.DryRun && a.From.Pod == b.From.Pod && a.To.Pod == b.To.Pod
+		a.Protocol == b.Protocol && a.DryRun == b.DryRun && a.Isolated == b.Isolated &&
+		a.From.Pod == b.From.Pod && a.To.Pod == b.To.Pod
 }
 
 // add counts one packet.

@@ -70,18 +70,18 @@ func (r *waitingRoom) all() []*waiter {
 }
 
 // admit answers an ADD. The pod has no routes until it returns.
-func (e *enforcer) admit(ctx context.Context, req gate.Request) error {
+func (f *Feature) admit(ctx context.Context, req gate.Request) error {
 	if req.Network != owned.Network {
 		return nil
 	}
 	// Before a pass can list the pod, which would make its addresses look used.
-	stale := e.eraser.admit(req.Addrs)
+	stale := f.localFlows.admit(req.Addrs)
 	w := &waiter{link: req.HostLink, news: make(chan admission, 1)}
-	defer e.waiting.enter(w)()
-	e.runner.Hurry()
+	defer f.waiting.enter(w)()
+	f.runner.Hurry()
 	brief, long := time.After(briefPatience), time.After(patience)
 
-	if err := e.eraser.erase(stale); err != nil {
+	if err := f.localFlows.delete(stale); err != nil {
 		return fmt.Errorf("ending the connections of the address's last owner: %w", err)
 	}
 	last := admission{err: errors.New("the rules are still being written")}

@@ -7,10 +7,10 @@ import (
 )
 
 // awaitPass returns after a good pass that saw every pod that is recorded by now.
-func (e *enforcer) awaitPass(ctx context.Context) error {
+func (f *Feature) awaitPass(ctx context.Context) error {
 	w := &waiter{news: make(chan admission, 1)}
-	defer e.waiting.enter(w)()
-	e.runner.Hurry()
+	defer f.waiting.enter(w)()
+	f.runner.Hurry()
 	last := admission{err: errors.New("the rules are still being written")}
 	for timeout := time.After(patience); last.err != nil; {
 		select {

@@ -8,12 +8,9 @@ import (
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/internal/kernel/nft"
-	"github.com/podway/podway/internal/owned"
 )
 
 // A new connection of an isolated pod goes, for each direction:
@@ -23,11 +20,10 @@ import (
 // Rule n of the select chain jumps to the pod's nth policy through the verdict
 // map <direction>-<n>. The map after its last policy sends it to deny. So a
 // packet never meets a policy that does not select its pod.
-//
-// Nothing hooks output: that is how a pod's own node passes, whatever source
-// address it uses and whether or not its packets are tracked.
 
-func selfSet(d policy.Direction) string               { return "self-" + d.String() }
+// selfSet holds each pod's link twice, to match what leaves by the link that it came by.
+const selfSet = "self"
+
 func isolatedSet(d policy.Direction) string           { return "isolated-" + d.String() }
 func deniedSet(d policy.Direction) string             { return "denied-" + d.String() }
 func slotMap(d policy.Direction, n int) string        { return fmt.Sprint(d, "-", n) }
@@ -61,6 +57,7 @@ type builder struct {
 	used    inUse
 	// dryRun passes what the rules refuse, and quiet does not log it.
 	dryRun, quiet bool
+	tunnelPort    uint16
 
 	sets   map[string]nft.Set
 	chains []nft.Chain
@@ -109,42 +106,18 @@ func (b *builder) set(s nft.Set, key ...nftables.SetDatatype) string {
 	return s.Name
 }
 
-// baseChains come after destination NAT and before source NAT, so they see a
-// Service's real backend and its real client. Each direction has its own, since
-// an accept ends only the base chain that it is in.
-func (b *builder) baseChains() {
-	const neighbourSolicitation, neighbourAdvertisement = "\x87", "\x88"
-	replies := nft.Join(nft.ConnState.HasAny(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), nft.Accept(),
-		nft.Comment("policies judge only the first packet of a connection"))
-	neighbours := nft.Join(nft.IPv6.Match(), nft.L4Proto.Is(nft.Proto(unix.IPPROTO_ICMPV6)),
-		nft.Payload(expr.PayloadBaseTransportHeader, 0, 1).Between(neighbourSolicitation, neighbourAdvertisement),
-		nft.Accept(), nft.Comment("a pod must find its gateway"))
-	tiers := func(d policy.Direction) []nft.Rule {
-		isolated := nft.Join(podLink[d].In(b.set(nft.Set{Name: isolatedSet(d)}, nftables.TypeIFName)),
-			nft.Goto(selectChain(d)), nft.Comment("a NetworkPolicy isolates this pod for "+d.String()))
-		return slices.Concat(b.tier(policy.Admin, d), []nft.Rule{isolated}, b.tier(policy.Baseline, d))
-	}
-	ingress, egress := tiers(policy.Ingress), tiers(policy.Egress)
-	b.chain("input-egress", b.hook(nft.Input, owned.PriorityPolicyEgress),
-		slices.Concat([]nft.Rule{replies, neighbours}, egress)...)
-	forward := []nft.Rule{replies}
-	for _, f := range nft.Families {
-		late := b.set(nft.Set{Name: lateSet(f)},
-			f.AddrType(), f.AddrType(), nftables.TypeInetProto, nftables.TypeInetService)
-		forward = append(forward, nft.Join(
-			f.Match(), nft.Fields(f.Source(), f.Dest(), nft.L4Proto, nft.SourcePort).In(late), nft.Drop(),
-			nft.Comment("an answer to a deleted pod must not open a flow for the next owner of its address")))
-	}
-	b.chain("forward-egress", b.hook(nft.Forward, owned.PriorityPolicyEgress), slices.Concat(forward, egress)...)
-	b.chain("forward-ingress", b.hook(nft.Forward, owned.PriorityPolicyIngress),
-		slices.Concat([]nft.Rule{replies}, ingress)...)
+// toItself matches a pod that reaches itself through a Service or a hostPort.
+func (b *builder) toItself() nft.Rule {
+	self := b.set(nft.Set{Name: selfSet}, nftables.TypeIFName, nftables.TypeIFName)
+	return nft.Fields(nft.InName, nft.OutName).In(self)
 }
 
-func (b *builder) hook(point nft.Point, priority int32) *nft.Hook {
+// refuse ends a base chain with the verdict on a denied packet.
+func (b *builder) refuse() nft.Rule {
 	if b.dryRun {
-		priority = owned.PriorityPolicyDryRun
+		return nft.Accept()
 	}
-	return nft.FilterHook(point, priority)
+	return nft.Drop()
 }
 
 func (b *builder) selectAndDeny(d policy.Direction, depth int) {
@@ -157,16 +130,11 @@ func (b *builder) selectAndDeny(d policy.Direction, depth int) {
 	rules = append(rules, nft.Join(nft.Goto(denyChain(d)), nft.Comment("no policy allowed it")))
 	b.chain(selectChain(d), nil, rules...)
 
-	// A pod that reaches itself through a Service or hostPort comes back on its own link.
-	self := b.set(nft.Set{Name: selfSet(d)}, nftables.TypeIFName, nftables.TypeIFName)
 	// The pod's kernel sends listener reports by itself, which are not worth counting.
 	chatter := nft.Join(nft.IPv6.Match(), nft.IPv6.Dest().Within(netip.MustParsePrefix("ff02::/16")))
-	refuse := nft.Drop()
-	if b.dryRun {
-		refuse = nft.Accept()
-	}
+	refuse := b.refuse()
 	rules = []nft.Rule{
-		nft.Join(nft.Fields(nft.InName, nft.OutName).In(self), nft.Accept(), nft.Comment("a pod may reach itself")),
+		nft.Join(b.toItself(), nft.Accept(), nft.Comment("a pod may reach itself")),
 		nft.Join(chatter, refuse, nft.Comment("link-local multicast is not counted as denied")),
 		nft.Join(podLink[d].In(b.set(nft.Set{Name: deniedSet(d), Counter: true}, nftables.TypeIFName)),
 			nft.Comment("count the denial for the pod")),

@@ -26,6 +26,9 @@ func TestGoldenRuleset(t *testing.T) {
 				{Blocks: office, AnyPort: true},
 			},
 		},
+	}, {
+		Ref: policy.Ref{Name: "no-office"}, Tier: policy.Admin, Namespaces: policy.KnownNamespaces,
+		Rules: [2][]policy.Rule{policy.Egress: {{Action: policy.Deny, Blocks: office, AnyPort: true}}},
 	}})
 	web := &policy.Pod{
 		Ref:   policy.Ref{Namespace: "shop", Name: "web-0"},
@@ -40,4 +43,6 @@ func TestGoldenRuleset(t *testing.T) {
 		return err
 	})
 	testkit.GoldenRuleset(t, node, owned.PolicyTable, owned.PolicyTable)
+	// Hosts save their ruleset with nft and load it at boot, all or nothing.
+	lab.NewHost(t, "restored").Run("nft", "--file", "testdata/"+owned.PolicyTable+".nft")
 }

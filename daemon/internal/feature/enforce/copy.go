@@ -28,9 +28,12 @@ func (c *tableCopy) apply(want nft.Table) {
 	want.Chains = slices.Clone(want.Chains)
 	for i, chain := range want.Chains {
 		if chain.Hook != nil {
-			want.Chains[i].Hook = nft.FilterHook(chain.Hook.Point, owned.PriorityPolicyCopy)
+			later := *chain.Hook
+			later.Priority += owned.PolicyCopyDelay
+			want.Chains[i].Hook = &later
 		}
 	}
+	want.Chains = append(want.Chains, sourceCheck())
 	_, err := c.writer.Apply(want)
 	if errors.Is(err, nft.ErrNoOwner) {
 		slog.Info("before Linux 5.12, a flush of the ruleset lifts NetworkPolicy until the rules are written again")

@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -16,6 +17,7 @@ import (
 	"github.com/podway/podway/daemon/internal/model/packet"
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/source/policywatch"
+	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
@@ -23,19 +25,30 @@ import (
 // longestHold is when an answer goes on although its addresses are not open: DNS must work all the same.
 const longestHold = 2 * time.Second
 
-// dnsReader holds the answers of cluster DNS until the rules have their addresses.
-// It exists only while a policy has domainNames.
+// errNoClusterDNS is reported while a pod of the node has a rule with domainNames.
+var errNoClusterDNS = errors.New("cluster DNS was not found, since no Service in kube-system has port 53 and the " +
+	"name or the label k8s-app kube-dns or coredns; give the address that pods ask with --cluster-dns, or with the " +
+	"chart's value networkPolicy.clusterDNS")
+
+// dnsReader holds the answers of cluster DNS until the rules have their addresses. It writes those
+// addresses itself, without a pass, so that an answer's wait does not grow with the node's pods.
+// It exists only while a policy has domainNames. reconciler.writing guards all but book and learned.
 type dnsReader struct {
+	rules   *reconciler
 	book    names.Book
 	servers *policywatch.DNS
 	writer  *nft.Writer
-	// wake asks for a pass.
-	wake func()
-	stop context.CancelFunc
+	// learned is raised when an answer waits for its addresses.
+	learned wake.Signal
+	stop    context.CancelFunc
 	// takeQueue is nil once it has succeeded.
 	takeQueue func() error
 	// inherited says that the last daemon's openings are in the book.
 	inherited bool
+	// open is what the tables hold, or will hold once a pass has written them whole.
+	open map[policy.Opening]bool
+	// afterPass releases the answers whose addresses have to wait for such a pass.
+	afterPass []func()
 }
 
 // followDNS starts or ends the reader, as the policies need it.
@@ -46,12 +59,13 @@ func (r *reconciler) followDNS(parent context.Context, wanted bool) {
 	if wanted && r.dns == nil {
 		ctx, stop := context.WithCancel(parent)
 		dns := &dnsReader{
-			servers: policywatch.WatchDNS(ctx, r.node.API, r.runner.Wake),
-			writer:  nft.NewOwnedWriter(owned.PolicyDNSTable),
-			wake:    r.runner.Wake, stop: stop,
+			rules: r, servers: policywatch.WatchDNS(ctx, r.Node.API, r.runner.Wake),
+			writer: nft.NewOwnedWriter(owned.PolicyDNSTable), learned: wake.New(), stop: stop,
+			open: map[policy.Opening]bool{},
 		}
 		dns.takeQueue = func() error { return nfnetlink.ReadQueue(ctx, owned.DNSQueue, dns.queued) }
 		r.dns = dns
+		go dns.writeLearned(ctx)
 	}
 }
 
@@ -64,7 +78,7 @@ func (r *reconciler) stopDNS() {
 }
 
 func (d *dnsReader) queued(data []byte, give func(nfnetlink.Verdict)) {
-	p, _ := packet.Parse(data) // what is no packet is for no pod
+	p, _ := packet.Parse(data) // a packet that cannot be read has no pod's address, and so passes
 	written, early := d.book.Read(p, time.Now())
 	switch {
 	case early:
@@ -72,7 +86,7 @@ func (d *dnsReader) queued(data []byte, give func(nfnetlink.Verdict)) {
 	case written == nil:
 		give(nfnetlink.Accept)
 	default:
-		d.wake()
+		d.learned.Raise()
 		go func() { // the queue's length bounds these
 			select {
 			case <-written:
@@ -83,17 +97,67 @@ func (d *dnsReader) queued(data []byte, give func(nfnetlink.Verdict)) {
 	}
 }
 
-// openings returns what the pods' rules are to accept by name. See names.Book.Openings.
+func (d *dnsReader) writeLearned(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.learned:
+		}
+		d.rules.writing.Lock()
+		if ctx.Err() == nil {
+			d.writeChanges()
+		}
+		d.rules.writing.Unlock()
+	}
+}
+
+// writeChanges puts what the book has opened and closed into the tables, and releases the answers that waited.
+func (d *dnsReader) writeChanges() {
+	changes, release := d.book.TakeChanges()
+	var closed, opened []nft.Member
+	for opening, open := range changes {
+		if open {
+			d.open[opening] = true
+			opened = append(opened, openingMember(opening))
+		} else {
+			delete(d.open, opening)
+			closed = append(closed, openingMember(opening))
+		}
+	}
+	dryRunErr := d.rules.dryRunTable.changeOpenings(closed, opened)
+	err := d.rules.table.changeOpenings(closed, opened)
+	if err != nil || dryRunErr != nil {
+		d.rules.runner.Wake()
+	}
+	if d.rules.table.known {
+		release()
+	} else {
+		d.afterPass = append(d.afterPass, release)
+	}
+}
+
+// openings is called by a pass before it writes the tables. It returns what they are to accept by
+// name. The pass calls written at its end, also after a failure, since DNS must work all the same.
 func (d *dnsReader) openings(
 	view *policy.View, domains map[string][]policy.Domain,
 ) (openings map[policy.Opening]bool, written func()) {
-	d.book.Follow(view.Locals(), domains)
+	d.book.Follow(view.Locals(), domains, time.Now())
 	if !d.inherited {
 		d.inherit(domains)
 		d.inherited = true
 	}
-	return d.book.Openings(time.Now())
+	return d.open, func() {
+		d.writeChanges()
+		for _, release := range d.afterPass {
+			release()
+		}
+		d.afterPass = nil
+	}
 }
+
+// isOpen is safe for concurrent use, and also works without a reader.
+func (d *dnsReader) isOpen(opening policy.Opening) bool { return d != nil && d.book.IsOpen(opening) }
 
 // inherit reads the openings in the kernel. One that it misses comes back with the pod's next query.
 func (d *dnsReader) inherit(byLink map[string][]policy.Domain) {
@@ -110,9 +174,11 @@ func (d *dnsReader) inherit(byLink map[string][]policy.Domain) {
 			for _, e := range elements {
 				link, rest := e.Key[:min(len(e.Key), unix.IFNAMSIZ)], e.Key[min(len(e.Key), unix.IFNAMSIZ):]
 				if addr, ok := netip.AddrFromSlice([]byte(rest)); ok {
-					d.book.Inherit(policy.Opening{
-						Link: strings.TrimRight(link, "\x00"), Domain: domain, Addr: addr,
-					}, time.Now())
+					opening := policy.Opening{Link: strings.TrimRight(link, "\x00"), Domain: domain, Addr: addr}
+					d.book.Inherit(opening, time.Now())
+					if d.book.IsOpen(opening) {
+						d.open[opening] = true
+					}
 				}
 			}
 		}
@@ -131,9 +197,13 @@ func (d *dnsReader) divert(domains map[string][]policy.Domain, others []netip.Ad
 		}
 		d.takeQueue = nil
 	}
-	_, err := d.writer.Apply(dnsTable(slices.Collect(maps.Keys(domains)), append(d.servers.Servers(), others...)))
+	servers, missing := d.servers.Servers()
+	_, err := d.writer.Apply(dnsTable(slices.Collect(maps.Keys(domains)), append(servers, others...)))
 	if err != nil {
 		return fmt.Errorf("it needs Linux 5.12 with nft_compat and xt_NFQUEUE: %w", err)
+	}
+	if missing && len(others) == 0 {
+		return errNoClusterDNS
 	}
 	return d.servers.Err()
 }

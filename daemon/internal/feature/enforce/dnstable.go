@@ -3,6 +3,7 @@ package enforce
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/google/nftables"
@@ -17,6 +18,29 @@ import (
 // domainSet, in the policy table, holds a link and an address for each policy.Opening.
 func domainSet(d policy.Domain, f nft.Family) string {
 	return "domain" + f.String() + "-" + string(d.ID())
+}
+
+func openingMember(o policy.Opening) nft.Member {
+	return nft.Member{
+		Set:     domainSet(o.Domain, nft.FamilyOf(o.Addr)),
+		Element: nft.Element{Key: nft.Concat(nft.Name(o.Link), nft.Addr(o.Addr))},
+	}
+}
+
+// changeOpenings updates the sets of the domains that the table uses. After an error, and while the
+// table is not known, the next pass writes all openings.
+func (t *table) changeOpenings(closed, opened []nft.Member) error {
+	unused := func(m nft.Member) bool { return !slices.Contains(t.sets, m.Set) }
+	closed, opened = slices.DeleteFunc(slices.Clone(closed), unused), slices.DeleteFunc(slices.Clone(opened), unused)
+	if !t.known || len(closed)+len(opened) == 0 {
+		return nil
+	}
+	if err := t.writer.Update(closed, opened); err != nil {
+		t.forget()
+		return err
+	}
+	t.copy.update(closed, opened)
+	return nil
 }
 
 // dnsTable returns the table that queues what the servers answer to the pods behind the links.

@@ -2,14 +2,16 @@ package enforce
 
 import (
 	"net/netip"
+	"slices"
 
+	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/internal/kernel/conntrack"
 )
 
 // Established connections pass without a look at the policies. So when an
 // address changes hands, its conntrack entries must go, or the new owner could
-// carry on where the old one stopped. The eraser sees to this node's addresses,
-// and the sweeper to those of other nodes.
+// carry on where the old one stopped. localFlows sees to this node's addresses,
+// and remoteFlows to those of other nodes.
 
 type addrSet map[netip.Addr]bool
 
@@ -21,6 +23,10 @@ func (s addrSet) touches(flow conntrack.Flow) bool {
 		}
 	}
 	return false
+}
+
+func (s addrSet) hasBackendOf(translations []policy.Translation) bool {
+	return slices.ContainsFunc(translations, func(t policy.Translation) bool { return s[t.To.Addr()] })
 }
 
 // flowTable keeps the conntrack table open from one use to the next.

@@ -17,6 +17,7 @@ type inUse struct {
 	// depth is, by Direction, the most chains that select one pod.
 	depth     [2]int
 	podRanges []netipx.IPRange
+	denials   []policy.Denial
 }
 
 func inUseBy(e policy.Elements) (u inUse) {
@@ -31,7 +32,7 @@ func inUseBy(e policy.Elements) (u inUse) {
 			}
 		}
 	}
-	u.podRanges = e.PodRanges
+	u.podRanges, u.denials = e.PodRanges, e.Denials
 	u.chains = slices.SortedFunc(maps.Keys(chains), func(a, b *policy.Chain) int {
 		return cmp.Or(cmp.Compare(a.Policy.Namespace, b.Policy.Namespace), cmp.Compare(a.Priority, b.Priority),
 			cmp.Compare(a.Policy.Name, b.Policy.Name), cmp.Compare(a.Direction, b.Direction))
@@ -43,5 +44,5 @@ func inUseBy(e policy.Elements) (u inUse) {
 func (u inUse) sameRules(other inUse) bool {
 	same := func(a, b *policy.Chain) bool { return a.ID == b.ID && slices.Equal(a.Steps, b.Steps) }
 	return u.depth == other.depth && slices.Equal(u.podRanges, other.podRanges) &&
-		slices.EqualFunc(u.chains, other.chains, same)
+		slices.Equal(u.denials, other.denials) && slices.EqualFunc(u.chains, other.chains, same)
 }

@@ -1,13 +1,12 @@
 package enforce
 
 import (
+	"net/netip"
 	"slices"
 
-	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/model/policy"
-	"github.com/podway/podway/internal/owned"
 )
 
 // nodes is the cluster's nodes as policy knows them. It is kept only while a policy exists.
@@ -19,8 +18,7 @@ type nodes struct {
 }
 
 // current returns the same pointer until an address changes, and nil until the Nodes are known.
-func (n *nodes) current(node *feature.Node) *[]policy.Node {
-	all, network := node.Nodes.Get(), node.Network.Get()
+func (n *nodes) current(all *cluster.List[*cluster.Node], network *plan.Network) *[]policy.Node {
 	if all == nil || all == n.all && network == n.network {
 		return n.list
 	}
@@ -36,19 +34,21 @@ func (n *nodes) current(node *feature.Node) *[]policy.Node {
 }
 
 func policyNode(n *cluster.Node, network *plan.Network) policy.Node {
-	ranges := n.AllRanges()
+	ranges := slices.Concat(n.AllRanges(), n.InheritedRanges())
 	if network != nil {
 		if peer := network.Peers.Find(n.Name); peer != nil {
 			ranges = peer.RoutedRanges() // a refused range may be another node's
 		}
 	}
 	node := policy.Node{Name: n.Name, Addrs: n.Addresses(), Ranges: ranges}
-	for _, r := range ranges {
-		node.TunnelAddrs = append(node.TunnelAddrs, owned.NodeAddr(r))
-	}
+	node.External = slices.DeleteFunc(slices.Clone(n.AllAddresses()), func(a netip.Addr) bool {
+		return slices.Contains(node.Addrs, a)
+	})
+	node.TunnelAddrs = n.OwnAddrs(ranges)
 	return node
 }
 
 func sameNode(a, b policy.Node) bool {
-	return a.Name == b.Name && slices.Equal(a.Addrs, b.Addrs) && slices.Equal(a.Ranges, b.Ranges)
+	return a.Name == b.Name && slices.Equal(a.Addrs, b.Addrs) && slices.Equal(a.External, b.External) &&
+		slices.Equal(a.Ranges, b.Ranges) && slices.Equal(a.TunnelAddrs, b.TunnelAddrs)
 }

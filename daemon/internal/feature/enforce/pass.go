@@ -7,11 +7,9 @@ import (
 	"log/slog"
 	"maps"
 	"reflect"
-
-	"github.com/vishvananda/netlink"
+	"sync"
 
 	"github.com/podway/podway/daemon/internal/feature"
-	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
@@ -22,12 +20,14 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-var errIncomplete = errors.New("it has not read all policies, Pods, Namespaces and Nodes yet: check that it " +
-	"reaches the API server")
+var errIncomplete = errors.New("it has not read all policies, Pods, Namespaces, Services and Nodes yet: " +
+	"check that it reaches the API server")
 
 // reconciler is the part that writes the rules.
 type reconciler struct {
-	*enforcer
+	*Feature
+	// writing is held by a pass, and by the dnsReader while it writes the tables between passes.
+	writing            sync.Mutex
 	table, dryRunTable *table
 	lister             podLister
 	dns                *dnsReader
@@ -48,6 +48,8 @@ type reconciler struct {
 	applied *policy.Program
 	// gated is what the node's state is known to say, if anything.
 	gated *bool
+	// afterLapse says that the last daemon's rules were gone when this one started.
+	afterLapse bool
 	// absent says that the kernel is known to have no table.
 	absent bool
 }
@@ -72,15 +74,17 @@ func outOfDate(err error) error { return fmt.Errorf("NetworkPolicy rules are out
 
 func notEnforced(err error) problem.Problem { return problem.New(NotEnforced, "%v", outOfDate(err)) }
 
-func newReconciler(e *enforcer) *reconciler {
-	return &reconciler{enforcer: e,
-		table: newTable(), dryRunTable: newDryRunTable(),
-		lister: podLister{store: attachment.Open(e.node.Folders.Data)},
+func newReconciler(f *Feature) *reconciler {
+	return &reconciler{Feature: f,
+		table: newTable(f.Node.VXLANPort), dryRunTable: newDryRunTable(),
+		lister: podLister{store: attachment.Open(f.Node.Folders.Data)},
 	}
 }
 
 // Sync makes a pass, and tells the waiting ADDs how it ended.
 func (r *reconciler) Sync(ctx context.Context, full bool) (reconcile.Result, error) {
+	r.writing.Lock()
+	defer r.writing.Unlock()
 	if full {
 		r.table.forget()
 		r.absent = false
@@ -128,11 +132,12 @@ func (r *reconciler) pass(ctx context.Context) result {
 	}
 	if r.compiled == nil || revision != r.revision {
 		r.compiled, r.revision = compile(policies, r.mode), revision
+		r.spelling.report(policies)
 	}
 	r.followDNS(ctx, r.compiled.hasDomains)
 	if r.pods == nil {
 		ctx, r.stopPods = context.WithCancel(ctx)
-		r.pods = policywatch.WatchPods(ctx, r.node.API, r.node.NodeName, r.podsChanged)
+		r.pods = policywatch.WatchPods(ctx, r.Node.API, r.Node.NodeName, r.podsChanged)
 	}
 	// The gate closes before the records are read, and ADD looks at the gate
 	// after it has written its record. So either ADD waits, or this pass sees it.
@@ -151,12 +156,6 @@ func (r *reconciler) pass(ctx context.Context) result {
 	if err := r.table.copy.err; err != nil {
 		res.problems = append(res.problems, problem.New(Bypassed, "%v", err))
 		res.retry = true
-	}
-	if _, err := netlink.LinkByName(machine.IPVSLink); err == nil {
-		res.problems = append(res.problems, problem.New(Bypassed,
-			"kube-proxy runs in IPVS mode (link %s exists), where connections through a Service look like the node's "+
-				"own and pass every ingress policy: run kube-proxy in iptables or nftables mode, and delete the link",
-			machine.IPVSLink))
 	}
 	return res
 }
@@ -186,15 +185,16 @@ func (r *reconciler) podsChanged() {
 }
 
 func (r *reconciler) enforce() result {
-	if now := (inputs{r.pods.Revision(), r.nodes.current(r.node)}); r.cluster == nil || now != r.inputs {
+	current := inputs{r.pods.Revision(), r.nodes.current(r.Nodes.Get(), r.Network.Get())}
+	if r.cluster == nil || current != r.inputs {
 		cluster, synced := r.pods.Cluster()
-		if !synced || now.nodes == nil {
+		if !synced || current.nodes == nil {
 			return result{err: errIncomplete}
 		}
-		cluster.Nodes = *now.nodes
-		r.cluster, r.inputs = policy.NewView(cluster, r.node.NodeName, nil), now
+		cluster.Nodes = *current.nodes
+		r.cluster, r.inputs = policy.NewView(cluster, r.Node.NodeName, nil), current
 	}
-	admitted := r.eraser.admitted()
+	admitted := r.localFlows.admitted()
 	attachments, err := r.lister.list()
 	if err != nil {
 		return result{err: err}
@@ -205,7 +205,7 @@ func (r *reconciler) enforce() result {
 			held[addr] = true
 		}
 	}
-	r.eraser.setHeld(held, admitted)
+	r.localFlows.setHeld(held, admitted)
 	view := r.cluster.With(attachments)
 	program := r.compiled.enforced
 	elements := program.Refill(view, r.table.elements)
@@ -223,7 +223,7 @@ func (r *reconciler) enforce() result {
 	}
 	r.absent = false
 	before, answersBefore := r.table.elements, r.table.answers
-	answers, answersWritten := r.sweeper.held()
+	answers, answersWritten := r.remoteFlows.held()
 	rewritten, err := r.table.apply(program, elements, answers)
 	if err != nil {
 		return result{err: err}
@@ -236,13 +236,19 @@ func (r *reconciler) enforce() result {
 	now.inDryRun = r.compiled.inDryRun
 	r.enforced.Store(now)
 	if r.view != nil {
-		r.sweeper.add(r.vacatedElsewhere(view), now.addrs())
+		vacated, local := r.vacatedElsewhere(view), now.addrs()
+		if vacated.hasBackendOf(before.Nodes.HostPorts) { // any pod's flow to the hostPort must find the next backend
+			local = held
+		}
+		r.remoteFlows.add(vacated, maps.Clone(local))
 	}
 	repaired := rewritten && r.applied == program && maps.Equal(answers, answersBefore) &&
 		reflect.DeepEqual(elements, before)
 	r.view, r.applied = view, program
 	res := result{program: program, view: view, wrote: rewritten, repaired: repaired}
-	r.node.Policy.Set(&policy.InForce{Enforced: program, DryRun: r.compiled.dryRun, View: view})
+	r.Policy.Set(&policy.InForce{
+		Enforced: program, DryRun: r.compiled.dryRun, View: view, IsOpen: r.dns.isOpen, AfterLapse: r.afterLapse,
+	})
 	if err := r.tryOut(all); err != nil {
 		res.problems = append(res.problems, problem.New(feature.DropsNotShown, "%v", err))
 	}
@@ -256,11 +262,11 @@ func (r *reconciler) enforce() result {
 	return res
 }
 
-// vacatedElsewhere leaves out this node's addresses, which are the eraser's.
+// vacatedElsewhere leaves out this node's addresses, which are those of localFlows.
 func (r *reconciler) vacatedElsewhere(view *policy.View) addrSet {
 	vacated := addrSet{}
 	for _, addr := range view.Vacated(r.view) {
-		if r.view.Owner(addr).Node != r.node.NodeName {
+		if r.view.Owner(addr).Node != r.Node.NodeName {
 			vacated[addr] = true
 		}
 	}
@@ -271,13 +277,14 @@ func (r *reconciler) vacatedElsewhere(view *policy.View) addrSet {
 func (r *reconciler) standDown() result {
 	if r.pods != nil {
 		r.stopPods()
-		r.eraser.reset()
+		r.localFlows.reset()
 		r.endDryRun()
+		r.spelling.report(nil)
 		r.stopDNS()
-		r.node.Policy.Set(nil)
+		r.Policy.Set(nil)
 	}
 	r.pods, r.compiled, r.cluster, r.view, r.lister.started = nil, nil, nil, nil, false
-	r.applied, r.nodes = nil, nodes{}
+	r.applied, r.nodes, r.afterLapse = nil, nodes{}, false
 	r.enforced.Store(nil)
 	if !r.absent {
 		existed, err := r.table.remove()
@@ -300,8 +307,8 @@ func (r *reconciler) setGate(closed bool) error {
 		return nil
 	}
 	r.gated = nil
-	markErr := gate.SetRequired(r.node.Folders.Data, closed)
-	_, stateErr := r.node.State.Update(func(s *nodestate.State) { s.WaitForPolicy = closed })
+	markErr := gate.SetRequired(r.Node.Folders.Data, closed)
+	_, stateErr := r.Node.State.Update(func(s *nodestate.State) { s.WaitForPolicy = closed })
 	if err := errors.Join(markErr, stateErr); err != nil {
 		return fmt.Errorf("telling the plugin whether new pods wait for their rules: %w", err)
 	}

@@ -39,9 +39,8 @@ func (b *builder) peerMatches(step policy.Step, d policy.Direction) (matches []p
 		case step.Domain != "":
 			opened := b.set(nft.Set{Name: domainSet(step.Domain, f)}, nftables.TypeIFName, f.AddrType())
 			add(string(step.Domain), nft.Fields(podLink[d], peer).In(opened))
-		case step.Strangers:
-			podRanges := b.set(rangeSet(podRangesSet(f), b.used.podRanges, f), f.AddrType())
-			add("pods that the API does not show", peer.In(podRanges), peer.NotIn(addrs(peersSet(step.Peers, f))))
+		case step.UnknownPods:
+			add("pods that the API does not show", peer.In(b.podRanges(f)), peer.NotIn(addrs(peersSet(step.Peers, f))))
 		case step.Peers != "":
 			add("selected pods", peer.In(addrs(peersSet(step.Peers, f))))
 		case len(block.Elements) == 0:
@@ -53,6 +52,11 @@ func (b *builder) peerMatches(step policy.Step, d policy.Direction) (matches []p
 		}
 	}
 	return matches
+}
+
+// podRanges declares the set of the addresses that pods can have.
+func (b *builder) podRanges(f nft.Family) string {
+	return b.set(rangeSet(podRangesSet(f), b.used.podRanges, f), f.AddrType())
 }
 
 func rangeSet(name string, ranges []netipx.IPRange, f nft.Family) nft.Set {

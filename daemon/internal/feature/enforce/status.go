@@ -59,9 +59,9 @@ func (e *enforced) addrs() addrSet {
 }
 
 // describe reads the drop counters from the kernel, and leaves them at 0 if it cannot.
-func (e *enforcer) describe(s *status.Node) {
-	s.PolicyEnforced = e.mode == modeOn
-	now := e.enforced.Load()
+func (f *Feature) describe(s *status.Node) {
+	s.PolicyEnforced = f.mode == modeOn
+	now := f.enforced.Load()
 	if now == nil {
 		return
 	}

@@ -17,11 +17,13 @@ type contents map[string][]nft.Element
 func contentsOf(used inUse, e policy.Elements, answers lateAnswers) contents {
 	c := contents{}
 	add := func(set string, element nft.Element) { c[set] = append(c[set], element) }
+	for _, link := range e.Links {
+		add(selfSet, nft.Element{Key: nft.Concat(nft.Name(link), nft.Name(link))})
+	}
+	c.addNodeAddresses(e.Nodes)
 	for _, d := range policy.Directions {
 		for _, pod := range slices.Concat(e.Isolated[d], e.Subjects[d]) {
-			link := nft.Name(pod.Link)
-			add(deniedSet(d), nft.Element{Key: link})
-			add(selfSet(d), nft.Element{Key: nft.Concat(link, link)})
+			add(deniedSet(d), nft.Element{Key: nft.Name(pod.Link)})
 		}
 		for _, pod := range e.Subjects[d] {
 			link := nft.Element{Key: nft.Name(pod.Link)}
@@ -56,13 +58,12 @@ func contentsOf(used inUse, e policy.Elements, answers lateAnswers) contents {
 	}
 	for id, targets := range e.Names {
 		for _, t := range targets {
-			add(namedSet(id, nft.FamilyOf(t.Addr())), nft.Element{
-				Key: nft.Concat(nft.Addr(t.Addr()), nft.Port(t.Port())),
-			})
+			add(namedSet(id, nft.FamilyOf(t.Addr())), nft.Element{Key: addrAndPort(t)})
 		}
 	}
 	for o := range e.Openings {
-		add(domainSet(o.Domain, nft.FamilyOf(o.Addr)), nft.Element{Key: nft.Concat(nft.Name(o.Link), nft.Addr(o.Addr))})
+		member := openingMember(o)
+		add(member.Set, member.Element)
 	}
 	for a := range answers {
 		add(lateSet(nft.FamilyOf(a.client)), nft.Element{Key: nft.Concat(
@@ -88,6 +89,8 @@ type table struct {
 	// copy has no writer in a dry run.
 	copy   tableCopy
 	dryRun bool
+	// tunnelPort is the UDP port of the VXLAN tunnel.
+	tunnelPort uint16
 	// logErr is why the rules log nothing.
 	logErr error
 	// known says that the kernel has what the other fields describe.
@@ -98,9 +101,11 @@ type table struct {
 	answers  lateAnswers
 }
 
-func newTable() *table {
+func newTable(tunnelPort uint16) *table {
 	return &table{
-		writer: nft.NewWriter(owned.PolicyTable), copy: tableCopy{writer: nft.NewOwnedWriter(owned.PolicyCopyTable)},
+		tunnelPort: tunnelPort,
+		writer:     nft.NewWriter(owned.PolicyTable),
+		copy:       tableCopy{writer: nft.NewOwnedWriter(owned.PolicyCopyTable)},
 	}
 }
 
@@ -136,6 +141,7 @@ func (t *table) apply(program *policy.Program, elements policy.Elements, answers
 }
 
 func (t *table) write(b builder, next contents) (bool, error) {
+	b.tunnelPort = t.tunnelPort
 	want := b.layout()
 	t.sets = nil
 	for i, set := range want.Sets {

@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m, testkit.Tool("nft"), testkit.Tool("conntrack")) }
 
 func tableIn(t *testing.T, host *lab.Host) func(f func(*table) error) {
-	tbl := newTable()
+	tbl := newTable(4789)
 	t.Cleanup(tbl.writer.Close)
 	t.Cleanup(tbl.copy.remove)
 	return func(f func(*table) error) {
@@ -114,7 +114,7 @@ func TestStatusCountsEachPodsDrops(t *testing.T) {
 		_, err := tbl.apply(program, elements, nil)
 		return err
 	})
-	e := &enforcer{}
+	e := &Feature{}
 	e.enforced.Store(newEnforced(1, view, elements))
 
 	conn, err := sender.DialContext(t.Context(), "udp", "10.244.1.1:9")

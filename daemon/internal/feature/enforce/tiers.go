@@ -60,13 +60,16 @@ func (b *builder) clusterStep(chain *policy.Chain, step policy.Step) (rules []nf
 	return rules
 }
 
+// portProtocols are the protocols that have ports.
+var portProtocols = []policy.Protocol{policy.TCP, policy.UDP, policy.SCTP}
+
 // portMatches returns parts of rules, one of which matches if the ports do.
 func (b *builder) portMatches(id policy.ID, families []nft.Family) (matches []nft.Rule) {
 	if id == "" {
 		return []nft.Rule{nil}
 	}
 	ports := b.program.Ports[id]
-	for _, protocol := range []policy.Protocol{policy.TCP, policy.UDP, policy.SCTP} {
+	for _, protocol := range portProtocols {
 		set := nft.Set{Name: portRangesSet(id, protocol), Interval: true, Elements: merged(ports.Ranges, protocol)}
 		if len(set.Elements) > 0 {
 			matches = append(matches, nft.Join(isProtocol(protocol),

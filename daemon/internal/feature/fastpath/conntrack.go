@@ -1,11 +1,20 @@
 package fastpath
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"time"
 
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/daemon/internal/kernel/sysctl"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/internal/kernel/conntrack"
+	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -23,17 +32,77 @@ func (p *Path) relaxConntrack() error {
 	return nil
 }
 
-// forgetClosed deletes the entries of connections whose end conntrack has not
-// seen. With no program to end them, a new connection on the same ports would pass as established.
+// isClosed says that the programs have carried a connection's RST or both of its FINs.
+func isClosed(f conntrack.Flow) bool {
+	const bothFINs, reset = 3 << owned.ConnMarkClosingShift, 4 << owned.ConnMarkClosingShift // as in bpf/entry.h
+	ours := f.Mark&owned.ConnMarkGrant != 0 && f.Mark&^owned.ConnMarkFastPath == 0
+	return ours && (f.Mark&bothFINs == bothFINs || f.Mark&reset != 0)
+}
+
+// forgetClosed deletes the entries of connections whose end conntrack may not have seen.
 func forgetClosed() error {
-	const bothFINs, reset = 3 << owned.ConnMarkClosingShift, 4 << owned.ConnMarkClosingShift // as in bpf/flow.h
 	table, err := conntrack.Open()
 	if err != nil {
 		return err
 	}
 	defer table.Close()
-	return table.Delete(func(f conntrack.Flow) bool {
-		ours := f.Mark&owned.ConnMarkGrant != 0 && f.Mark&^(owned.ConnMarkGrant|owned.ConnMarkClosing) == 0
-		return ours && (f.Mark&bothFINs == bothFINs || f.Mark&reset != 0)
+	return table.Delete(isClosed)
+}
+
+// renewCarried makes the entries of carried connections again, so that conntrack learns their sequence numbers
+// afresh. It would never catch up with them otherwise, and would keep each entry for only five idle minutes.
+func (p *Path) renewCarried() error {
+	table, err := conntrack.Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	if _, err := p.table.Apply(holding()); err != nil {
+		return err
+	}
+	_, err = table.Pin(func(f conntrack.Flow) bool {
+		return f.Mark&owned.ConnMarkCarried != 0 && f.Mark&^owned.ConnMarkFastPath == 0 && !isClosed(f)
 	})
+	return err
+}
+
+// holding returns a table that drops a segment which comes in the moment
+// when its connection has no entry. The segment would get another translation, or none.
+func holding() nft.Table {
+	const flagsAt, syn = 13, 0x02
+	noSYN := append(nft.Payload(expr.PayloadBaseTransportHeader, flagsAt, 1).Load(1),
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{0}})
+	return nft.Table{Chains: []nft.Chain{{
+		Name: "hold", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityPin),
+		Rules: []nft.Rule{nft.Join(nft.ConnState.HasAny(expr.CtStateBitNEW|expr.CtStateBitINVALID),
+			nft.L4Proto.Is(nft.Proto(unix.IPPROTO_TCP)), noSYN, nft.Drop(),
+			nft.Comment("its conntrack entry is being made again"))},
+	}}}
+}
+
+// sweeper makes room in a conntrack table that is nearly full. The kernel then drops the
+// entries of closed connections early, but it does not know of those that closed on the fast path.
+type sweeper struct{ sysctls sysctl.Dir }
+
+// Sync looks at the table's size every second. A sweep that leaves the table crowded is not soon repeated.
+func (s sweeper) Sync(context.Context, bool) (reconcile.Result, error) {
+	result := reconcile.Result{Again: time.Second}
+	if !s.isCrowded() {
+		return result, nil
+	}
+	if err := forgetClosed(); err != nil {
+		return result, fmt.Errorf("making room in the conntrack table: %w", err)
+	}
+	if s.isCrowded() {
+		result.Again = 10 * time.Second
+	}
+	return result, nil
+}
+
+// isCrowded says that the table is more than three quarters full.
+func (s sweeper) isCrowded() bool {
+	count, _ := strconv.Atoi(s.sysctls.Get("netfilter/nf_conntrack_count"))
+	limit, _ := strconv.Atoi(s.sysctls.Get("netfilter/nf_conntrack_max"))
+	return limit > 0 && count > limit/4*3
 }

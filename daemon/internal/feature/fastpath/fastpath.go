@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -62,6 +63,9 @@ type Status struct {
 
 // Path is the fast path of one node. It is not safe for concurrent use.
 type Path struct {
+	// tally is the map in which the programs count flows, or nil.
+	tally *ebpf.Map
+
 	sysctlDir string
 	table     *nft.Writer
 	netlink   *netlink.Handle
@@ -76,9 +80,9 @@ type Path struct {
 	routesKnown atomic.Bool
 }
 
-// New returns a fast path that has not touched the kernel yet. sysctlDir is
+// newPath returns a fast path that has not touched the kernel yet. sysctlDir is
 // where the node's /proc/sys/net can be written.
-func New(sysctlDir string) *Path {
+func newPath(sysctlDir string) *Path {
 	return &Path{sysctlDir: sysctlDir, table: nft.NewWriter(owned.FastPathTable)}
 }
 
@@ -110,7 +114,7 @@ func (p *Path) load(want Desired) error {
 	}
 	// The table makes the kernel load conntrack, which the programs call. An error here recurs in apply.
 	_, _ = p.table.Apply(grants(want))
-	programs, err := load()
+	programs, err := load(p.tally)
 	if err == nil {
 		p.programs = programs
 		return nil
@@ -189,7 +193,12 @@ func (p *Path) place(places map[int]program, slots map[int]slot) error {
 
 // Remove takes away the table and the programs, whichever daemon left them.
 // Flows that the fast path carried go on along the normal path.
-func (p *Path) Remove() error {
+func (p *Path) Remove() error { return p.remove(true) }
+
+// Pause is Remove for a daemon that is about to attach programs of its own.
+func (p *Path) Pause() error { return p.remove(false) }
+
+func (p *Path) remove(forGood bool) error {
 	if why := obstacle(); why != "" {
 		// The table shows that a daemon which could attach programs has run since the node started.
 		if exists, err := p.table.Exists(); !exists {
@@ -209,11 +218,16 @@ func (p *Path) Remove() error {
 	if err := p.place(nil, slots); err != nil {
 		return err
 	}
-	existed, err := p.table.Delete()
-	if err != nil || !existed {
+	if exists, err := p.table.Exists(); !exists {
 		return err
 	}
-	return forgetClosed()
+	var renewErr error
+	if forGood {
+		renewErr = p.renewCarried()
+	}
+	_, err = p.table.Delete()
+	// With no program to end these entries, a new connection on the same ports would pass as established.
+	return errors.Join(renewErr, err, forgetClosed())
 }
 
 // Close releases what the process holds, and leaves the fast path running.

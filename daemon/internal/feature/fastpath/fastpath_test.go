@@ -15,6 +15,7 @@ import (
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/test/testkit"
 )
 
 // attachForeign attaches another program, which passes everything on.
@@ -57,7 +58,7 @@ func TestANewDaemonReplacesOnlyItsPredecessorsPrograms(t *testing.T) {
 	r.wantPrograms("pwv1", before, r.start().programs.pod.id, after)
 	r.wantPrograms("pwv2")
 
-	uninstaller := New("")
+	uninstaller := newPath("")
 	defer uninstaller.Close()
 	lab.Must(t, "removing", r.Do(uninstaller.Remove))
 	r.wantPrograms("pwv1", before, after)
@@ -117,7 +118,8 @@ func TestLinksThatCannotBeSkippedAreLeftOut(t *testing.T) {
 		"eth0 clsact")
 	for uplink, reason := range map[string]string{"br0": "bridge", "tun0": "not an Ethernet", "eth0": "clsact"} {
 		r.want.Uplink = uplink
-		if status := r.apply(p); status.State != On || !strings.Contains(status.Reason, reason) {
+		if status := r.apply(p); status.State != On ||
+			!testkit.ContainsAll(status.Reason, reason, "direct flows between nodes") {
 			t.Errorf("with the uplink %s the status is %+v", uplink, status)
 		}
 		r.wantPrograms(uplink)
@@ -154,7 +156,7 @@ func (r *rig) unprivileged(f func() error) error {
 
 func TestWithoutTheCapabilityItSaysSo(t *testing.T) {
 	r := newRig(t)
-	weak := New("/proc/sys/net")
+	weak := newPath("/proc/sys/net")
 	defer weak.Close()
 	var status Status
 	lab.Must(t, "applying", r.unprivileged(func() (err error) {

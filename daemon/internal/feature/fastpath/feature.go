@@ -8,9 +8,11 @@ import (
 	"reflect"
 	"sync/atomic"
 
+	"github.com/cilium/ebpf"
 	"github.com/spf13/pflag"
 
 	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
@@ -25,23 +27,42 @@ import (
 // Failed is the problem of a fast path that the kernel supports, yet could not be set up.
 const Failed problem.Kind = "FastPathFailed"
 
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node *feature.Node
+	Settings
+	Network *wake.Value[plan.Network]
+	Ready   *wake.Latch
+	// Tally returns the map in which carried bytes are to be counted, or nil.
+	Tally func() *ebpf.Map
+}
+
 // Feature is the fast path.
-type Feature struct{ enabled bool }
+type Feature struct{ Inputs }
+
+// New touches nothing.
+func New(in Inputs) *Feature { return &Feature{in} }
+
+// Settings are the feature's flags.
+type Settings struct{ enabled bool }
 
 // Flags defines --fast-path.
-func (f *Feature) Flags(flags *pflag.FlagSet) {
-	flags.BoolVar(&f.enabled, "fast-path", true, "shorten established flows with eBPF, where the kernel can")
+func (s *Settings) Flags(flags *pflag.FlagSet) {
+	flags.BoolVar(&s.enabled, "fast-path", true, "shorten established flows with eBPF, where the kernel can")
 }
 
 // Start adds the part. It runs once the node takes pods, since loading the programs takes a second.
-func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
-	p := &part{node: node, path: New(string(node.Folders.Sysctls)), store: attachment.Open(node.Folders.Data)}
+func (f *Feature) Start(ctx context.Context) error {
+	node := f.Node
+	p := &part{Feature: f, path: newPath(string(node.Folders.Sysctls)), store: attachment.Open(node.Folders.Data)}
 	p.status.Store(&status.FastPath{State: status.FastPathOff})
 	node.Status.AddNode(func(s *status.Node) { s.FastPath = *p.status.Load() })
-	if !f.enabled || node.UsesWireGuard() {
-		// At once: an earlier daemon's programs could carry flows past the rules of encryption.
-		// If this fails, so does the part below, which reports it.
-		_, _ = f.Remove(node.Folders)
+	// At once: an earlier daemon's programs could carry flows past the rules of encryption.
+	// If this fails, so does the part below, which reports it.
+	if !f.enabled {
+		_, _ = Remove(node.Folders)
+	} else if node.UsesWireGuard() {
+		_ = p.path.Pause()
 	}
 	// An error recurs in routing, which writes the same file and reports it.
 	_, _ = node.State.Update(func(s *nodestate.State) {
@@ -52,21 +73,25 @@ func (f *Feature) Start(ctx context.Context, node *feature.Node) error {
 	})
 	spec := reconcile.Spec{Name: "fast path", Failure: Failed}
 	if !f.enabled {
-		node.ClearAway(spec, f.Remove)
+		node.ClearAway(spec, Remove)
 		return nil
 	}
-	spec.After, spec.Gather = []*wake.Latch{node.Ready}, kernelwatch.PodGather
+	p.describeInherited()
+	p.path.tally = f.Tally()
+	spec.After, spec.Gather = []*wake.Latch{f.Ready}, kernelwatch.PodGather
 	runner := node.Parts.Add(spec, p)
-	wake.OnChangeOf(&node.Network, linksOf, runner.Wake)
-	wake.OnChangeOf(&node.Network, peersOf, runner.Disturbed)
+	node.Parts.Add(reconcile.Spec{Name: "closed connections", Failure: Failed, After: spec.After},
+		sweeper{node.Folders.Sysctls})
+	wake.OnChangeOf(f.Network, linksOf, runner.Wake)
+	wake.OnChangeOf(f.Network, peersOf, runner.Disturbed)
 	node.Kernel.OnPods(func(kernelwatch.PodEvent) { runner.Disturbed() })
 	node.Kernel.OnTable(owned.FastPathTable, runner.Damaged)
 	return p.path.Watch(ctx, runner.Disturbed, runner.Wake)
 }
 
 // Remove takes away the programs and the table.
-func (*Feature) Remove(folders feature.Folders) (removed []string, err error) {
-	table, path := nft.NewWriter(owned.FastPathTable), New(string(folders.Sysctls))
+func Remove(folders feature.Folders) (removed []string, err error) {
+	table, path := nft.NewWriter(owned.FastPathTable), newPath(string(folders.Sysctls))
 	defer table.Close()
 	defer path.Close()
 	existed, _ := table.Exists() // Remove meets the same error
@@ -78,11 +103,18 @@ func (*Feature) Remove(folders feature.Folders) (removed []string, err error) {
 }
 
 type part struct {
-	node    *feature.Node
+	*Feature
 	path    *Path
 	store   *attachment.Store
 	applied Desired
 	status  atomic.Pointer[status.FastPath]
+}
+
+// describeInherited sets the status until the first pass. An earlier daemon's programs carry flows meanwhile.
+func (p *part) describeInherited() {
+	if pods, ok := inherited(); ok {
+		p.status.Store(&status.FastPath{State: status.FastPathOn, Pods: pods})
+	}
 }
 
 // Sync gives each finished attachment, the uplink and the tunnel their programs.
@@ -91,7 +123,7 @@ func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 		p.path.Forget()
 	}
 	var result reconcile.Result
-	want := desired(p.node.Network.Get())
+	want := desired(p.Network.Get())
 	records, listErr := p.store.List()
 	for _, r := range records {
 		if r.Adding {

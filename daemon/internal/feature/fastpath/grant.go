@@ -41,7 +41,7 @@ var (
 // netfilter again.
 func grants(want Desired) nft.Table {
 	uplink, tunnel := want.Uplink, want.Tunnel
-	const foreign = ^uint32(owned.ConnMarkGrant)
+	const foreign = ^uint32(owned.ConnMarkFastPath)
 	revoke := nft.Goto("revoke")
 	toGrant := nft.Join(nft.Goto("grant"), nft.Comment("the fast path can send on this link"))
 	otherLink := nft.Join(revoke, nft.Comment("the fast path serves no other link"))

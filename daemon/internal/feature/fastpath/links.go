@@ -18,9 +18,15 @@ type links struct {
 	veths          map[netip.Addr]int
 	pods           int
 	slots          map[int]slot
-	// skipped says why the uplink or the tunnel is not used.
+	// skipped says which flows are not carried for want of the uplink or the tunnel, and why.
 	skipped []string
 }
+
+// What is lost with each link.
+const (
+	uplinkLost = "direct flows between nodes and flows that leave the cluster take the normal path"
+	tunnelLost = "tunnelled flows take the normal path"
+)
 
 // survey picks the links that may be used. The programs run before a link's
 // tc filters and deliver to a pod without passing its veth's queue, so they
@@ -32,7 +38,8 @@ func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, erro
 	}
 	tcx := hasTCX()
 	found := links{veths: map[netip.Addr]int{}, slots: slots}
-	usable := func(name string) (int, error) {
+	usable := func(name, lost string) (int, error) {
+		skip := func(why string) { found.skipped = append(found.skipped, lost+", because "+name+" "+why) }
 		if name == "" {
 			return 0, nil
 		}
@@ -42,22 +49,22 @@ func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, erro
 		case err != nil:
 			return 0, fmt.Errorf("finding %s: %w", name, err)
 		case l.Attrs().EncapType != "ether":
-			found.skipped = append(found.skipped, name+" is not an Ethernet link")
+			skip("is not an Ethernet link")
 		case l.Type() == "bridge": // br_netfilter runs a part of netfilter before the program would
-			found.skipped = append(found.skipped, name+" is a bridge")
+			skip("is a bridge")
 		case slots[l.Attrs().Index].foreign || tcx && slots[l.Attrs().Index].clsact:
-			found.skipped = append(found.skipped, name+" has an ingress or clsact qdisc")
+			skip("has an ingress or clsact qdisc")
 		case cmp.Or(routeMTUs[l.Attrs().Index], l.Attrs().MTU) < l.Attrs().MTU:
-			found.skipped = append(found.skipped, name+` has a route with a smaller "mtu" that is not "mtu lock"`)
+			skip(`has a route with a smaller "mtu" that is not "mtu lock"`)
 		default:
 			return l.Attrs().Index, nil
 		}
 		return 0, nil
 	}
-	if found.uplink, err = usable(want.Uplink); err != nil {
+	if found.uplink, err = usable(want.Uplink, uplinkLost); err != nil {
 		return links{}, err
 	}
-	if found.tunnel, err = usable(want.Tunnel); err != nil {
+	if found.tunnel, err = usable(want.Tunnel, tunnelLost); err != nil {
 		return links{}, err
 	}
 

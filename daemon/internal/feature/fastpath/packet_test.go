@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -146,27 +146,6 @@ func TestRewritingAgreesWithAFreshPacket(t *testing.T) {
 	})
 }
 
-func TestAFlowOutlivesAStrayRST(t *testing.T) {
-	const flagRST, closeTimeout = 4, 10
-	r := newRig(t)
-	p := r.start()
-	in, _ := r.open(p, lab.TCP, 0)
-	timeoutAfter := func(flags uint8) uint32 {
-		in.tcpFlags = flags
-		_, _, err := r.run(p, "pwv1", in.frame())
-		lab.Must(t, "running the program", err)
-		flows, err := r.Netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_INET)
-		lab.Must(t, "listing conntrack", err)
-		return flows[0].TimeOut
-	}
-	lab.Eventually(t, "an RST shortens the timeout, and an ACK restores it", func() error { // a late ACK may intrude
-		if reset, revived := timeoutAfter(flagRST), timeoutAfter(flagACK); reset > closeTimeout || revived < 1000 {
-			return fmt.Errorf("it was %d s and then %d s", reset, revived)
-		}
-		return nil
-	})
-}
-
 func TestUnusualPacketsAreLeftUntouched(t *testing.T) {
 	eachFlow(t, func(t *testing.T, r *rig, p *Path, in, _ packet) {
 		in.payload = make([]byte, 100)
@@ -189,7 +168,7 @@ func TestUnusualPacketsAreLeftUntouched(t *testing.T) {
 		}
 		if in.transport == lab.TCP {
 			for name, flags := range map[string]uint8{
-				"FIN": flagACK | 1, "SYN": flagACK | 2, "FIN and RST": flagACK | 5, "no ACK": 0,
+				"SYN": flagACK | 2, "FIN and RST": flagACK | 5, "no ACK": 0,
 			} {
 				frames[name] = changed(func(p *packet) { p.tcpFlags = flags })
 			}
@@ -210,4 +189,22 @@ func TestUnusualPacketsAreLeftUntouched(t *testing.T) {
 		copy(in.macs, r.Link("pwv2").Attrs().HardwareAddr)
 		declined("another pod's source", "pwv2", in.frame())
 	})
+}
+
+// IPVS gives an entry another reply tuple without conntrack's NAT, and has to see every packet.
+func TestAFlowThatIPVSTranslatesIsLeftToIt(t *testing.T) {
+	r := newRig(t)
+	p := r.start()
+	in, _ := r.open(p, lab.UDP, 0)
+	const fromPodsBothWays = "0x05000000"
+	for i, to := range []string{"10.0.2.2:80", "10.96.0.9:80"} {
+		in.from, in.to = netip.AddrPortFrom(in.from.Addr(), uint16(100+i)), netip.MustParseAddrPort(to)
+		client, port := in.from.Addr().String(), strconv.Itoa(int(in.from.Port()))
+		r.Run("conntrack", "-I", "-p", "udp", "-s", client, "-d", in.to.Addr().String(), "--sport", port,
+			"--dport", "80", "-r", "10.0.2.2", "-q", client, "--reply-port-src", "80", "--reply-port-dst", port,
+			"-t", "600", "-u", "SEEN_REPLY,ASSURED", "-m", fromPodsBothWays)
+		if _, carried, err := r.run(p, "pwv1", in.frame()); err != nil || carried != (i == 0) {
+			t.Errorf("a packet to %s: carried is %v (%v)", to, carried, err)
+		}
+	}
 }

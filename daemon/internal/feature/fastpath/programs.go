@@ -21,8 +21,8 @@ import (
 //go:embed fastpath.o
 var object []byte
 
-// programs is one load of the object. An earlier daemon's programs keep their
-// own maps, so no layout has to stay the same between versions.
+// programs is one load of the object. It shares only owned.TrackerMap with an
+// earlier daemon's programs, so no other layout has to stay the same between versions.
 type programs struct {
 	Pod        *ebpf.Program  `ebpf:"podway_pod"`
 	Node       *ebpf.Program  `ebpf:"podway_node"`
@@ -51,7 +51,8 @@ type prefix struct {
 	Addr [16]byte
 }
 
-func load() (*loaded, error) {
+// load takes the map in which the programs are to count flows, or nil.
+func load(tally *ebpf.Map) (*loaded, error) {
 	// Relocation reads the kernel's types, which take several MiB. They are not needed again, and should not
 	// come on top of the garbage of the daemon's start.
 	debug.FreeOSMemory()
@@ -67,12 +68,24 @@ func load() (*loaded, error) {
 		spec.Variables["jiffy_us"].Set(uint32(time.Duration(tick.Nano()).Microseconds())),
 		spec.Variables["grant_shift"].Set(uint32(owned.ConnMarkGrantShift)),
 		spec.Variables["closing_shift"].Set(uint32(owned.ConnMarkClosingShift)),
+		spec.Variables["carried_bit"].Set(uint32(owned.ConnMarkCarried)),
+		spec.Variables["counts_flows"].Set(tally != nil),
 		spec.Variables["vni"].Set(uint32(owned.VNI)),
 	); err != nil {
 		return nil, err
 	}
 	l := &loaded{}
-	if err := spec.LoadAndAssign(&l.programs, nil); err != nil {
+	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}}
+	if tally != nil {
+		options.MapReplacements[owned.TallyMap] = tally
+	} else {
+		spec.Maps[owned.TallyMap].MaxEntries = 1
+	}
+	if trackers := inheritedTrackers(); trackers != nil {
+		defer trackers.Close()
+		options.MapReplacements[owned.TrackerMap] = trackers
+	}
+	if err := spec.LoadAndAssign(&l.programs, &options); err != nil {
 		return nil, err
 	}
 	if l.pod, err = identify(l.Pod); err == nil {

@@ -11,7 +11,9 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, testkit.Tool("nft"), testkit.Tool("tc")) }
+func TestMain(m *testing.M) {
+	testkit.Main(m, testkit.Tool("nft"), testkit.Tool("tc"), testkit.Tool("conntrack"))
+}
 
 // rig is a node with two pods, built by hand. The service addresses lead to the
 // second pod, with both addresses and both ports translated.
@@ -54,7 +56,7 @@ func newRig(t *testing.T) *rig {
 
 // start stands for a daemon that starts.
 func (r *rig) start() *Path {
-	p := New("/proc/sys/net")
+	p := newPath("/proc/sys/net")
 	r.t.Cleanup(p.Close)
 	if status := r.apply(p); status != (Status{State: On, Pods: len(r.want.Pods)}) {
 		r.t.Fatalf("the status is %+v", status)

@@ -61,22 +61,30 @@ func watch(id ebpf.ProgramID, veth uint32, until uint64) error {
 		return err
 	}
 	defer p.Close()
-	info, err := p.Info()
+	m, err := mapOf(p, owned.WatchedMap)
 	if err != nil {
 		return err
 	}
-	maps, _ := info.MapIDs()
-	for _, id := range maps {
-		m, err := openMap(id, owned.WatchedMap)
-		if err != nil {
-			return err
-		}
-		if m != nil {
-			err = m.Put(veth, until)
-			return errors.Join(err, m.Close())
+	if m == nil {
+		return errors.New("the program is of a release that cannot be watched; upgrade the node")
+	}
+	err = m.Put(veth, until)
+	return errors.Join(err, m.Close())
+}
+
+// mapOf opens one of a program's maps, or returns nil if the program has none of that name.
+func mapOf(p *ebpf.Program, name string) (*ebpf.Map, error) {
+	info, err := p.Info()
+	if err != nil {
+		return nil, err
+	}
+	ids, _ := info.MapIDs()
+	for _, id := range ids {
+		if m, err := openMap(id, name); m != nil || err != nil {
+			return m, err
 		}
 	}
-	return errors.New("the program is of a release that cannot be watched; upgrade the node")
+	return nil, nil
 }
 
 // openMap returns nil for a map that has another name, or is gone.

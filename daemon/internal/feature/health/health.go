@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spf13/pflag"
-
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
@@ -24,33 +22,46 @@ import (
 // Unavailable is the problem of probes that cannot be sent.
 const Unavailable problem.Kind = "ProbesUnavailable"
 
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node    *feature.Node
+	Network *wake.Value[plan.Network]
+	Routed  *wake.Latch
+}
+
+// Outputs are what other features may read.
+type Outputs struct {
+	// Silent names the peers that have a problem in the plan, and do not answer on their path.
+	Silent *wake.Value[map[string]bool]
+	// PeersReached opens once the node is not known to be cut off from all its peers.
+	PeersReached *wake.Latch
+}
+
 // Feature is the probing of all paths, which is always on.
-type Feature struct{}
+type Feature struct {
+	Inputs
+	Outputs
+}
 
-// Flags defines none.
-func (Feature) Flags(*pflag.FlagSet) {}
-
-// Remove has nothing to do.
-func (Feature) Remove(feature.Folders) ([]string, error) { return nil, nil }
+// New touches nothing.
+func New(in Inputs) *Feature {
+	return &Feature{in, Outputs{Silent: new(wake.Value[map[string]bool]), PeersReached: wake.NewLatch()}}
+}
 
 // Start adds the part. It runs once the routes are in place.
-func (Feature) Start(_ context.Context, node *feature.Node) error {
-	p := &part{node: node, tracker: newTracker(), reached: wake.NewLatch(), sockets: map[netip.Addr]*probe.Socket{}}
-	p.runner = node.Parts.Add(reconcile.Spec{Name: "peer probes", After: []*wake.Latch{node.Routed}}, p)
-	node.BeforeReady = append(node.BeforeReady, feature.Condition{
-		Met: p.reached, Unmet: "no peer has answered through the pod network, though some are up",
-	})
-	node.Network.OnChange(p.runner.Wake)
+func (f *Feature) Start(context.Context) error {
+	node := f.Node
+	p := &part{Feature: f, tracker: newTracker(), sockets: map[netip.Addr]*probe.Socket{}}
+	p.runner = node.Parts.Add(reconcile.Spec{Name: "peer probes", After: []*wake.Latch{f.Routed}}, p)
+	f.Network.OnChange(p.runner.Wake)
 	node.Status.AddNode(p.describe)
 	node.Status.AddPeers(p.describePeers)
 	return nil
 }
 
 type part struct {
-	node   *feature.Node
+	*Feature
 	runner *reconcile.Runner
-	// reached opens once the node is not known to be cut off from all its peers.
-	reached *wake.Latch
 	// sockets are by their source address.
 	sockets    map[netip.Addr]*probe.Socket
 	socketsErr error
@@ -61,12 +72,12 @@ type part struct {
 
 // Sync sends the probe that is due, if any, and reports what the answers so far show.
 func (p *part) Sync(context.Context, bool) (reconcile.Result, error) {
-	network, now := p.node.Network.Get(), time.Now()
+	network, now := p.Network.Get(), time.Now()
 	p.mu.Lock()
 	p.tracker.network = network
 	due, again := p.tracker.next(now)
 	result := reconcile.Result{Problems: p.tracker.problems(now), Again: again}
-	cutOff := !p.reached.IsOpen() && p.tracker.mayBeCutOff(now)
+	cutOff := !p.PeersReached.IsOpen() && p.tracker.mayBeCutOff(now)
 	silent := p.tracker.silentAndTroubled()
 	p.mu.Unlock()
 
@@ -75,10 +86,10 @@ func (p *part) Sync(context.Context, bool) (reconcile.Result, error) {
 	}
 	result.Report(Unavailable, p.socketsErr)
 	if !cutOff || p.socketsErr != nil {
-		p.reached.Open()
+		p.PeersReached.Open()
 	}
-	if last := p.node.Silent.Get(); last == nil || !maps.Equal(*last, silent) {
-		p.node.Silent.Set(&silent)
+	if last := p.Silent.Get(); last == nil || !maps.Equal(*last, silent) {
+		p.Silent.Set(&silent)
 	}
 	return result, nil
 }

@@ -88,8 +88,8 @@ func routeTo(network *plan.Network, peer *plan.Peer) (to route, ok bool) {
 		if !r.Routed || r.Extra || !shared || r.Reason.Path() == plan.NoPath || ok && r.Reason == plan.ProbesPass {
 			continue
 		}
-		to, ok = route{path: r.Reason.Path(), behind: owned.NodeAddr(r.Prefix), endpoint: peer.Endpoint}, true
-		if to.path == plan.Direct {
+		to, ok = route{path: r.Reason.Path(), behind: peer.Node.OwnAddr(r.Prefix), endpoint: peer.Endpoint}, true
+		if to.path == plan.Direct && !peer.Node.IsLent(r.Prefix) {
 			to.behind = owned.ProbeAddr(r.Prefix) // the peer may have no tunnel, which holds the other
 		}
 		if r.Reason != plan.ProbesPass {

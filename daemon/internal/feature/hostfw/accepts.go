@@ -35,15 +35,24 @@ func (n *Node) forwardAccepts(f nft.Family) accept.Rules {
 	add := func(what string, matches ...nft.Rule) {
 		rules[what] = nft.Join(matches...)
 	}
+	// What the proxy sends to an endpoint that is no pod is masqueraded. Its first packet has only the mark.
+	if n.Proxies {
+		add("new connections to Services", iptables.HasMark(owned.MarkMasquerade))
+		add("connections to Services", iptables.InState(iptables.StateDNAT), iptables.InState(iptables.StateSNAT))
+	}
 	ranges := n.podRanges(f)
 	if len(ranges) == 0 {
-		return nil
+		return rules
 	}
 	add("from pods", nft.InName.Is(owned.PodLinkPrefix))
 	add("to pods", nft.OutName.Is(owned.PodLinkPrefix))
 	if name := n.Overlay.Name; name != "" {
 		add("from "+name, nft.InName.Is(name+"\x00"))
 		add("to "+name, nft.OutName.Is(name+"\x00"))
+	}
+	if n.Egress {
+		add("from "+owned.EgressTunnel, nft.InName.Is(owned.EgressTunnel+"\x00"))
+		add("to "+owned.EgressTunnel, nft.OutName.Is(owned.EgressTunnel+"\x00"))
 	}
 	if n.Permissive {
 		add("from "+owned.WireGuard, nft.InName.Is(owned.WireGuard+"\x00"))

@@ -12,6 +12,7 @@ import (
 	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
 	"github.com/podway/podway/daemon/internal/kernel/iptables"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/internal/kernel/nft"
 )
 
 // Only a plain name goes into a command, so that none can carry shell or nft syntax.
@@ -60,7 +61,8 @@ func (n *Node) advise(findings []finding) (problems []problem.Problem) {
 		for _, f := range byOwner[owner] {
 			what = appendNew(what, [...]string{
 				podTraffic: "forwarded pod traffic", podsToNode: "traffic from pods to this node",
-				overlayPort: fmt.Sprintf("UDP port %d of %s", n.Port, n.Overlay.Name),
+				overlayPort:    fmt.Sprintf("UDP port %d of %s", n.Port, n.Overlay.Name),
+				serviceTraffic: "connections that the Service proxy forwards",
 			}[f.need])
 			commands = appendNew(commands, n.commands(f, byOwner[owner])...)
 		}
@@ -96,6 +98,9 @@ type phrases struct {
 }
 
 func (n *Node) commands(f finding, all []finding) (commands []string) {
+	if f.need == serviceTraffic {
+		return f.serviceCommands(all)
+	}
 	var say phrases
 	switch c := f.Chain; {
 	case f.owner() == firewalld:
@@ -129,6 +134,27 @@ func (n *Node) commands(f finding, all []finding) (commands []string) {
 		}
 	}
 	return commands
+}
+
+// serviceCommands let through what has been sent on to an endpoint.
+func (f finding) serviceCommands(all []finding) []string {
+	switch c := f.Chain; {
+	case f.owner() == firewalld: // which accepts such connections unless it is told not to
+		return []string{"sed -i 's/^StrictForwardPorts=.*/StrictForwardPorts=no/' /etc/firewalld/firewalld.conf"}
+	case f.owner() == ufw:
+		file, chain := "/etc/ufw/before.rules", "ufw-before-forward"
+		if f.Family() == nft.IPv6 {
+			file, chain = "/etc/ufw/before6.rules", "ufw6-before-forward"
+		}
+		return []string{fmt.Sprintf("sed -i '/^:%s /a -A %[1]s -m conntrack --ctstate DNAT -j ACCEPT' %s && ufw reload",
+			chain, file)}
+	case c.IsIptables():
+		return []string{f.iptablesCommand(all) + " -m conntrack --ctstate DNAT -j ACCEPT"}
+	case plainName.MatchString(c.Table.Name) && plainName.MatchString(c.Name):
+		return []string{fmt.Sprintf("nft insert rule %s %s %s ct status dnat accept",
+			familyName(c.Table.Family), c.Table.Name, c.Name)}
+	}
+	return nil
 }
 
 // zone is the option for the firewalld zone that the packet came to.

@@ -1,7 +1,7 @@
 // Package hostfw gets along with the machine's own firewall. It writes only
-// accept rules, at the end of an iptables chain whose policy is DROP: for pod
-// traffic in FORWARD, and for Services' health checks in INPUT. Whatever else
-// blocks pods it reports, with the command that lets them through.
+// accept rules, at the end of an iptables chain whose policy is DROP: for pods
+// and Services in FORWARD, and for Services' health checks in INPUT. Whatever
+// else blocks them it reports, with the command that lets them through.
 package hostfw
 
 import (
@@ -12,10 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/spf13/pflag"
-
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/feature/hostfw/ruleset"
+	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/wake"
@@ -38,19 +38,32 @@ const (
 	longestRest = 30 * time.Second
 )
 
-// Feature is getting along with the host's firewall, which is always on.
-type Feature struct{}
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node        *feature.Node
+	Network     *wake.Value[plan.Network]
+	WireGuard   *wake.Value[plan.WireGuard]
+	Proxy       *wake.Value[services.ProxyState]
+	HealthPorts *wake.Value[[]uint16]
+	// Egress says that the node may hold egress addresses.
+	Egress bool
+}
 
-// Flags defines none.
-func (Feature) Flags(*pflag.FlagSet) {}
+// Feature is getting along with the host's firewall, which is always on.
+type Feature struct{ Inputs }
+
+// New touches nothing.
+func New(in Inputs) *Feature { return &Feature{in} }
 
 // Start adds one part that writes the accept rules, and one that looks for what else is in the way.
-func (Feature) Start(_ context.Context, node *feature.Node) error {
-	a := &acceptPart{node: node}
+func (f *Feature) Start(context.Context) error {
+	node := f.Node
+	a := &acceptPart{Feature: f}
 	accepts := node.AddBeforePods(reconcile.Spec{Name: "accept rules", Failure: AcceptFailed}, a)
-	node.Network.OnChange(accepts.Wake)
-	node.WireGuard.OnChange(accepts.Wake)
-	node.HealthPorts.OnChange(accepts.Wake)
+	f.Network.OnChange(accepts.Wake)
+	f.WireGuard.OnChange(accepts.Wake)
+	f.HealthPorts.OnChange(accepts.Wake)
+	f.Proxy.OnChange(accepts.Wake)
 	node.Kernel.OnTable(ruleset.FilterTable, accepts.Damaged)
 
 	d := &diagnosisPart{accepts: a}
@@ -73,7 +86,7 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 }
 
 // Remove takes away the accept rules.
-func (Feature) Remove(feature.Folders) (removed []string, err error) {
+func Remove(feature.Folders) (removed []string, err error) {
 	chains, err := new(Node).writeAccepts()
 	for _, chain := range chains {
 		removed = append(removed, "accept rules in the "+chain)
@@ -88,7 +101,7 @@ func harmless(table string) bool {
 
 // acceptPart keeps the accept rules.
 type acceptPart struct {
-	node *feature.Node
+	*Feature
 	// applied is the node as the rules were last written for it.
 	applied wake.Value[Node]
 	failing atomic.Bool
@@ -96,7 +109,7 @@ type acceptPart struct {
 
 // Sync reports a failure as a problem, and not as an error: pods may start without these rules.
 func (a *acceptPart) Sync(_ context.Context, full bool) (reconcile.Result, error) {
-	network, last := a.node.Network.Get(), a.applied.Get()
+	network, last := a.Network.Get(), a.applied.Get()
 	if network == nil {
 		return reconcile.Result{Waiting: true}, nil
 	}
@@ -107,8 +120,9 @@ func (a *acceptPart) Sync(_ context.Context, full bool) (reconcile.Result, error
 	if len(peers) == 0 {
 		peers = outermost(network.Peers)
 	}
-	want := describeNode(network, a.node.WireGuard.Get(), peers)
-	if ports := a.node.HealthPorts.Get(); ports != nil {
+	want := describeNode(network, a.WireGuard.Get(), peers)
+	want.Proxies, want.Egress = a.Proxy.Get() != nil, a.Egress
+	if ports := a.HealthPorts.Get(); ports != nil {
 		want.HealthPorts = *ports
 	}
 	result := reconcile.Result{Planned: !reflect.DeepEqual(want, last)}

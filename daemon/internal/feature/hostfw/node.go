@@ -24,6 +24,10 @@ type Node struct {
 	Peers []Member
 	// PodRanges together hold every node's pod ranges.
 	PodRanges []netip.Prefix
+	// Proxies says that the Service proxy has rules on this node.
+	Proxies bool
+	// Egress says that other nodes' pods may leave the cluster through this node.
+	Egress bool
 	// HealthPorts are those at which load balancers check Services.
 	HealthPorts []uint16
 }

@@ -20,6 +20,7 @@ const (
 	podTraffic need = iota
 	podsToNode
 	overlayPort
+	serviceTraffic
 )
 
 // Ports that no rule is likely to name, and that are no NodePorts.
@@ -27,6 +28,11 @@ const (
 	anySourcePort = 49731
 	anyDestPort   = 28643
 )
+
+// anyClient is outside the cluster, in a range for documentation.
+var anyClient = map[nft.Family]netip.Addr{
+	nft.IPv4: netip.MustParseAddr("203.0.113.77"), nft.IPv6: netip.MustParseAddr("2001:db8:77::77"),
+}
 
 // sample is a packet that stands for a need.
 type sample struct {
@@ -63,12 +69,13 @@ func (n *Node) samples() (packets []sample) {
 			return
 		}
 		hook := nft.Input
-		if need == podTraffic {
+		if need == podTraffic || need == serviceTraffic {
 			hook = nft.Forward
 		}
 		packets = append(packets, sample{need, simulate.Packet{
 			Hook: hook, In: in, Out: out, From: from, To: to,
 			Protocol: unix.IPPROTO_TCP, SourcePort: anySourcePort, DestPort: anyDestPort,
+			Translated: need == serviceTraffic,
 		}})
 	}
 	var paths []machine.Link
@@ -91,6 +98,9 @@ func (n *Node) samples() (packets []sample) {
 				add(podTraffic, veth, path, pod, peerPod)
 				add(podTraffic, path, veth, peerPod, pod)
 				add(podsToNode, path, machine.Link{}, peerPod, node)
+			}
+			if n.Proxies && peerNode.IsValid() { // a NodePort whose endpoint is on the peer's own network
+				add(serviceTraffic, n.Uplink, n.Uplink, anyClient[f], peerNode)
 			}
 			if n.Direct {
 				add(podTraffic, n.Uplink, veth, peerNode, pod)

@@ -34,32 +34,58 @@ const (
 	settlePoll = 20 * time.Millisecond
 )
 
-// Feature is the plugin's installation, which is always on. It has to start last.
-type Feature struct{ cniVersion string }
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node *feature.Node
+	Settings
+	Network  *wake.Value[plan.Network]
+	TakeOver *feature.TakeOver
+}
+
+// Outputs are what other features may read.
+type Outputs struct {
+	// Ready opens once the conflist is written, so that the node takes pods.
+	Ready *wake.Latch
+}
+
+// Feature is the plugin's installation, which is always on.
+type Feature struct {
+	Inputs
+	Outputs
+}
+
+// New touches nothing.
+func New(in Inputs) *Feature {
+	return &Feature{in, Outputs{Ready: wake.NewLatch()}}
+}
+
+// Settings are the feature's flags.
+type Settings struct{ cniVersion string }
 
 // Flags defines --cni-version.
-func (f *Feature) Flags(flags *pflag.FlagSet) {
-	flags.Var(flagvalue.OneOf(&f.cniVersion, DefaultCNIVersion, "1.1.0", "0.4.0", "0.3.1"), "cni-version",
+func (s *Settings) Flags(flags *pflag.FlagSet) {
+	flags.Var(flagvalue.OneOf(&s.cniVersion, DefaultCNIVersion, "1.1.0", "0.4.0", "0.3.1"), "cni-version",
 		"cniVersion of the conflist")
 }
 
 // Start adds one part for the plugins and the node's state, one for the conflist, which comes after all others,
 // and one that sees whether the runtime finds them.
-func (f *Feature) Start(_ context.Context, node *feature.Node) error {
+func (f *Feature) Start(context.Context) error {
+	node := f.Node
 	folders := node.Folders
 	plugins := node.AddBeforePods(reconcile.Spec{Name: "plugins", Failure: Failed, Gather: gather},
-		&pluginsPart{node: node, plugins: Plugins{From: folders.Plugins, To: folders.CNIBin}})
+		&pluginsPart{Feature: f, plugins: Plugins{From: folders.Plugins, To: folders.CNIBin}})
 	conflist := node.Parts.Add(reconcile.Spec{
-		Name: "conflist", Failure: Failed, Gather: gather, After: node.BeforePods,
+		Name: "conflist", Failure: Failed, Gather: gather, After: []*wake.Latch{node.PodsMayStart},
 	},
-		&conflistPart{node: node, cniVersion: f.cniVersion})
+		&conflistPart{Feature: f})
 
 	if node.API != nil {
-		node.Parts.Add(reconcile.Spec{Name: "runtime", After: []*wake.Latch{node.Ready}}, &runtimePart{node: node})
+		node.Parts.Add(reconcile.Spec{Name: "runtime", After: []*wake.Latch{f.Ready}}, &runtimePart{Feature: f})
 	}
 
-	wake.OnChangeOf(&node.Network, ownPlan, plugins.Wake)
-	wake.OnChangeOf(&node.Network, ownPlan, conflist.Wake)
+	wake.OnChangeOf(f.Network, ownPlan, plugins.Wake)
+	wake.OnChangeOf(f.Network, ownPlan, conflist.Wake)
 	node.Files.OnFolder(folders.CNIBin, func(fsnotify.Event) { plugins.Disturbed() })
 	node.Files.OnFolder(folders.CNIConf, func(fsnotify.Event) { conflist.Disturbed() })
 	node.Files.OnFolder(folders.Data, func(e fsnotify.Event) {
@@ -71,7 +97,7 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 }
 
 // Remove takes away the conflist first, so that the runtime adds no pod meanwhile, and then the plugins.
-func (*Feature) Remove(folders feature.Folders) ([]string, error) {
+func Remove(folders feature.Folders) ([]string, error) {
 	plugins := Plugins{From: folders.Plugins, To: folders.CNIBin}
 	paths := []string{Conflist{Dir: folders.CNIConf}.Path(), filepath.Join(folders.CNIBin, toolName)}
 	return feature.RemoveFiles(append(paths, plugins.Installed()...)...)
@@ -86,21 +112,21 @@ type own struct {
 func ownPlan(network *plan.Network) own { return own{network.Self, network.Local} }
 
 type pluginsPart struct {
-	node    *feature.Node
+	*Feature
 	plugins Plugins
 	applied own
 }
 
 // Sync keeps the plugins, and the file in which other features have put the node's state.
 func (p *pluginsPart) Sync(context.Context, bool) (reconcile.Result, error) {
-	network := p.node.Network.Get()
+	network := p.Network.Get()
 	if network == nil {
 		return reconcile.Result{Waiting: true}, nil
 	}
 	result := reconcile.Result{Planned: ownPlan(network) != p.applied}
 	p.applied = ownPlan(network)
-	written, stateErr := p.node.State.Update(func(*nodestate.State) {})
-	result.Note(written && stateErr == nil, p.node.State.Path())
+	written, stateErr := p.Node.State.Update(func(*nodestate.State) {})
+	result.Note(written && stateErr == nil, p.Node.State.Path())
 	paths, err := p.plugins.Apply()
 	for _, path := range paths {
 		result.Note(true, path)
@@ -109,20 +135,19 @@ func (p *pluginsPart) Sync(context.Context, bool) (reconcile.Result, error) {
 }
 
 type conflistPart struct {
-	node       *feature.Node
-	cniVersion string
-	began      time.Time
-	applied    own
+	*Feature
+	began   time.Time
+	applied own
 }
 
 // Sync writes the conflist, which makes the node Ready.
 func (p *conflistPart) Sync(context.Context, bool) (reconcile.Result, error) {
-	node, network := p.node, p.node.Network.Get()
+	node, network := p.Node, p.Network.Get()
 	conflist := Conflist{
 		Dir: node.Folders.CNIConf, CNIVersion: p.cniVersion, DataDir: node.Folders.Data,
 		Ranges: network.Self.Ranges, MTU: network.Local.PodMTU,
 	}
-	if !node.Ready.IsOpen() && p.settling(conflist, network) {
+	if !p.Ready.IsOpen() && p.settling(conflist, network) {
 		return reconcile.Result{Waiting: true, Again: settlePoll}, nil
 	}
 	result := reconcile.Result{Planned: ownPlan(network) != p.applied}
@@ -132,8 +157,8 @@ func (p *conflistPart) Sync(context.Context, bool) (reconcile.Result, error) {
 		return result, err
 	}
 	result.Note(written, conflist.Path())
-	if node.TakeOver != nil {
-		if err := node.TakeOver.AfterConflist(conflist.Path()); err != nil {
+	if p.TakeOver != nil {
+		if err := p.TakeOver.AfterConflist(conflist.Path()); err != nil {
 			return result, err
 		}
 	}
@@ -141,8 +166,8 @@ func (p *conflistPart) Sync(context.Context, bool) (reconcile.Result, error) {
 	if node.Publisher != nil {
 		node.Publisher.SetRefusal(network.Local.Refusal)
 	}
-	if !node.Ready.IsOpen() {
-		node.Ready.Open()
+	if !p.Ready.IsOpen() {
+		p.Ready.Open()
 		slog.Info("ready", "conflist", conflist.Path())
 	}
 	return result, nil
@@ -156,7 +181,7 @@ func (p *conflistPart) settling(conflist Conflist, network *plan.Network) bool {
 	if _, err := os.Stat(conflist.Path()); err == nil || time.Since(p.began) > settleTime {
 		return false
 	}
-	if publisher := p.node.Publisher; publisher != nil && !publisher.Announced.IsOpen() {
+	if publisher := p.Node.Publisher; publisher != nil && !publisher.Announced.IsOpen() {
 		return true
 	}
 	return slices.ContainsFunc(network.Peers, func(peer *plan.Peer) bool {

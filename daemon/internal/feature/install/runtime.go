@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/kube"
@@ -31,7 +30,7 @@ const (
 // runtimePart finds a runtime that looks for the conflist or the plugins in other folders. The pod cannot read the
 // runtime's config, so it goes by what the kubelet reports. It ends once the node has a pod.
 type runtimePart struct {
-	node  *feature.Node
+	*Feature
 	began time.Time
 	// configSeen says that the kubelet has stopped waiting for a config, and mayNotReadPods that the right is missing.
 	configSeen, mayNotReadPods bool
@@ -43,7 +42,7 @@ func (p *runtimePart) Sync(ctx context.Context, _ bool) (reconcile.Result, error
 	if p.began.IsZero() {
 		p.began = time.Now()
 	}
-	pods, _ := attachment.Open(p.node.Folders.Data).List()
+	pods, _ := attachment.Open(p.Node.Folders.Data).List()
 	if slices.ContainsFunc(pods, startedByKubelet) || p.configSeen && p.mayNotReadPods {
 		return reconcile.Result{Done: true}, nil
 	}
@@ -61,7 +60,7 @@ func (p *runtimePart) Sync(ctx context.Context, _ bool) (reconcile.Result, error
 func startedByKubelet(r attachment.Record) bool { return r.Pod.Name != "" }
 
 func (p *runtimePart) look(ctx context.Context) ([]problem.Problem, error) {
-	api, name, folders := p.node.API, p.node.NodeName, p.node.Folders
+	api, name, folders := p.Node.API, p.Node.NodeName, p.Node.Folders
 	if !p.configSeen {
 		complaint, err := api.NetworkComplaint(ctx, name)
 		if err != nil {
@@ -72,7 +71,7 @@ func (p *runtimePart) look(ctx context.Context) ([]problem.Problem, error) {
 			return []problem.Problem{problem.New(RuntimeMissesConfig,
 				"Podway's config is in %s and its plugins in %s, but the container runtime says %q, so no pod starts "+
 					"here; set the chart's cni.confDir and cni.binDir to the runtime's folders, which \"%s preflight "+
-					"--host\" on the node names (k3s with flannel reads /var/lib/rancher/k3s/agent/etc/cni/net.d)",
+					"--host\" on the node names (by default k3s reads /var/lib/rancher/k3s/agent/etc/cni/net.d)",
 				folders.CNIConf, folders.CNIBin, complaint, filepath.Join(folders.CNIBin, toolName))}, nil
 		}
 	}

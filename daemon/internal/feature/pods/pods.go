@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"github.com/fsnotify/fsnotify"
-	"github.com/spf13/pflag"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -30,18 +29,26 @@ import (
 // RepairFailed is the problem of an attachment that could not be repaired.
 const RepairFailed problem.Kind = "PodRepairFailed"
 
-// Feature is the care of attachments, which is always on.
-type Feature struct{}
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node     *feature.Node
+	Network  *wake.Value[plan.Network]
+	TakeOver *feature.TakeOver
+}
 
-// Flags defines none.
-func (Feature) Flags(*pflag.FlagSet) {}
+// Feature is the care of attachments, which is always on.
+type Feature struct{ Inputs }
+
+// New touches nothing.
+func New(in Inputs) *Feature { return &Feature{in} }
 
 // Start adds the part.
-func (Feature) Start(ctx context.Context, node *feature.Node) error {
+func (f *Feature) Start(ctx context.Context) error {
+	node := f.Node
 	store := attachment.Open(node.Folders.Data)
 	store.SysctlDir = string(node.Folders.Sysctls)
 	spec := reconcile.Spec{
-		Name: "pods", Failure: RepairFailed, Gather: kernelwatch.PodGather, After: node.AfterAdoption(),
+		Name: "pods", Failure: RepairFailed, Gather: kernelwatch.PodGather, After: f.TakeOver.AfterAdoption(),
 	}
 	// One attachment that cannot be repaired must not keep the node from taking pods, so it is no error.
 	runner := node.AddBeforePods(spec, reconcile.Func(func(context.Context, bool) (reconcile.Result, error) {
@@ -62,7 +69,7 @@ func (Feature) Start(ctx context.Context, node *feature.Node) error {
 		}
 	})
 	node.Kernel.OnNetwork(func(e kernelwatch.Event) {
-		if replacesPodRoute(e, node.Network.Get()) {
+		if replacesPodRoute(e, f.Network.Get()) {
 			runner.Disturbed()
 		}
 	})
@@ -89,7 +96,7 @@ func replacesPodRoute(e kernelwatch.Event, network *plan.Network) bool {
 }
 
 // Remove deletes the pods' links, which take their routes, qdiscs and programs with them, and then the table.
-func (Feature) Remove(feature.Folders) ([]string, error) {
+func Remove(feature.Folders) ([]string, error) {
 	links, err := removeLinks()
 	if err != nil {
 		return links, fmt.Errorf("%w: %w", feature.ErrPodsRemain, err)

@@ -12,8 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spf13/pflag"
-
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
@@ -42,26 +40,45 @@ const (
 	recheck = 5 * time.Second
 )
 
-// Feature is the use of extra ranges. It does nothing on a node that knows no cluster CIDR.
-type Feature struct{}
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node    *feature.Node
+	Network *wake.Value[plan.Network]
+	Routed  *wake.Latch
+}
 
-// Flags defines none.
-func (Feature) Flags(*pflag.FlagSet) {}
+// Outputs are what other features may read.
+type Outputs struct {
+	// HeldRanges are this node's extra ranges that may have pods. It is set before any part runs.
+	HeldRanges *wake.Value[plan.Ranges]
+}
+
+// Feature is the use of extra ranges. It does nothing on a node that knows no cluster CIDR.
+type Feature struct {
+	Inputs
+	Outputs
+}
+
+// New touches nothing.
+func New(in Inputs) *Feature {
+	return &Feature{in, Outputs{HeldRanges: new(wake.Value[plan.Ranges])}}
+}
 
 // Start tells routing which ranges may have pods, and adds the part.
-func (Feature) Start(_ context.Context, node *feature.Node) error {
+func (f *Feature) Start(context.Context) error {
+	node := f.Node
 	held, err := readHeld(node.Folders.Data)
 	if err != nil {
 		return err
 	}
-	node.HeldRanges.Set(&held)
-	p := &part{node: node, store: attachment.Open(node.Folders.Data), since: map[netip.Prefix]phase{}}
+	f.HeldRanges.Set(&held)
+	p := &part{Feature: f, store: attachment.Open(node.Folders.Data), since: map[netip.Prefix]phase{}}
 	runner := node.AddBeforePods(reconcile.Spec{
-		Name: "extra ranges", Failure: Failed, Gather: kernelwatch.PodGather, After: []*wake.Latch{node.Routed},
+		Name: "extra ranges", Failure: Failed, Gather: kernelwatch.PodGather, After: []*wake.Latch{f.Routed},
 	}, p)
-	node.Network.OnChange(runner.Wake)
+	f.Network.OnChange(runner.Wake)
 	node.Kernel.OnPods(func(kernelwatch.PodEvent) {
-		if network := node.Network.Get(); network != nil && len(network.Local.ClusterCIDRs) > 0 {
+		if network := f.Network.Get(); network != nil && len(network.Local.ClusterCIDRs) > 0 {
 			runner.Disturbed()
 		}
 	})
@@ -70,12 +87,12 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 }
 
 // Remove takes away the list of ranges that may have pods.
-func (Feature) Remove(folders feature.Folders) ([]string, error) {
-	return feature.RemoveFiles(heldPath(folders.Data))
+func Remove(folders feature.Folders) ([]string, error) {
+	return feature.RemoveFiles(heldFile(folders.Data).Path)
 }
 
 type part struct {
-	node  *feature.Node
+	*Feature
 	store *attachment.Store
 	since map[netip.Prefix]phase
 	// open is what the plugin was last told, or nil.
@@ -90,7 +107,7 @@ type phase struct {
 
 // Sync opens, closes and lets go of ranges, in an order that a crash at any point leaves safe.
 func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
-	network, held := p.node.Network.Get(), *p.node.HeldRanges.Get()
+	network, held := p.Network.Get(), *p.HeldRanges.Get()
 	result := reconcile.Result{Planned: true}
 	if len(network.Local.ClusterCIDRs)+len(held) == 0 && !full {
 		return result, nil
@@ -109,17 +126,17 @@ func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 		next[r] = true
 	}
 	if !maps.Equal(next, held) {
-		if err := writeHeld(p.node.Folders.Data, next); err != nil {
+		if err := writeHeld(p.Node.Folders.Data, next); err != nil {
 			return result, err
 		}
-		result.Note(true, heldPath(p.node.Folders.Data))
-		p.node.HeldRanges.Set(&next)
+		result.Note(true, heldFile(p.Node.Folders.Data).Path)
+		p.HeldRanges.Set(&next)
 	}
 	if err := p.tellPlugin(&result, open); err != nil {
 		return result, err
 	}
-	if p.node.Publisher != nil && len(network.Local.ClusterCIDRs) > 0 {
-		p.node.Publisher.SetDemand(demand(network, usage))
+	if p.Node.Publisher != nil && len(network.Local.ClusterCIDRs) > 0 {
+		p.Node.Publisher.SetDemand(demand(network, usage))
 	}
 	if len(next) > 0 && result.Again == 0 {
 		result.Again = recheck
@@ -131,14 +148,14 @@ func (p *part) tellPlugin(result *reconcile.Result, open []netip.Prefix) error {
 	if last := p.open.Get(); last != nil && slices.Equal(*last, open) {
 		return nil
 	}
-	written, err := p.node.State.Update(func(s *nodestate.State) { s.ExtraRanges = open })
+	written, err := p.Node.State.Update(func(s *nodestate.State) { s.ExtraRanges = open })
 	if err != nil {
 		return fmt.Errorf("telling the plugin of the node's extra ranges: %w", err)
 	}
 	if written {
 		slog.Info("extra ranges", "open", open)
 	}
-	result.Note(written, p.node.State.Path())
+	result.Note(written, p.Node.State.Path())
 	p.open.Set(&open)
 	return nil
 }
@@ -163,8 +180,8 @@ func (p *part) chooseOpen(result *reconcile.Result, network *plan.Network, held 
 	}
 	if len(blockers) > 0 {
 		result.Problems = append(result.Problems, problem.New(Waiting, "no pod starts in an extra range that node %s "+
-			"would not route: it runs flannel or a release that knows no extra ranges, or lacks the --cluster-cidr "+
-			"that holds this one; upgrade it, or give it that flag", blockers[0]))
+			"would not route: it runs another network, or lacks the --cluster-cidr that holds this range; "+
+			"move it to Podway, or give it that flag", blockers[0]))
 	}
 	return open
 }
@@ -202,7 +219,7 @@ func (p *part) waited(result *reconcile.Result, r netip.Prefix, ph phase, wait t
 }
 
 func (p *part) describe(s *status.Node) {
-	network, open := p.node.Network.Get(), p.open.Get()
+	network, open := p.Network.Get(), p.open.Get()
 	if network == nil {
 		return
 	}

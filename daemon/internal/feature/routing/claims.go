@@ -51,7 +51,7 @@ func (r *router) staysInside(a netip.Addr) bool {
 // rememberOwners notes which peer had each address that is now contested, and which peers are silent.
 func (r *router) rememberOwners() {
 	r.in.Silent = nil
-	if silent := r.node.Silent.Get(); silent != nil {
+	if silent := r.Silent.Get(); silent != nil {
 		r.in.Silent = *silent
 	}
 	if r.peers.list == nil {
@@ -87,7 +87,7 @@ func (r *router) inheritOwners(routes []route.Route) {
 
 // contestChanged reports whether a peer that shares an address has fallen silent, or answers again.
 func (r *router) contestChanged() bool {
-	silent := r.node.Silent.Get()
+	silent := r.Silent.Get()
 	if silent == nil {
 		return false
 	}

@@ -19,7 +19,7 @@ import (
 
 // findSelf finds this node in the cluster. Once the node runs, the last good answer stands in for a missing one.
 func (r *router) findSelf() {
-	name := r.node.NodeName
+	name := r.Node.NodeName
 	switch self := r.in.View.Node(name); {
 	case self == nil:
 		r.faults.self = []problem.Problem{problem.New(NodeNotFound,
@@ -40,8 +40,8 @@ func (r *router) findSelf() {
 func (r *router) inspectHost(result *reconcile.Result) {
 	facts, err := r.readHost()
 	hadAddress := r.in.Host != nil && len(r.faults.host) == 0
-	if r.node.API != nil && hadAddress && (err != nil || lostAddress(r.in.Host, facts)) {
-		r.node.API.Reconnect()
+	if r.Node.API != nil && hadAddress && (err != nil || lostAddress(r.in.Host, facts)) {
+		r.Node.API.Reconnect()
 	}
 	r.faults.host = fault(NoUplink, err)
 	if err == nil && !reflect.DeepEqual(facts, r.in.Host) {
@@ -103,6 +103,7 @@ func (r *router) applySettings(result *reconcile.Result) error {
 	_, v6 := plan.RangeOfFamily(r.in.Self.Ranges, true)
 	changed, err := r.settings.Apply(settings.Needs{
 		IPv4: v4, IPv6: v6, Uplink: r.in.Host.Underlay.Name, Neighbours: r.peers.neighbours,
+		Detours: r.usesDetours(),
 	})
 	for _, name := range changed {
 		result.Note(true, name)

@@ -19,6 +19,8 @@ type peers struct {
 	covers plan.Covers
 	// neighbours counts those that are reached by a next hop on the uplink.
 	neighbours int
+	// detours counts those that are not plain neighbours. See needsDetour.
+	detours int
 	// troubled holds those with a problem.
 	troubled map[*plan.Peer]bool
 }
@@ -64,12 +66,12 @@ func (r *router) planAllPeers() {
 	first := r.peers.covers == nil
 	r.rememberOwners()
 	r.peers.covers = plan.Covers{}
-	for _, own := range r.local.Serves {
+	for _, own := range r.local.Sources() {
 		r.peers.covers.Add(own)
 	}
 	next := make([]*plan.Peer, 0, r.in.View.Len())
 	for n := range r.in.View.Nodes() {
-		if n.Name != r.node.NodeName {
+		if n.Name != r.Node.NodeName {
 			peer := r.in.Peer(r.local, n)
 			r.peers.cover(peer)
 			next = append(next, peer)
@@ -88,6 +90,7 @@ func (r *router) planAllPeers() {
 		logChanges(old, r.peers.list)
 	}
 	r.replacePeers(old, r.peers.list)
+	r.peers.detours = r.countDetours(r.peers.list)
 }
 
 // syncPeers plans and writes only some peers, which share nothing with any
@@ -113,16 +116,22 @@ func (r *router) syncPeers(result *reconcile.Result, names []string) (enough boo
 		next = append(next, peer)
 		nextRoutes.Add(wanted.ofPeer(peer))
 	}
+	// The rules for detours come before the first one's routes, and go after the last one's.
+	hadDetours := r.usesDetours()
+	if !hadDetours && r.countDetours(next) > 0 {
+		return false
+	}
 	if err := r.firewall.Update(old, next); err != nil {
 		return false
 	}
 	logChanges(old, next)
 	r.replacePeers(old, next)
+	r.peers.detours += r.countDetours(next) - r.countDetours(old)
 	r.peers.list = r.peers.list.With(names, next.Find)
 	r.publishNetwork()
 	outcome := r.kernel.Update(oldRoutes, nextRoutes)
 	noteRoutes(result, outcome)
-	return len(outcome.Refused) == 0
+	return len(outcome.Refused) == 0 && r.usesDetours() == hadDetours
 }
 
 // replacePeers keeps up all that follows from the peers.

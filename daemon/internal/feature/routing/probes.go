@@ -58,7 +58,7 @@ func (p probes) all() []*pathProbes {
 func (p probes) bind(in *plan.Input, local *plan.Local) error {
 	var from []netip.Prefix
 	if in.Mode == plan.ModeAuto && !in.OnlyEncrypted() {
-		from = local.PodCIDRs(local.Covered)
+		from = local.Probing()
 	}
 	// Bound to the uplink, these neither leave nor return through the tunnel.
 	if err := p.direct.prober.Bind(in.Host.Underlay.Index, from); err != nil {
@@ -68,7 +68,7 @@ func (p probes) bind(in *plan.Input, local *plan.Local) error {
 		return nil
 	}
 	// Routes keep these on WireGuard, both ways.
-	if err := p.encrypted.prober.Bind(0, local.PodCIDRs(local.Covered)); err != nil {
+	if err := p.encrypted.prober.Bind(0, local.Probing()); err != nil {
 		return fmt.Errorf("no encrypted path can be proved: %w", err)
 	}
 	return nil

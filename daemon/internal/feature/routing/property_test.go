@@ -104,6 +104,7 @@ func checkNoClash(t *rapid.T, in *plan.Input, local *plan.Local, peers map[strin
 	}
 	wanted := wantedRoutes{in, local, route.Links{Uplink: 2, Tunnel: 3}}
 	claim("self", wanted.ofNode(nil))
+	claim("self", wanted.ofDetours())
 	for name, p := range peers {
 		claim(name, wanted.ofPeer(p))
 	}

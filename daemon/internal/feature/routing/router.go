@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/feature/routing/firewall"
 	"github.com/podway/podway/daemon/internal/feature/routing/route"
 	"github.com/podway/podway/daemon/internal/feature/routing/settings"
@@ -23,7 +22,6 @@ import (
 // router is the part. It decides how much of the plan a pass has to make again.
 type router struct {
 	*Feature
-	node *feature.Node
 
 	kernel   *route.Kernel
 	devices  device.Links
@@ -62,7 +60,8 @@ func fault(kind problem.Kind, err error) []problem.Problem {
 // errWaiting ends a pass that lacks an input.
 var errWaiting = errors.New("waiting")
 
-func newRouter(f *Feature, node *feature.Node) (*router, error) {
+func newRouter(f *Feature) (*router, error) {
+	node := f.Node
 	devices, err := device.Open(node.Folders.Sysctls)
 	if err != nil {
 		return nil, err
@@ -72,7 +71,7 @@ func newRouter(f *Feature, node *feature.Node) (*router, error) {
 		return nil, err
 	}
 	return &router{
-		Feature: f, node: node, kernel: kernel, devices: devices, firewall: firewall.New(),
+		Feature: f, kernel: kernel, devices: devices, firewall: firewall.New(),
 		settings: settings.Open(node.Folders.Sysctls, node.Folders.Data),
 		in:       plan.Input{Settings: node.Settings, RoutedTo: map[netip.Prefix]string{}},
 	}, nil
@@ -88,7 +87,7 @@ func (r *router) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 	if err != nil {
 		r.failedSyncs.Add(1)
 	}
-	r.shown.Store(r.node.Network.Get())
+	r.shown.Store(r.Network.Get())
 	f := r.faults
 	result.Retry = len(f.host)+len(f.tunnel)+len(f.routes)+len(f.probes) > 0
 	result.Problems = slices.Concat(f.self, f.host, f.tunnel, f.routes, f.probes, r.peers.problems())
@@ -99,13 +98,13 @@ func (r *router) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 }
 
 func (r *router) sync(result *reconcile.Result, full bool) error {
-	view, changes := r.node.Feed.Drain(r.in.View)
+	view, changes := r.Node.Feed.Drain(r.in.View)
 	if view == nil {
 		return errWaiting // nothing is removed on a partial view
 	}
 	r.publishNodes(view, changes.Nodes)
 	r.in.View = view
-	flannelChanged, err := r.followTakeOver()
+	foreignChanged, err := r.followTakeOver()
 	if err != nil {
 		return err
 	}
@@ -113,12 +112,12 @@ func (r *router) sync(result *reconcile.Result, full bool) error {
 	for _, path := range r.probes.all() {
 		dirty = append(dirty, path.takeVerdicts(&r.in)...)
 	}
-	held := *r.node.HeldRanges.Get()
-	broad := changes.Broad || r.contestChanged() || flannelChanged || !maps.Equal(held, r.in.Held)
+	held := *r.HeldRanges.Get()
+	broad := changes.Broad || r.contestChanged() || foreignChanged || !maps.Equal(held, r.in.Held)
 	r.in.Held = held
 	result.Planned = broad || len(dirty) > 0 || !r.matches
 
-	whole := broad || !r.matches || r.selfChanged(dirty) || r.node.WireGuard.Get() != r.wireGuard
+	whole := broad || !r.matches || r.selfChanged(dirty) || r.WireGuard.Get() != r.wireGuard
 	if hostChanged := r.hostChanged.Swap(false); hostChanged && !whole && !full {
 		whole = r.syncHost(result)
 	}
@@ -141,21 +140,21 @@ func (r *router) sync(result *reconcile.Result, full bool) error {
 
 func (r *router) selfChanged(dirty []string) bool {
 	// The view's index cannot relate peers to a node that it has lost.
-	lost := r.in.View.Node(r.node.NodeName) != r.in.Self
-	return slices.Contains(dirty, r.node.NodeName) || len(dirty) > 0 && lost
+	lost := r.in.View.Node(r.Node.NodeName) != r.in.Self
+	return slices.Contains(dirty, r.Node.NodeName) || len(dirty) > 0 && lost
 }
 
 func (r *router) publishNodes(view *cluster.View, changed []string) {
-	switch last := r.node.Nodes.Get(); {
+	switch last := r.Nodes.Get(); {
 	case last == nil:
-		r.node.Nodes.Set(new(cluster.NewList(slices.Collect(view.Nodes()))))
+		r.Nodes.Set(new(cluster.NewList(slices.Collect(view.Nodes()))))
 	case len(changed) > 0:
-		r.node.Nodes.Set(new(last.With(changed, view.Node)))
+		r.Nodes.Set(new(last.With(changed, view.Node)))
 	}
 }
 
 func (r *router) publishNetwork() {
-	r.node.Network.Set(&plan.Network{
+	r.Network.Set(&plan.Network{
 		Settings: r.in.Settings, Self: r.in.Self, Host: r.in.Host, Local: r.local, Tunnel: r.links.Tunnel,
 		Peers: r.peers.list, Covers: r.peers.covers.Sorted(), Neighbours: r.peers.neighbours,
 	})

@@ -1,15 +1,20 @@
 package routing
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 	"slices"
 
 	"github.com/podway/podway/daemon/internal/feature/routing/route"
+	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/owned"
 )
+
+// behindPodRoutes is the metric of an inherited range, which may be just the address of one pod.
+const behindPodRoutes = 2048
 
 // wantedRoutes turns a plan into routes, rules and tunnel entries. It is pure.
 type wantedRoutes struct {
@@ -49,14 +54,9 @@ func rangeRoute(hop route.Route, l *plan.Local, to netip.Prefix) route.Route {
 // ofNode returns the routes and rules that do not belong to one peer.
 func (w wantedRoutes) ofNode(covers plan.Covers) (s route.State) {
 	in, l := w.in, w.local
-	for _, r := range l.Serves {
-		s.Rules = append(s.Rules, route.Rule{
-			Priority: owned.RulePeers, From: r, Table: owned.PeerTable, UnlessMark: owned.MarkUnderlay,
-		})
-	}
 	for _, r := range l.Covered {
 		s.Routes = append(s.Routes, route.Route{Table: route.MainTable, Dst: r, Kind: route.Unreachable})
-		if in.OnlyEncrypted() || slices.Contains(l.Extra, r) {
+		if in.OnlyEncrypted() || slices.Contains(l.Extra, r) || l.IsLent(r) {
 			continue
 		}
 		// A route and no address, so that nothing ever picks it as a source.
@@ -66,20 +66,60 @@ func (w wantedRoutes) ofNode(covers plan.Covers) (s route.State) {
 		})
 		s.Rules = append(s.Rules, route.Rule{Priority: owned.RuleProbes, From: probe, Table: owned.ProbeTable})
 	}
+	for _, r := range l.Inherited {
+		s.Routes = append(s.Routes, route.Route{
+			Table: route.MainTable, Dst: r, Kind: route.Unreachable, Metric: behindPodRoutes,
+		})
+	}
+	// Connections that the node opened from these addresses outlive the other network's tunnel.
+	for _, addr := range l.InheritedAddrs {
+		s.Routes = append(s.Routes, route.Route{
+			Table: route.LocalTable, Dst: ips.Single(addr), Kind: route.Local, Link: route.Loopback,
+		})
+	}
 	for _, cover := range covers {
 		s.Rules = append(s.Rules, route.Rule{
 			Priority: owned.RulePods, To: cover, Table: route.MainTable, MinBits: uint32(cover.Bits()),
 		})
 	}
-	if source := in.Host.TunnelSource; !in.OnlyEncrypted() && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
-		rule := route.Rule{
-			Priority: owned.RuleTunnel, From: ips.Single(source), UDPPort: in.VXLANPort, Table: route.MainTable,
-		}
-		if _, ok := in.Host.Gateway(source.Is6()); !ok {
-			rule.MinBits = 1 // the default route leads elsewhere, and a later rule may know better
-		}
-		s.Rules = append(s.Rules, rule)
+	return s
+}
+
+// ofDetours returns the rules that a node needs only while it uses a detour.
+func (w wantedRoutes) ofDetours() (s route.State) {
+	in := w.in
+	for _, r := range w.local.Sources() {
+		s.Rules = append(s.Rules, route.Rule{
+			Priority: owned.RulePeers, From: r, Table: owned.PeerTable, UnlessMark: owned.MarkUnderlay,
+		})
 	}
+	if source := in.Host.TunnelSource; !in.OnlyEncrypted() && !in.NoTunnel && source == in.Host.Addr(source.Is6()) {
+		s.Add(w.ofOuterPackets(source))
+	}
+	return s
+}
+
+// ofOuterPackets keeps the tunnel's own packets out of a VPN, and gives them routes of their own to the uplink's
+// subnets. The kernel keeps a path MTU for each route and address. Without those routes, a peer that reports its
+// pods' MTU for a masqueraded flow would lower the tunnel's MTU too.
+func (w wantedRoutes) ofOuterPackets(source netip.Addr) (s route.State) {
+	host := w.in.Host
+	for _, subnet := range host.Subnets {
+		if subnet.Link == host.Underlay && subnet.Prefix.Addr().Is6() == source.Is6() {
+			s.Routes = append(s.Routes, route.Route{
+				Table: owned.TunnelTable, Dst: subnet.Prefix, Kind: route.Unicast, Link: w.links.Uplink,
+			})
+		}
+	}
+	toNeighbours := route.Rule{
+		Priority: owned.RuleTunnelOnLink, From: ips.Single(source), UDPPort: w.in.VXLANPort, Table: owned.TunnelTable,
+	}
+	toOthers := toNeighbours
+	toOthers.Priority, toOthers.Table = owned.RuleTunnel, route.MainTable
+	if _, ok := host.Gateway(source.Is6()); !ok {
+		toOthers.MinBits = 1 // the default route leads elsewhere, and a later rule may know better
+	}
+	s.Rules = []route.Rule{toNeighbours, toOthers}
 	return s
 }
 
@@ -97,17 +137,18 @@ func (w wantedRoutes) ofPeer(p *plan.Peer) (s route.State) {
 	for _, r := range p.Ranges {
 		if r.Extra {
 			if r.Routed {
-				hop := w.hop(*p.RangeOf(r.Prefix.Addr().Is6()), mac)
-				s.Routes = append(s.Routes, rangeRoute(hop, l, r.Prefix))
+				likePodCIDR := r
+				likePodCIDR.Prefix = p.RangeOf(r.Prefix.Addr().Is6()).Prefix
+				s.Routes = append(s.Routes, rangeRoute(w.hop(p, likePodCIDR, mac), l, r.Prefix))
 			}
 			continue
 		}
 		if tunnel && r.Reason != plan.RangeTaken {
 			s.Neighbours = append(s.Neighbours, route.Neighbour{
-				Link: links.Tunnel, MAC: mac, Addr: nextHop(r.Prefix, mac),
+				Link: links.Tunnel, MAC: mac, Addr: w.nextHop(r.Prefix, mac),
 			})
 		}
-		hop := w.hop(r, mac)
+		hop := w.hop(p, r, mac)
 		if r.Routed {
 			s.Routes = append(s.Routes, rangeRoute(hop, l, r.Prefix))
 		}
@@ -133,24 +174,25 @@ func (w wantedRoutes) ofPeer(p *plan.Peer) (s route.State) {
 	return s
 }
 
-func (w wantedRoutes) hop(r plan.Range, mac route.MAC) route.Route {
+func (w wantedRoutes) hop(p *plan.Peer, r plan.Range, mac route.MAC) route.Route {
 	in, l, links := w.in, w.local, w.links
 	v6 := r.Prefix.Addr().Is6()
 	hop := route.Route{Kind: route.Unicast, Src: in.Host.Addr(v6)}
 	if own, ok := plan.RangeOfFamily(l.Serves, v6); ok && !slices.Contains(l.Extra, own) &&
 		r.Reason.Path() != plan.Direct {
-		hop.Src = owned.NodeAddr(own)
+		hop.Src = cmp.Or(l.OwnAddr(own), hop.Src)
 	}
 	switch path := r.Reason.Path(); {
-	case r.Reason == plan.FlannelDirect:
+	case r.Reason == plan.ForeignDirect:
 		hop.Link, hop.Via, hop.Src = in.LinkTo(r.Via), r.Via, netip.Addr{}
-	case r.Reason == plan.FlannelTunnel:
-		hop.Link, hop.Via, hop.OnLink = in.Flannel.Tunnel(v6), plan.FlannelHop(r.Prefix), !v6
+	case r.Reason == plan.ForeignTunnel:
+		hop.Link, hop.Via, hop.OnLink = in.Foreign.Tunnel(v6), plan.ForeignHop(*p.Node.Foreign.End(v6), r.Prefix), !v6
+		hop.Src = cmp.Or(cluster.OfFamily(l.InheritedAddrs, v6), hop.Src) // the peer routes that one back in any case
 	case path == plan.Direct:
 		hop.Link, hop.Via = links.Uplink, r.Via
 		hop.OnLink = !v6 && r.Via.IsValid() && !in.Host.OnLink(r.Via) // an uplink with a /32
 	case path == plan.Tunnelled:
-		hop.Link, hop.Via, hop.OnLink = links.Tunnel, nextHop(r.Prefix, mac), !v6
+		hop.Link, hop.Via, hop.OnLink = links.Tunnel, w.nextHop(r.Prefix, mac), !v6
 	case path == plan.Encrypted && links.WireGuard != 0:
 		hop.Link = links.WireGuard
 	default:
@@ -161,7 +203,10 @@ func (w wantedRoutes) hop(r plan.Range, mac route.MAC) route.Route {
 
 // nextHop names a peer on the tunnel. In IPv6 it is link-local, because the
 // kernel refuses a next hop that the route being replaced reaches another way.
-func nextHop(r netip.Prefix, mac route.MAC) netip.Addr {
+func (w wantedRoutes) nextHop(r netip.Prefix, mac route.MAC) netip.Addr {
+	if r.Addr().Is4() && w.in.Self.InheritedAddr(false) == owned.NodeAddr(r) {
+		return owned.ProbeAddr(r) // the kernel refuses a local address as a next hop
+	}
 	if r.Addr().Is4() {
 		return owned.NodeAddr(r)
 	}

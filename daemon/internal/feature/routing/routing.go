@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -22,6 +23,7 @@ import (
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/source/kernelwatch"
+	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -36,28 +38,69 @@ const (
 	RouteRefused      problem.Kind = "RouteRefused"
 )
 
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node *feature.Node
+	Settings
+	WireGuard  *wake.Value[plan.WireGuard]
+	HeldRanges *wake.Value[plan.Ranges]
+	Silent     *wake.Value[map[string]bool]
+	TakeOver   *feature.TakeOver
+}
+
+// Outputs are what other features may read.
+type Outputs struct {
+	// Nodes is all Nodes, this one included.
+	Nodes *wake.Value[cluster.List[*cluster.Node]]
+	// Network is the plan. It is set before the kernel matches it, and not until this node is known.
+	Network *wake.Value[plan.Network]
+	// Routed opens once the routes first match the plan.
+	Routed *wake.Latch
+}
+
 // Feature is routing, which is always on.
 type Feature struct {
+	Inputs
+	Outputs
+}
+
+// NewOutputs comes before New, since features that read the plan also add to the next one.
+func NewOutputs() Outputs {
+	return Outputs{
+		Nodes: new(wake.Value[cluster.List[*cluster.Node]]), Network: new(wake.Value[plan.Network]),
+		Routed: wake.NewLatch(),
+	}
+}
+
+// New touches nothing.
+func New(in Inputs, out Outputs) *Feature { return &Feature{in, out} }
+
+// Settings are the feature's flags.
+type Settings struct {
 	uplinks    cluster.Uplinks
 	masquerade firewall.Masquerade
 }
 
+// NoMasquerade returns the destinations that see pods' own addresses.
+func (s *Settings) NoMasquerade() []netip.Prefix { return s.masquerade.Except }
+
 // Flags defines the uplink and masquerade.
-func (f *Feature) Flags(flags *pflag.FlagSet) {
-	flags.Var(&f.uplinks, "iface",
+func (s *Settings) Flags(flags *pflag.FlagSet) {
+	flags.Var(&s.uplinks, "iface",
 		"the link that joins the nodes: names, patterns and ranges, of which the first that fits counts (default: "+
 			"the link with the InternalIP)")
-	flags.BoolVar(&f.masquerade.Enabled, "masquerade", true,
+	flags.BoolVar(&s.masquerade.Enabled, "masquerade", true,
 		"give pod traffic that leaves the cluster the node's address")
-	flags.Var(flagvalue.CIDRs(&f.masquerade.Except), "no-masquerade-cidr",
+	flags.Var(flagvalue.CIDRs(&s.masquerade.Except), "no-masquerade-cidr",
 		"a range outside the cluster that sees pod addresses (repeatable)")
-	flags.BoolVar(&f.masquerade.RandomPorts, "masquerade-random-ports", true,
+	flags.BoolVar(&s.masquerade.RandomPorts, "masquerade-random-ports", true,
 		"choose masqueraded source ports at random")
 }
 
 // Start adds the router.
-func (f *Feature) Start(_ context.Context, node *feature.Node) error {
-	r, err := newRouter(f, node)
+func (f *Feature) Start(context.Context) error {
+	node := f.Node
+	r, err := newRouter(f)
 	if err != nil {
 		return err
 	}
@@ -67,9 +110,9 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 	}
 	runner := node.AddBeforePods(reconcile.Spec{Name: "routes", Failure: SyncFailed}, r)
 	node.Feed.OnChange(runner.Wake)
-	node.WireGuard.OnChange(runner.Wake)
-	if node.TakeOver != nil {
-		node.TakeOver.Flannel.OnChange(runner.Wake)
+	f.WireGuard.OnChange(runner.Wake)
+	if f.TakeOver != nil {
+		f.TakeOver.Foreign.OnChange(runner.Wake)
 	}
 	node.Kernel.IgnoreWritesOf(port)
 	node.Kernel.OnTable(owned.NodeTable, runner.Damaged)
@@ -82,8 +125,8 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 			runner.Disturbed()
 		}
 	})
-	node.Silent.OnChange(runner.Wake)
-	node.HeldRanges.OnChange(runner.Wake)
+	f.Silent.OnChange(runner.Wake)
+	f.HeldRanges.OnChange(runner.Wake)
 	r.probes = startProbes(node, &r.in, runner.Wake)
 	node.Status.AddNode(r.describe)
 	node.Status.AddPeers(r.describePeers)
@@ -91,7 +134,7 @@ func (f *Feature) Start(_ context.Context, node *feature.Node) error {
 }
 
 // Remove takes away the tunnel, the routes and rules, and the table, and gives back the reverse path filters.
-func (*Feature) Remove(folders feature.Folders) (removed []string, err error) {
+func Remove(folders feature.Folders) (removed []string, err error) {
 	removed, tunnelErr := feature.RemoveLink(owned.Tunnel)
 	routes, routesErr := removeRoutes()
 	settingsErr := settings.Open(folders.Sysctls, folders.Data).Restore()

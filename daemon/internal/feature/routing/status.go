@@ -9,7 +9,7 @@ import (
 )
 
 func (r *router) describe(s *status.Node) {
-	s.Mode, s.VXLANPort = string(r.node.Mode), r.node.VXLANPort
+	s.Mode, s.VXLANPort = string(r.Node.Mode), r.Node.VXLANPort
 	s.Masquerade, s.NoMasquerade = r.masquerade.Enabled, r.masquerade.Except
 	// Failures first, so that they never outnumber the passes.
 	s.Counters.FailedSyncs = r.failedSyncs.Load()

@@ -42,11 +42,11 @@ func (r *router) syncAll(result *reconcile.Result) error {
 		return err
 	}
 	r.faults.probes = fault(ProbesUnavailable, r.probes.bind(&r.in, r.local))
-	if r.node.Publisher != nil {
-		r.node.Publisher.Announce(r.local.Announcement)
+	if r.Node.Publisher != nil {
+		r.Node.Publisher.Announce(r.local.Announcement)
 	}
-	if !r.node.Routed.IsOpen() {
-		r.node.Routed.Open()
+	if !r.Routed.IsOpen() {
+		r.Routed.Open()
 		slog.Info("routes are in place", "ranges", r.local.Serves, "peers", len(r.peers.list),
 			"uplink", r.in.Host.Underlay.Name, "mtu", r.local.PodMTU)
 	}
@@ -72,6 +72,9 @@ func (r *router) planLocal(result *reconcile.Result) error {
 	if err != nil {
 		return err
 	}
+	if err := r.findInheritedInUse(inUse); err != nil {
+		return err
+	}
 	r.in.InUse = inUse
 	if err := r.verifyClaims(); err != nil {
 		return err
@@ -85,12 +88,13 @@ func (r *router) planLocal(result *reconcile.Result) error {
 // tellPlugin comes first, as a refusal has to reach the plugin even if the kernel then fails.
 // An error is left to the feature that keeps the plugin's files, which meets it too.
 func (r *router) tellPlugin(result *reconcile.Result) {
-	written, err := r.node.State.Update(func(s *nodestate.State) {
+	written, err := r.Node.State.Update(func(s *nodestate.State) {
 		s.Ranges, s.MTU, s.Refusal = r.in.Self.Ranges, r.local.PodMTU, r.local.Refusal
 		s.ServiceCIDRs, s.ClusterCIDRs = r.local.ServiceCIDRs, r.local.ClusterCIDRs
+		s.Usable = r.local.Usable
 		s.Encrypted = r.in.OnlyEncrypted()
 	})
-	result.Note(written && err == nil, r.node.State.Path())
+	result.Note(written && err == nil, r.Node.State.Path())
 }
 
 // findWireGuard waits while the device is being made or repaired, since the kernel would refuse routes through it.
@@ -98,7 +102,7 @@ func (r *router) findWireGuard() error {
 	if !r.in.UsesWireGuard() {
 		return nil
 	}
-	r.wireGuard = r.node.WireGuard.Get()
+	r.wireGuard = r.WireGuard.Get()
 	if r.wireGuard == nil {
 		return errWaiting
 	}
@@ -112,9 +116,10 @@ func (r *router) findWireGuard() error {
 func (r *router) firewallNode() firewall.Node {
 	r.reversePath = r.settings.ReversePath(r.in.Host.Underlay.Name)
 	node := firewall.Node{
-		Ranges: r.local.Serves, ClusterCIDRs: r.local.PodsOnly, Masquerade: r.masquerade, Encrypt: r.in.OnlyEncrypted(),
+		Ranges: r.local.Sources(), ClusterCIDRs: r.local.PodsOnly, Masquerade: r.masquerade,
+		Encrypt:  r.in.OnlyEncrypted(),
 		Underlay: r.in.Host.Underlay.Name, ReversePath: r.reversePath, TunnelPort: r.in.VXLANPort,
-		Sources: r.in.Host.Sources, Flannel: r.firewallFlannel(),
+		Sources: r.in.Host.Sources, TakeOver: r.firewallTakeOver(), Detours: r.usesDetours(),
 	}
 	if r.links.Tunnel != 0 {
 		node.TunnelSource = r.in.Host.TunnelSource
@@ -126,6 +131,9 @@ func (r *router) applyRoutes(result *reconcile.Result) error {
 	wanted := r.wantedRoutes()
 	outcome, err := r.kernel.Apply(r.links, func(yield func(route.State) bool) {
 		if !yield(wanted.ofNode(r.peers.covers)) {
+			return
+		}
+		if r.usesDetours() && !yield(wanted.ofDetours()) {
 			return
 		}
 		for _, peer := range r.peers.list {

@@ -1,8 +1,8 @@
 package services
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -15,9 +15,9 @@ import (
 	"github.com/podway/podway/internal/kernel/conntrack"
 )
 
-// sweeper is the part that ends stale UDP flows. A sender that keeps its port would stay on its
+// flowSweeper is the part that ends stale UDP flows. A sender that keeps its port would stay on its
 // first endpoint for ever.
-type sweeper struct {
+type flowSweeper struct {
 	runner *reconcile.Runner
 	table  *conntrack.Table
 	// noted belongs to the proxy's goroutine, until the rules are written.
@@ -29,69 +29,74 @@ type sweeper struct {
 
 // sweep is what to look for.
 type sweep struct {
-	frontends map[model.Frontend]survivors
+	// frontends have the route whose endpoints keep their flows, or nil if the frontend is gone.
+	frontends map[model.Frontend]*model.Route
 	// unused, which may be nil, holds addresses that no flow should be translated from, but for frontends.
 	unused *netipx.IPSet
+	// shared says where NodePorts are open.
+	shared sharedRules
 }
 
-// survivors are the endpoints whose flows stay.
-type survivors struct {
-	endpoints []netip.AddrPort
-	// untranslated says that the frontend is gone, so that flows to the address itself stay.
-	untranslated bool
-}
-
-func (s *sweep) set(f model.Frontend, keep survivors) {
+func (s *sweep) set(f model.Frontend, route *model.Route) {
 	if s.frontends == nil {
-		s.frontends = map[model.Frontend]survivors{}
+		s.frontends = map[model.Frontend]*model.Route{}
 	}
-	s.frontends[f] = keep
+	s.frontends[f] = route
 }
 
 func (s *sweep) merge(newer sweep) {
-	for f, keep := range newer.frontends {
-		s.set(f, keep)
+	if newer.isEmpty() {
+		return
 	}
-	if newer.unused != nil {
-		s.unused = newer.unused
+	for f, route := range newer.frontends {
+		s.set(f, route)
 	}
+	s.unused, s.shared = cmp.Or(newer.unused, s.unused), newer.shared
 }
 
-func udpRoutes(share model.Share) map[model.Frontend]survivors {
-	routes := map[model.Frontend]survivors{}
+func (s *sweep) isEmpty() bool { return s.frontends == nil && s.unused == nil }
+
+func udpRoutes(share model.Share) map[model.Frontend]*model.Route {
+	routes := map[model.Frontend]*model.Route{}
 	for _, r := range share.Routes {
 		if r.Protocol == model.UDP {
-			routes[r.Frontend] = survivors{endpoints: r.Serving()}
+			routes[r.Frontend] = r
 		}
 	}
 	return routes
 }
 
 // noteEarlier takes the frontends of an earlier daemon, which are gone unless noteChange has them too.
-func (s *sweeper) noteEarlier(slots map[model.Frontend]model.Slots) {
-	for f := range maps.Keys(slots) {
+func (s *flowSweeper) noteEarlier(slots model.Slots) {
+	for f := range slots.Endpoints {
 		if f.Protocol == model.UDP {
-			s.noted.set(f, survivors{untranslated: true})
+			s.noted.set(f, nil)
 		}
 	}
 }
 
-func (s *sweeper) noteChange(before, after model.Share) {
+func (s *flowSweeper) noteChange(before, after model.Share) {
 	old, now := udpRoutes(before), udpRoutes(after)
 	for f := range old {
-		if _, stays := now[f]; !stays {
-			s.noted.set(f, survivors{untranslated: true})
+		if now[f] == nil {
+			s.noted.set(f, nil)
 		}
 	}
-	for f, keep := range now {
-		if was, existed := old[f]; !existed || !slices.Equal(was.endpoints, keep.endpoints) {
-			s.noted.set(f, keep)
+	for f, route := range now {
+		if was := old[f]; was == nil || !haveSameEndpoints(was, route) {
+			s.noted.set(f, route)
 		}
 	}
+}
+
+// haveSameEndpoints is quick, and may say no where a change of the slices had no effect on these routes.
+func haveSameEndpoints(a, b *model.Route) bool {
+	samePort := a.Service.Ports[a.Index].Name == b.Service.Ports[b.Index].Name
+	return samePort && slices.Equal(a.Service.Slices, b.Service.Slices)
 }
 
 // noteAll is for when the rules were missing, or were another proxy's.
-func (s *sweeper) noteAll(all model.Share, serviceRanges []netip.Prefix) {
+func (s *flowSweeper) noteAll(all model.Share, serviceRanges []netip.Prefix) {
 	s.noteChange(model.Share{}, all)
 	var unused netipx.IPSetBuilder
 	for _, r := range serviceRanges {
@@ -110,11 +115,13 @@ func (s *sweeper) noteAll(all model.Share, serviceRanges []netip.Prefix) {
 	s.noted.unused, _ = unused.IPSet()
 }
 
-// release has what was noted swept. The rules must be written, or a flow could return to its endpoint.
-func (s *sweeper) release() {
-	if s.noted.frontends == nil && s.noted.unused == nil {
+// start has the stale flows of the noted frontends deleted. The rules must be written by now, or a flow could
+// return to its old endpoint.
+func (s *flowSweeper) start(shared sharedRules) {
+	if s.noted.isEmpty() {
 		return
 	}
+	s.noted.shared = shared
 	s.mu.Lock()
 	s.due.merge(s.noted)
 	s.mu.Unlock()
@@ -122,12 +129,12 @@ func (s *sweeper) release() {
 	s.runner.Wake()
 }
 
-func (s *sweeper) Sync(context.Context, bool) (reconcile.Result, error) {
+func (s *flowSweeper) Sync(context.Context, bool) (reconcile.Result, error) {
 	s.mu.Lock()
 	due := s.due
 	s.due = sweep{}
 	s.mu.Unlock()
-	if due.frontends == nil && due.unused == nil {
+	if due.isEmpty() {
 		return reconcile.Result{}, nil
 	}
 	err := s.run(due)
@@ -140,7 +147,7 @@ func (s *sweeper) Sync(context.Context, bool) (reconcile.Result, error) {
 	return reconcile.Result{}, err
 }
 
-func (s *sweeper) run(due sweep) error {
+func (s *flowSweeper) run(due sweep) error {
 	own, err := ownAddrs()
 	if err != nil {
 		return err
@@ -151,7 +158,8 @@ func (s *sweeper) run(due sweep) error {
 			return err
 		}
 	}
-	err = s.table.Delete(func(flow conntrack.Flow) bool { return due.ends(flow, own) })
+	stale := staleFlows{sweep: due, own: own, serving: map[servicePort][]netip.AddrPort{}}
+	err = s.table.Delete(stale.match)
 	if err != nil {
 		s.table.Close()
 		s.table = nil
@@ -159,24 +167,50 @@ func (s *sweeper) run(due sweep) error {
 	return err
 }
 
-func (s *sweep) ends(flow conntrack.Flow, own map[netip.Addr]bool) bool {
+// staleFlows is one reading of the conntrack table.
+type staleFlows struct {
+	sweep
+	own map[netip.Addr]bool
+	// serving has the endpoints of the ports that have had a flow so far.
+	serving map[servicePort][]netip.AddrPort
+}
+
+type servicePort struct {
+	service *model.Service
+	index   int
+	v6      bool
+}
+
+func (s *staleFlows) match(flow conntrack.Flow) bool {
 	if flow.Protocol != uint8(model.UDP) {
 		return false
 	}
 	dest, endpoint := flow.Original.Dest, flow.Reply.Source
 	frontend := model.Frontend{Addr: dest.Addr(), Protocol: model.UDP, Port: dest.Port()}
-	keep, found := s.frontends[frontend]
-	if !found && own[dest.Addr()] {
-		keep, found = s.frontends[frontend.AsNodePort()]
+	route, found := s.frontends[frontend]
+	if !found && s.mayBeNodePort(flow.Original) {
+		route, found = s.frontends[frontend.AsNodePort()]
 	}
+	translated := endpoint != dest
 	switch {
 	case !found:
-		return endpoint != dest && s.unused != nil && s.unused.Contains(dest.Addr())
-	case keep.untranslated:
-		return endpoint != dest
+		return translated && s.unused != nil && s.unused.Contains(dest.Addr())
+	case route == nil:
+		return translated
 	}
-	_, serves := slices.BinarySearchFunc(keep.endpoints, endpoint, netip.AddrPort.Compare)
+	port := servicePort{route.Service, route.Index, dest.Addr().Is6()}
+	if _, known := s.serving[port]; !known {
+		s.serving[port] = route.Serving()
+	}
+	_, serves := slices.BinarySearchFunc(s.serving[port], endpoint, netip.AddrPort.Compare)
 	return !serves
+}
+
+// mayBeNodePort reports whether the flow is to this node, or from one of its pods to any node.
+func (s *staleFlows) mayBeNodePort(flow conntrack.Tuple) bool {
+	isSource := func(r netip.Prefix) bool { return r.Contains(flow.Source.Addr()) }
+	return s.own[flow.Dest.Addr()] ||
+		s.shared.IsNode(flow.Dest.Addr()) && slices.ContainsFunc(s.shared.ownPods, isSource)
 }
 
 func ownAddrs() (map[netip.Addr]bool, error) {

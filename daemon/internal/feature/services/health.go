@@ -117,7 +117,7 @@ func (h *healthServer) answerNode(w http.ResponseWriter, mustStay bool) {
 		CurrentTime  time.Time `json:"currentTime"`
 		Healthy      bool      `json:"healthy"`
 		NodeEligible *bool     `json:"nodeEligible,omitempty"`
-	}{CurrentTime: time.Now(), Healthy: h.proxy.well.Load()}
+	}{CurrentTime: time.Now(), Healthy: h.proxy.serving()}
 	ok := answer.Healthy
 	if ok {
 		answer.LastUpdated = answer.CurrentTime
@@ -140,7 +140,7 @@ func (h *healthServer) answerService(w http.ResponseWriter, port uint16) {
 		LocalEndpoints int  `json:"localEndpoints"`
 		Healthy        bool `json:"serviceProxyHealthy"`
 	}
-	answer.Healthy = h.proxy.well.Load()
+	answer.Healthy = h.proxy.serving()
 	h.proxy.read(func(routes *model.Proxy) {
 		if s := routes.HealthPorts()[port]; s != nil {
 			answer.Service.Namespace, answer.Service.Name = s.Namespace, s.Name

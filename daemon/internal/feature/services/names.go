@@ -16,10 +16,11 @@ type types = []nftables.SetDatatype
 // The sets of each family.
 const (
 	podsSet       = "pods"
+	ownPodsSet    = "own-pods"
+	nodesSet      = "nodes"
 	unusedSet     = "service-ranges"
 	clusterIPsSet = "cluster-ips"
 	otherProxySet = "other-proxy"
-	internalSet   = "cluster-ip-ports"
 	guardsMap     = "source-ranges"
 	hairpinSet    = "hairpin"
 )
@@ -33,9 +34,16 @@ const (
 // The sets of each pool, beside those of its sizes.
 const (
 	endpointsMap = "endpoints"
+	choicesMap   = "choices"
 	affinityMap  = "affinity"
 	elsewhereSet = "only-elsewhere"
 )
+
+// listPrefix starts the name of the map that holds a model.List.
+const listPrefix = "list-"
+
+func choiceChain(c *model.Choice) string   { return "choice-" + c.ID }
+func rememberChain(c *model.Choice) string { return "remember-" + c.ID }
 
 // A place is the frontends whose keys have one shape.
 type place struct {
@@ -90,13 +98,20 @@ func allPools() (pools []pool) {
 	return pools
 }
 
-// poolsOf returns the pools that a route is in, with its endpoints in each.
-func poolsOf(r *model.Route) map[pool][]netip.AddrPort {
-	pools := map[pool][]netip.AddrPort{{placeOf(r.Frontend), false}: r.Endpoints}
+// target is a route's endpoints in one pool.
+type target struct {
+	pool
+	endpoints []netip.AddrPort
+	// choice may be nil.
+	choice *model.Choice
+}
+
+func targetsOf(r *model.Route) []target {
+	targets := []target{{pool{placeOf(r.Frontend), false}, r.Endpoints, r.Choice}}
 	if r.SplitsClients() {
-		pools[pool{placeOf(r.Frontend), true}] = r.Outside
+		targets = append(targets, target{pool{placeOf(r.Frontend), true}, r.Outside, r.OutsideChoice})
 	}
-	return pools
+	return targets
 }
 
 func (p pool) name(of string) string {

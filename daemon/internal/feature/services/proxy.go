@@ -5,9 +5,7 @@ import (
 	"net/netip"
 	"reflect"
 	"sync"
-	"sync/atomic"
 
-	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	model "github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/reconcile"
@@ -18,84 +16,144 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
+const tableName = "nftables table inet " + owned.ServicesTable
+
 // proxy is the part that writes the table.
 type proxy struct {
 	network *wake.Value[plan.Network]
 	self    wake.Value[model.Node]
 	feed    *servicewatch.Feed
+	// apiServers are the addresses that the daemon has dialled for the API server.
+	apiServers *wake.Value[[]netip.AddrPort]
+	// state tells the health checks and other features what is served.
+	state *wake.Value[model.ProxyState]
 	// These are told what was written.
-	flows          sweeper
-	checks, events *reconcile.Runner
+	flows     flowSweeper
+	clients   clientSweeper
+	followers []*reconcile.Runner
 
-	table *nft.Writer
-	frame frame
-	// planned and node are what frame and routes were made from.
+	table  *nft.Writer
+	shared sharedRules
+	// planned and node are what shared and routes were made from.
 	planned *plan.Network
 	node    model.Node
 
-	// mu guards routes against the readers in other goroutines. It is nil until all Services were seen.
+	// mu guards routes and node against the readers in other goroutines. routes is nil until all Services were seen.
 	mu     sync.Mutex
 	routes *model.Proxy
-	// well says that the last write succeeded.
-	well atomic.Bool
 }
 
-func newProxy(node *feature.Node, nodePortCIDRs []netip.Prefix) *proxy {
-	return &proxy{
-		network: &node.Network, table: nft.NewWriter(owned.ServicesTable), frame: frame{nodePortCIDRs: nodePortCIDRs},
+func newProxy(f *Feature) *proxy {
+	p := &proxy{
+		network: f.Network, apiServers: &f.Node.API.Dialled, state: f.Proxy,
+		table: nft.NewWriter(owned.ServicesTable), shared: sharedRules{nodePortCIDRs: f.nodePortCIDRs},
 	}
+	p.shared.BalancerRanges = f.BalancerRanges
+	p.clients.proxy, p.clients.table = p, nft.NewWriter(owned.ServicesTable)
+	p.publishKept()
+	return p
 }
 
 func (p *proxy) Sync(_ context.Context, full bool) (result reconcile.Result, err error) {
-	if err := p.feed.Err(); err != nil {
+	watchErr := p.feed.Err()
+	if watchErr != nil {
 		result.Problems = append(result.Problems, problem.New(Stale, "%v; the Services stay as they are meanwhile. "+
-			"The chart's value serviceProxy.enabled gives the daemon the rights that it needs", err))
+			"The chart's value serviceProxy.enabled gives the daemon the rights that it needs", watchErr))
 	}
 	// A node with no pod range has no plan, and still needs Services: the range may have to come through one.
 	self, network := p.self.Get(), p.network.Get()
-	if self == nil || network == nil && len(self.Ranges) > 0 {
-		result.Waiting = true
-		return result, nil
+	var changes map[model.Ref]*model.Service
+	synced := false
+	if self != nil && (network != nil || len(self.Ranges) == 0) {
+		changes, synced = p.feed.Drain()
 	}
-	changes, synced := p.feed.Drain()
 	if !synced {
-		result.Waiting = true
-		return result, nil
+		result.Waiting, result.Planned = true, true
+		if full && p.routes == nil {
+			p.publishKept()
+		}
+		if watchErr != nil && p.routes == nil {
+			err = p.freeAPIServer(&result)
+		}
+		return result, err
 	}
 	node := *self
 	node.Leaving = false // which changes no rule
 	if network != nil {
 		node.Ranges = network.Local.Serves
 	}
-
-	oldFrame := p.frame
-	if network != p.planned {
-		p.planned, p.frame.Surroundings = network, model.Survey(network)
-	}
-	moved := p.routes == nil || !reflect.DeepEqual(node, p.node)
-	before, after := p.update(node, moved, changes)
-	var grew bool
-	p.frame, grew = p.frame.grown(after.Routes)
-	reframed := grew || !reflect.DeepEqual(oldFrame.Surroundings, p.frame.Surroundings)
-	result.Planned = moved || reframed || len(changes) > 0
-	p.flows.noteChange(before, after)
-
-	whole := full || moved
-	if !whole && result.Planned {
-		written, err := p.patch(oldFrame, reframed, before, after)
-		result.Note(written, "nftables table inet "+owned.ServicesTable)
-		whole = err != nil // the table is not what it seemed
-	}
-	if whole {
-		err = p.writeAll(&result)
-	}
-	p.well.Store(err == nil)
+	oldShared := p.shared
+	p.survey(node, network)
+	err = p.write(&result, oldShared, node, changes, full)
+	p.publish(model.ProxyState{Serving: err == nil, LeftOut: p.routes.LeftOut()})
+	result.Problems = append(result.Problems, leftOutProblems(p.state.Get().LeftOut)...)
 	if err == nil {
-		p.flows.release()
-		p.checks.Wake()
-		p.events.Wake()
+		p.flows.start(p.shared)
+		p.clients.start()
+		for _, follower := range p.followers {
+			follower.Wake()
+		}
 	}
 	return result, err
+}
+
+// survey brings the shared rules up to date with all but the Services.
+func (p *proxy) survey(node model.Node, network *plan.Network) {
+	if network != p.planned {
+		around := model.Survey(network)
+		around.BalancerRanges = p.shared.BalancerRanges
+		p.planned, p.shared.Surroundings, p.shared.wireGuardAddrs = network, around, nil
+		if network != nil && network.UsesWireGuard() {
+			p.shared.wireGuardAddrs = network.Local.NodeAddrs()
+		}
+	}
+	if dialled := p.apiServers.Get(); dialled != nil {
+		p.shared.APIServers = *dialled
+	}
+	p.shared.ownPods = node.Ranges
+}
+
+// write brings the routes up to date, and then the kernel.
+func (p *proxy) write(
+	result *reconcile.Result, oldShared sharedRules, node model.Node, changes map[model.Ref]*model.Service, full bool,
+) (err error) {
+	anew := p.routes == nil || !reflect.DeepEqual(node, p.node)
+	if p.routes != nil {
+		p.retryUnwritable(changes, full)
+		if !reflect.DeepEqual(oldShared.Surroundings, p.shared.Surroundings) {
+			p.reconsider(changes)
+		}
+	}
+	before, after := p.update(node, anew, changes)
+	p.shared = p.shared.grown(after.Routes)
+	result.Planned = anew || len(changes) > 0 || !reflect.DeepEqual(oldShared, p.shared)
+	p.flows.noteChange(before, after)
+	p.clients.noteChange(before, after)
+
+	if !full && !anew {
+		written, err := p.patch(oldShared, before, after)
+		result.Note(written, tableName)
+		if err == nil {
+			return nil
+		}
+	}
+	// After a failed patch, the table is not what it seemed, or the kernel refuses a Service.
+	err = p.writeAll(result)
+	if err != nil && p.leaveOutUnwritable() {
+		p.shared.largest, p.shared.affinity = nil, false // a Service that is left out may have needed them
+		p.shared = p.shared.grown(p.routes.All().Routes)
+		err = p.writeAll(result)
+	}
+	return err
+}
+
+// reconsider adds to the changes the Services that the new surroundings have an effect on.
+func (p *proxy) reconsider(changes map[model.Ref]*model.Service) {
+	for _, s := range p.routes.SetSurroundings(p.shared.Surroundings) {
+		if _, changed := changes[s.Ref]; !changed {
+			changes[s.Ref] = s
+		}
+	}
 }
 
 // update brings the routes up to date. If the node itself has changed, it makes them anew.
@@ -106,7 +164,7 @@ func (p *proxy) update(node model.Node, anew bool, changes map[model.Ref]*model.
 	if p.routes == nil {
 		slots, _ := readSlots() // without them, more is written, and the write reports what is wrong
 		p.flows.noteEarlier(slots)
-		p.routes = model.NewProxy(node, changes, slots)
+		p.routes = model.NewProxy(node, p.shared.Surroundings, changes, slots)
 		return before, p.routes.All()
 	}
 	before, after = p.routes.Update(changes)
@@ -117,25 +175,26 @@ func (p *proxy) update(node model.Node, anew bool, changes map[model.Ref]*model.
 	return before, after
 }
 
-// patch writes the frame first and alone: a packet that is under way sees a new chain as empty.
-func (p *proxy) patch(oldFrame frame, reframed bool, before, after model.Share) (written bool, err error) {
-	if reframed {
-		written, err = p.table.Patch(oldFrame.table(model.Share{}), p.frame.table(model.Share{}))
+// patch writes the shared rules first and alone: a packet that is under way sees a new chain as empty.
+func (p *proxy) patch(oldShared sharedRules, before, after model.Share) (written bool, err error) {
+	if !reflect.DeepEqual(oldShared, p.shared) {
+		written, err = p.table.Patch(oldShared.table(model.Share{}), p.shared.table(model.Share{}))
 		if err != nil {
 			return false, err
 		}
 	}
-	elements, err := p.table.Patch(p.frame.render(before), p.frame.render(after))
+	elements, err := p.table.Patch(p.shared.render(before, after), p.shared.render(after, before))
 	return written || elements, err
 }
 
 func (p *proxy) writeAll(result *reconcile.Result) error {
 	all := p.routes.All()
-	written, err := p.table.Apply(p.frame.table(all))
+	written, err := p.table.Apply(p.shared.table(all))
 	p.table.Forget()
-	result.Note(written, "nftables table inet "+owned.ServicesTable)
-	if written || !p.well.Load() {
-		p.flows.noteAll(all, p.frame.ServiceRanges)
+	result.Note(written, tableName)
+	if written || !p.serving() {
+		p.flows.noteAll(all, p.shared.ServiceRanges)
+		p.clients.noteAll(all)
 	}
 	return err
 }
@@ -148,3 +207,15 @@ func (p *proxy) read(visit func(*model.Proxy)) {
 		visit(p.routes)
 	}
 }
+
+func (p *proxy) serving() bool { return p.state.Get().Serving }
+
+// publish sets the proxy's state, if it has changed.
+func (p *proxy) publish(state model.ProxyState) {
+	if !reflect.DeepEqual(&state, p.state.Get()) {
+		p.state.Set(&state)
+	}
+}
+
+// publishKept is publish for while the daemon has not seen the Services.
+func (p *proxy) publishKept() { p.publish(model.ProxyState{Kept: len(servedFamilies()) > 0}) }

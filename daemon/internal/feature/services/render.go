@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
+	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
 	model "github.com/podway/podway/daemon/internal/model/services"
@@ -15,21 +17,28 @@ import (
 
 // renderer collects what some Services put in the table.
 type renderer struct {
+	// elements are those of the shared sets.
 	elements map[string][]nft.Element
-	// clients are the sets that remember who was sent to an endpoint. A port's frontends share them.
-	clients map[string]nft.Set
-	chains  []nft.Chain
+	// sets and chains belong to one Service each, and several of its frontends may use them.
+	sets   map[string]nft.Set
+	chains map[string]nft.Chain
+	// unchanged has the lists of the other version of the Services, by ID. Slots that are the same there are left out.
+	unchanged map[string][]netip.AddrPort
 }
 
-// render returns the part of the table that is some Services' own, for nft.Writer.Patch.
-func (f frame) render(share model.Share) nft.Table {
-	r := &renderer{elements: map[string][]nft.Element{}, clients: map[string]nft.Set{}}
-	for _, s := range share.Services {
+// render returns the part of the table that is some Services' own, for nft.Writer.Patch. It may leave out
+// elements that other, which is the same Services before or after a change, has too.
+func (s sharedRules) render(share, other model.Share) nft.Table {
+	r := &renderer{
+		elements: map[string][]nft.Element{}, sets: map[string]nft.Set{}, chains: map[string]nft.Chain{},
+		unchanged: other.Slots().Lists,
+	}
+	for _, service := range share.Services {
 		set := clusterIPsSet
-		if s.OtherProxy {
+		if service.OtherProxy {
 			set = otherProxySet
 		}
-		for _, addr := range s.ClusterIPs {
+		for _, addr := range service.ClusterIPs {
 			r.add(set+nft.FamilyOf(addr).String(), nft.Addr(addr))
 		}
 	}
@@ -39,14 +48,15 @@ func (f frame) render(share model.Share) nft.Table {
 	for _, route := range share.Routes {
 		r.addRoute(route)
 	}
-	slices.SortFunc(r.chains, func(a, b nft.Chain) int { return cmp.Compare(a.Name, b.Name) })
-	table := nft.Table{Sets: f.sets(), Chains: r.chains}
+	table := nft.Table{Sets: s.sets()}
 	for i := range table.Sets {
 		table.Sets[i].Elements = r.elements[table.Sets[i].Name]
 	}
-	for _, set := range r.clients {
-		table.Sets = append(table.Sets, set)
-	}
+	table.Sets = append(table.Sets,
+		slices.SortedFunc(maps.Values(r.sets), func(a, b nft.Set) int { return cmp.Compare(a.Name, b.Name) })...)
+	table.Chains = slices.SortedFunc(maps.Values(r.chains), func(a, b nft.Chain) int {
+		return cmp.Compare(a.Name, b.Name)
+	})
 	return table
 }
 
@@ -54,73 +64,106 @@ func (r *renderer) add(set, key string) {
 	r.elements[set] = append(r.elements[set], nft.Element{Key: key})
 }
 
-// addChain has a verdict map call a chain for a key.
-func (r *renderer) addChain(verdictMap, key string, chain nft.Chain) {
-	jump := nft.Element{Key: key, Verdict: expr.Verdict{Kind: expr.VerdictJump, Chain: chain.Name}}
-	r.elements[verdictMap] = append(r.elements[verdictMap], jump)
-	r.chains = append(r.chains, chain)
+// addVerdict has a verdict map lead a key to a chain.
+func (r *renderer) addVerdict(verdictMap, key string, kind expr.VerdictKind, chain string) {
+	element := nft.Element{Key: key, Verdict: expr.Verdict{Kind: kind, Chain: chain}}
+	r.elements[verdictMap] = append(r.elements[verdictMap], element)
 }
 
 func (r *renderer) addRoute(route *model.Route) {
 	at, k := placeOf(route.Frontend), key(route.Frontend)
-	if route.Kind == model.AtClusterIP {
-		r.add(at.name(internalSet), k)
-	} else {
+	if route.Kind != model.AtClusterIP {
 		r.add(at.name(externalSet), k)
 	}
 	if route.SplitsClients() {
 		r.add(at.name(localSet), k)
 	}
 	if len(route.Allowed) > 0 {
-		r.addChain(at.name(guardsMap), k, sourceChain(route))
+		r.addVerdict(at.name(guardsMap), k, expr.VerdictJump, r.addSourceRanges(route))
 	}
-	for p, endpoints := range poolsOf(route) {
-		name := p.name(endpointsMap)
-		for slot, e := range endpoints {
-			r.elements[name] = append(r.elements[name], nft.Element{
-				Key: k + nft.Number(uint32(slot)), Value: nft.Concat(nft.Addr(e.Addr()), nft.Port(e.Port())),
-			})
+	for _, t := range targetsOf(route) {
+		name := t.name(endpointsMap)
+		for slot, e := range t.endpoints {
+			r.elements[name] = append(r.elements[name],
+				nft.Element{Key: k + nft.Number(uint32(slot)), Value: encodeEndpoint(e)})
 		}
-		if len(endpoints) > 1 {
-			r.add(p.sizeSet(sizeOf(len(endpoints))), k)
+		if len(t.endpoints) > 1 {
+			r.add(t.sizeSet(sizeOf(len(t.endpoints))), k)
 		}
-		if len(endpoints) == 0 && route.Backed {
-			r.add(p.name(elsewhereSet), k)
+		if len(t.endpoints) == 0 && route.Backed {
+			r.add(t.name(elsewhereSet), k)
 		}
-		if len(endpoints) > 0 && route.Service.Affinity > 0 {
-			r.addChain(p.name(affinityMap), k, r.affinityChain(route, p, endpoints))
+		if t.choice == nil {
+			continue
+		}
+		r.addChoice(route, t.choice)
+		r.addVerdict(t.name(choicesMap), k, expr.VerdictJump, choiceChain(t.choice))
+		if route.Service.Affinity > 0 {
+			r.addVerdict(t.name(affinityMap), k, expr.VerdictGoto, rememberChain(t.choice))
 		}
 	}
 }
 
-// nameFor returns a name that is the same after a restart, and holds no text of a user's.
-func nameFor(prefix, identity string) string {
-	sum := sha256.Sum256([]byte(identity))
-	return fmt.Sprintf("%s-%x", prefix, sum[:8])
+// encodeEndpoint leaves out a port that is 0.
+func encodeEndpoint(e netip.AddrPort) string {
+	if e.Port() == 0 {
+		return nft.Addr(e.Addr())
+	}
+	return nft.Concat(nft.Addr(e.Addr()), nft.Port(e.Port()))
 }
 
-func sourceChain(route *model.Route) nft.Chain {
-	at, service := placeOf(route.Frontend), route.Service.String()
-	chain := nft.Chain{Name: nameFor(at.name("sources"), route.String())}
-	for _, allowed := range route.Allowed {
-		chain.Rules = append(chain.Rules, at.rule("may use "+service, at.Source().Within(allowed), nft.Return()))
+// addSourceRanges returns the chain that guards all ports of a Service's address.
+func (r *renderer) addSourceRanges(route *model.Route) (chain string) {
+	at := placeOf(route.Frontend)
+	// The name is the same after a restart, and holds no text of a user's.
+	sum := sha256.Sum256(fmt.Appendln(nil, route.Service.Ref, route.Addr))
+	name := fmt.Sprintf("sources-%x", sum[:12])
+	if _, added := r.chains[name]; !added {
+		set := at.rangeSet(name, route.Allowed)
+		set.Name = name
+		r.sets[name] = set
+		r.chains[name] = nft.Chain{Name: name, Rules: []nft.Rule{
+			at.rule("not in the source ranges of "+route.Service.String(), at.Source().NotIn(name), nft.Drop()),
+		}}
 	}
-	chain.Rules = append(chain.Rules, nft.Join(nft.Drop(), nft.Comment("not in the source ranges of "+service)))
-	return chain
+	return name
 }
 
-// affinityChain returns without an endpoint only if their sets are full. The client then gets any.
-func (r *renderer) affinityChain(route *model.Route, p pool, endpoints []netip.AddrPort) nft.Chain {
-	s := route.Service
-	var known, fresh []nft.Rule
-	for i, e := range endpoints {
-		set := nameFor("clients", fmt.Sprintln(s.UID, s.Ports[route.Index].Name, e))
-		r.clients[set] = nft.Set{Name: set, Key: types{p.AddrType()}, Dynamic: true}
-		send := nft.Join(p.Source().Remember(set, s.Affinity), nft.L4Proto.Is(nft.Proto(uint8(route.Protocol))),
-			p.DNATTo(nft.Addr(e.Addr()), nft.Port(e.Port())))
-		known = append(known, p.rule("a known client of "+s.String(), p.Source().In(set), send))
-		fresh = append(fresh, p.rule("a new client of "+s.String(),
-			nft.Random(uint32(len(endpoints)-i)).Is(nft.Number(0)), send))
+// addChoice adds a port's own chain. A packet that gets no endpoint there goes on to the shared chains.
+func (r *renderer) addChoice(route *model.Route, choice *model.Choice) {
+	chain := nft.Chain{Name: choiceChain(choice)}
+	if _, added := r.chains[chain.Name]; added {
+		return
 	}
-	return nft.Chain{Name: nameFor(p.name("sticky"), route.String()), Rules: append(known, fresh...)}
+	if route.Service.Affinity > 0 {
+		chain.Rules = r.addAffinity(route, choice)
+	}
+	if at, list := placeOf(route.Frontend), choice.List; list.IsWritten() {
+		r.addList(at, list)
+		translate := at.DNATToPort(choice.TargetPort)
+		if list.HasPorts {
+			translate = at.DNAT()
+		}
+		chain.Rules = append(chain.Rules, at.rule("any endpoint of "+route.Service.String(),
+			nft.L4Proto.Is(nft.Proto(uint8(route.Protocol))),
+			nft.Random(uint32(len(list.Endpoints))).Map(listPrefix+list.ID), translate))
+	}
+	r.chains[chain.Name] = chain
+}
+
+func (r *renderer) addList(at place, list *model.List) {
+	set := nft.Set{Name: listPrefix + list.ID, Key: types{nftables.TypeInteger}, Value: types{at.AddrType()}}
+	if _, added := r.sets[set.Name]; added {
+		return
+	}
+	if list.HasPorts {
+		set.Value = append(set.Value, nftables.TypeInetService)
+	}
+	other := r.unchanged[list.ID]
+	for slot, e := range list.Endpoints {
+		if slot >= len(other) || other[slot] != e {
+			set.Elements = append(set.Elements, nft.Element{Key: nft.Number(uint32(slot)), Value: encodeEndpoint(e)})
+		}
+	}
+	r.sets[set.Name] = set
 }

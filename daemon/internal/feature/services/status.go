@@ -9,9 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	model "github.com/podway/podway/daemon/internal/model/services"
-	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
-	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
 func answerOff(*http.Request) ([]status.Service, error) {
@@ -23,15 +21,18 @@ func (p *proxy) list(*http.Request) (list []status.Service, err error) {
 	err = errors.New("the daemon has not read the Services yet; see \"podwayctl status\"")
 	p.read(func(routes *model.Proxy) {
 		list, err = []status.Service{}, nil
-		all := routes.All().Services
+		all, leftOut := routes.All().Services, routes.LeftOut()
+		for ref := range leftOut {
+			all = append(all, routes.Service(ref))
+		}
 		slices.SortFunc(all, func(a, b *model.Service) int { return a.Compare(b.Ref) })
 		for _, s := range all {
 			described := status.Service{
 				Ref: status.Ref(s.Ref), Type: string(s.Type), OtherProxy: s.OtherProxy,
-				AffinitySeconds: int(s.Affinity.Seconds()), Frontends: []status.Frontend{},
+				AffinitySeconds: int(s.Affinity.Seconds()), LeftOut: leftOut[s.Ref], Frontends: []status.Frontend{},
 			}
 			for _, r := range routes.RoutesOf(s.Ref) {
-				described.Frontends = append(described.Frontends, describe(&r, routes.Winner(r.Frontend)))
+				described.Frontends = append(described.Frontends, describe(&r, routes))
 			}
 			list = append(list, described)
 		}
@@ -39,9 +40,17 @@ func (p *proxy) list(*http.Request) (list []status.Service, err error) {
 	return list, err
 }
 
-func describe(r, winner *model.Route) status.Frontend {
-	pool := func(endpoints []netip.AddrPort) status.Pool {
+// mostListed bounds the endpoints that are listed for one frontend. All of them, for all of a large Service's
+// frontends, could take gigabytes.
+const mostListed = model.MostPerFrontend
+
+func describe(r *model.Route, routes *model.Proxy) status.Frontend {
+	pool := func(endpoints []netip.AddrPort, choice *model.Choice) status.Pool {
 		described := status.Pool{Endpoints: append([]netip.AddrPort{}, endpoints...)}
+		if choice != nil {
+			described.Endpoints = slices.Clone(choice.First(mostListed))
+			described.Unlisted = len(choice.List.Endpoints) - len(described.Endpoints)
+		}
 		slices.SortFunc(described.Endpoints, netip.AddrPort.Compare)
 		if len(endpoints) == 0 && r.Backed {
 			described.Otherwise = "dropped: Local, and no endpoint on this node"
@@ -52,36 +61,25 @@ func describe(r, winner *model.Route) status.Frontend {
 	}
 	f := status.Frontend{
 		Kind: r.Kind.String(), Address: netip.AddrPortFrom(r.Addr, r.Port), Protocol: r.Protocol.String(),
-		Pool: pool(r.Endpoints), Allowed: r.Allowed,
+		Pool: pool(r.Endpoints, r.Choice), Allowed: r.Allowed, Refused: r.Refusal,
 	}
 	if r.SplitsClients() {
-		f.Outside = new(pool(r.Outside))
+		f.Outside = new(pool(r.Outside, r.OutsideChoice))
 	}
-	if winner.Service != r.Service {
+	if r.Refusal != "" {
+		return f
+	}
+	if winner := routes.Winner(r.Frontend); winner.Service != r.Service {
 		f.LostTo = winner.Service.String()
 	}
 	return f
 }
 
-// warnings are the same on all nodes, which so share one Event.
-func (p *proxy) warnings() (warnings []kube.Warning) {
-	p.read(func(routes *model.Proxy) {
-		for _, c := range routes.Conflicts() {
-			s := c.Loser.Service
-			warnings = append(warnings, kube.Warning{
-				Subject: kube.Subject{
-					APIVersion: "v1", Kind: "Service", Namespace: s.Namespace, Name: s.Name, UID: s.UID,
-				},
-				Problem: problem.New(AddressTaken, "%s leads to the Service %s, which has it as its %s; give this "+
-					"Service another address or port", c.Loser.Frontend, c.Winner.Service, c.Winner.Kind),
-			})
-		}
-	})
-	return warnings
-}
-
 var (
-	servicesMetric  = prometheus.NewDesc("podway_services", "Services that have a ClusterIP.", nil, nil)
+	servicesMetric = prometheus.NewDesc("podway_services",
+		"Services that have a ClusterIP and are not left out.", nil, nil)
+	leftOutMetric = prometheus.NewDesc("podway_services_left_out",
+		"Services that are past a limit, or that the kernel refuses.", nil, nil)
 	frontendsMetric = prometheus.NewDesc("podway_service_frontends",
 		"Addresses and ports of Services, by what a new connection from this node meets.", []string{"outcome"}, nil)
 )
@@ -90,6 +88,7 @@ type collector struct{ proxy *proxy }
 
 func (collector) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- servicesMetric
+	descriptions <- leftOutMetric
 	descriptions <- frontendsMetric
 }
 
@@ -108,6 +107,8 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		}
 	}
 	metrics <- prometheus.MustNewConstMetric(servicesMetric, prometheus.GaugeValue, float64(len(all.Services)))
+	leftOut := len(c.proxy.state.Get().LeftOut)
+	metrics <- prometheus.MustNewConstMetric(leftOutMetric, prometheus.GaugeValue, float64(leftOut))
 	for outcome, count := range outcomes {
 		metrics <- prometheus.MustNewConstMetric(frontendsMetric, prometheus.GaugeValue, count, outcome)
 	}

@@ -11,11 +11,11 @@ import (
 
 // rotateKey answers "podwayctl rotate-key".
 func (p *part) rotateKey(request *http.Request) (*status.Encryption, error) {
-	publisher := p.node.Publisher
+	publisher := p.Node.Publisher
 	switch {
-	case !p.node.UsesWireGuard():
+	case !p.Node.UsesWireGuard():
 		return nil, errors.New("this node has no key, as encryption is off; turn it on with --encryption wireguard")
-	case !p.node.Routed.IsOpen():
+	case !p.Routed.IsOpen():
 		return nil, errors.New("the key was not replaced, as the daemon is not ready; see \"podwayctl status\"")
 	case publisher != nil && !publisher.Connected():
 		return nil, errors.New("the key was not replaced, as peers could not be told: the API server is unavailable")

@@ -15,10 +15,10 @@ func (p *part) describe() *status.Encryption {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := &status.Encryption{
-		PublicKey: p.device.PublicKey(), Port: p.node.WireGuardPort, InProcess: p.device.InProcess(),
-		Permissive: !p.node.OnlyEncrypted(),
+		PublicKey: p.device.PublicKey(), Port: p.Node.WireGuardPort, InProcess: p.device.InProcess(),
+		Permissive: !p.Node.OnlyEncrypted(),
 	}
-	network := p.node.Network.Get()
+	network := p.Network.Get()
 	if network == nil || !s.Permissive {
 		return s
 	}
@@ -44,7 +44,7 @@ func (p *part) handshakes() map[string]time.Time {
 }
 
 func (p *part) describePeers(peers []status.Peer) {
-	network, handshakes := p.node.Network.Get(), p.handshakes()
+	network, handshakes := p.Network.Get(), p.handshakes()
 	for i := range peers {
 		if peer := network.Peers.Find(peers[i].Name); peer != nil {
 			peers[i].LastHandshake = handshakes[peer.PublicKey()]
@@ -72,7 +72,7 @@ func (m handshakeMetrics) Collect(out chan<- prometheus.Metric) {
 		longest = max(longest, time.Since(at))
 	}
 	never := 0
-	if network := m.part.node.Network.Get(); network != nil {
+	if network := m.part.Network.Get(); network != nil {
 		for _, peer := range network.Peers {
 			encrypted := len(peer.Ranges) > 0 && peer.Ranges[0].Routed && peer.Ranges[0].Reason.Path() == plan.Encrypted
 			if encrypted && handshakes[peer.PublicKey()].IsZero() {

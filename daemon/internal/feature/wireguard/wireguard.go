@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spf13/pflag"
 	"github.com/vishvananda/netlink"
 
 	"github.com/podway/podway/daemon/internal/feature"
@@ -29,19 +28,38 @@ import (
 // Failed is the problem of a device that cannot be set up. It has routing's kind, as the routes wait for it.
 const Failed problem.Kind = "SyncFailed"
 
-// Feature is encryption. Its flags are among the plan's settings.
-type Feature struct{}
+// Inputs are what the feature needs of the daemon and of other features.
+type Inputs struct {
+	Node    *feature.Node
+	Network *wake.Value[plan.Network]
+	Routed  *wake.Latch
+}
 
-// Flags defines none.
-func (Feature) Flags(*pflag.FlagSet) {}
+// Outputs are what other features may read.
+type Outputs struct {
+	// WireGuard is set each time that the device was written to.
+	WireGuard *wake.Value[plan.WireGuard]
+}
+
+// Feature is encryption. Its flags are among the plan's settings.
+type Feature struct {
+	Inputs
+	Outputs
+}
+
+// New touches nothing.
+func New(in Inputs) *Feature {
+	return &Feature{in, Outputs{WireGuard: new(wake.Value[plan.WireGuard])}}
+}
 
 // Start loads or makes the key, and adds the part that keeps the device.
-func (Feature) Start(_ context.Context, node *feature.Node) error {
+func (f *Feature) Start(context.Context) error {
+	node := f.Node
 	spec := reconcile.Spec{Name: "wireguard", Failure: Failed}
-	p := &part{node: node}
+	p := &part{Feature: f}
 	feature.Answer(node, http.MethodPost+" "+status.RotateKeyPath, p.rotateKey)
 	if !node.UsesWireGuard() {
-		clearAway(node, spec)
+		f.clearAway(spec)
 		return nil
 	}
 	links, err := device.Open(node.Folders.Sysctls)
@@ -57,7 +75,7 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 		node.Publisher.SetPublicKey(d.PublicKey())
 	}
 	runner := node.AddBeforePods(spec, p)
-	node.Network.OnChange(runner.Wake)
+	f.Network.OnChange(runner.Wake)
 	node.Kernel.OnLink(owned.WireGuard, runner.Disturbed)
 	node.Status.AddNode(func(s *status.Node) { s.Encryption = p.describe() })
 	node.Status.AddPeers(p.describePeers)
@@ -66,8 +84,9 @@ func (Feature) Start(_ context.Context, node *feature.Node) error {
 
 // clearAway deletes an earlier daemon's device, once this node's routes have left it and peers
 // have had a moment to hear that its key is withdrawn. The key stays for the next time.
-func clearAway(node *feature.Node, spec reconcile.Spec) {
-	spec.After = []*wake.Latch{node.Routed}
+func (f *Feature) clearAway(spec reconcile.Spec) {
+	node := f.Node
+	spec.After = []*wake.Latch{f.Routed}
 	if node.Publisher != nil {
 		spec.After = append(spec.After, node.Publisher.Announced)
 	}
@@ -80,14 +99,14 @@ func clearAway(node *feature.Node, spec reconcile.Spec) {
 }
 
 // Remove takes away the device and the key.
-func (Feature) Remove(folders feature.Folders) ([]string, error) {
+func Remove(folders feature.Folders) ([]string, error) {
 	link, linkErr := feature.RemoveLink(owned.WireGuard)
 	key, keyErr := feature.RemoveFiles(keyPath(folders.Data))
 	return slices.Concat(link, key), errors.Join(linkErr, keyErr)
 }
 
 type part struct {
-	node  *feature.Node
+	*Feature
 	links device.Links
 
 	// mu guards the device, which podwayctl also asks about.
@@ -101,7 +120,7 @@ type part struct {
 
 // Sync keeps the link, and compares the peers if they may have changed.
 func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
-	network := p.node.Network.Get()
+	network := p.Network.Get()
 	if network == nil {
 		return reconcile.Result{Waiting: true}, nil
 	}
@@ -115,8 +134,8 @@ func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 		written, p.problems, err = p.device.Apply(peersOf(network))
 		result.Note(written, "peers of "+owned.WireGuard)
 	}
-	if last := p.node.WireGuard.Get(); last == nil || last.Link != index || linkWritten {
-		p.node.WireGuard.Set(&plan.WireGuard{Link: index})
+	if last := p.WireGuard.Get(); last == nil || last.Link != index || linkWritten {
+		p.WireGuard.Set(&plan.WireGuard{Link: index})
 	}
 	p.applied, result.Problems = network, p.problems
 	return result, err

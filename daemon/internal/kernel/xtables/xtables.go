@@ -1,12 +1,10 @@
-// Package xtables reads a table of legacy iptables, and empties a chain of it.
+// Package xtables reads a table of legacy iptables, and deletes rules and chains from it.
 package xtables
 
 import (
 	"encoding/binary"
 	"fmt"
-	"iter"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"unsafe"
@@ -20,25 +18,25 @@ import (
 const (
 	getInfo, getEntries, setReplace, addCounters = 64, 65, 64, 65
 	// struct ipt_getinfo
-	infoSize, validHooksAt, hooksAt, countAt, sizeAt = 84, 32, 36, 76, 80
+	infoSize, validHooksAt, hooksAt, policiesAt, countAt, sizeAt = 84, 32, 36, 56, 76, 80
 	// struct ipt_get_entries and struct xt_counters_info
 	headerSize, headerNumberAt = 40, 32
-	// struct xt_entry_target
-	targetNameAt, targetDataAt = 2, 32
-	nameSize, counterSize      = 32, 16
+	// struct xt_entry_match and struct xt_entry_target
+	extensionNameAt, revisionAt, dataAt = 2, 31, 32
+	nameSize, counterSize               = 32, 16
 	// A chain starts with a rule that has this target and holds its name. One more ends the table.
 	chainHead = "ERROR"
 )
 
 type layout struct {
-	tablesFile                    string
-	domain, level, targetOffsetAt int
+	tablesFile                               string
+	domain, level, targetOffsetAt, entrySize int
 }
 
 var (
 	layouts = map[nft.Family]layout{
-		nft.IPv4: {"/proc/thread-self/net/ip_tables_names", unix.AF_INET, unix.SOL_IP, 88},
-		nft.IPv6: {"/proc/thread-self/net/ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6, 140},
+		nft.IPv4: {"/proc/thread-self/net/ip_tables_names", unix.AF_INET, unix.SOL_IP, 88, 112},
+		nft.IPv6: {"/proc/thread-self/net/ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6, 140, 168},
 	}
 	order = binary.NativeEndian
 )
@@ -48,7 +46,12 @@ type Table struct {
 	layout
 	name string
 	// Info is the kernel's struct ipt_getinfo, and Entries its rules.
-	Info, Entries []byte
+	Info, Entries Blob
+}
+
+// Parse returns the table that the kernel's struct ipt_getinfo and its entries describe.
+func Parse(f nft.Family, info, entries []byte) *Table {
+	return &Table{layout: layouts[f], Info: info, Entries: entries}
 }
 
 // Exists reports whether a table is in use. Asking for one that is not would load its module and create it.
@@ -98,107 +101,16 @@ func (t *Table) call(trap, option uintptr, buffer []byte) error {
 	return nil
 }
 
-// rules yields the offset of each rule, and its target.
-func (t *Table) rules() iter.Seq2[int, []byte] {
-	return func(yield func(int, []byte) bool) {
-		for at := 0; at < len(t.Entries); {
-			offsets := t.Entries[at+t.targetOffsetAt:]
-			target, next := at+int(order.Uint16(offsets)), at+int(order.Uint16(offsets[2:]))
-			if !yield(at, t.Entries[target:next]) {
-				return
-			}
-			at = next
-		}
-	}
-}
-
-func targetName(target []byte) string {
-	return unix.ByteSliceToString(target[targetNameAt : targetDataAt-1])
-}
-
 // Chains returns the names of the chains that users made in a table.
 func Chains(f nft.Family, table string) (names []string, err error) {
 	t, err := Read(f, table)
 	if t == nil {
 		return nil, err
 	}
-	for _, target := range t.rules() {
-		if targetName(target) != chainHead {
-			continue
-		}
-		if name := unix.ByteSliceToString(target[targetDataAt:]); name != chainHead {
+	for e := range t.EntriesFrom(0) {
+		if name := e.Starts(); name != "" && name != chainHead {
 			names = append(names, name)
 		}
 	}
 	return names, nil
-}
-
-// span is a stretch of rules: its offsets, and the numbers of its first rule and of the one after its last.
-type span struct{ start, end, first, after int }
-
-// chain finds the rules of a chain that a user made, less the one that returns from its end.
-func (t *Table) chain(name string) span {
-	var offsets []int
-	head := -1
-	for at, target := range t.rules() {
-		isHead := targetName(target) == chainHead
-		if isHead && head >= 0 {
-			return span{offsets[head+1], offsets[len(offsets)-1], head + 1, len(offsets) - 1}
-		}
-		if isHead && unix.ByteSliceToString(target[targetDataAt:]) == name {
-			head = len(offsets)
-		}
-		offsets = append(offsets, at)
-	}
-	return span{}
-}
-
-// HasRules reports whether a chain that a user made exists, and has a rule.
-func (t *Table) HasRules(chain string) bool {
-	s := t.chain(chain)
-	return s.end > s.start
-}
-
-// Flush deletes the rules of a chain that a user made. All other rules keep their counters.
-// The kernel refuses it if another program has added or deleted a rule meanwhile.
-func Flush(f nft.Family, table, chain string) error {
-	t, err := Read(f, table)
-	if t == nil || !t.HasRules(chain) {
-		return err
-	}
-	cut := t.chain(chain)
-	shift := func(offset []byte) {
-		if at := int32(order.Uint32(offset)); int(at) >= cut.end { // a verdict is negative
-			order.PutUint32(offset, uint32(int(at)-(cut.end-cut.start)))
-		}
-	}
-	for _, target := range t.rules() {
-		if targetName(target) == "" {
-			shift(target[targetDataAt:])
-		}
-	}
-	hooks := t.Info[hooksAt:countAt] // the first and the last rule of each built-in chain
-	for offset := range slices.Chunk(hooks, 4) {
-		shift(offset)
-	}
-	entries := slices.Delete(t.Entries, cut.start, cut.end)
-	oldCount := order.Uint32(t.Info[countAt:])
-	count := oldCount - uint32(cut.after-cut.first)
-
-	// struct ipt_replace, through which the kernel returns the old counters.
-	counters := make([]byte, oldCount*counterSize)
-	var pinned runtime.Pinner
-	pinned.Pin(&counters[0])
-	defer pinned.Unpin()
-	replace := append(make([]byte, nameSize), t.Info[validHooksAt:hooksAt]...)
-	replace = order.AppendUint32(order.AppendUint32(replace, count), uint32(len(entries)))
-	replace = order.AppendUint32(append(replace, hooks...), oldCount)
-	replace = order.AppendUint64(replace, uint64(uintptr(unsafe.Pointer(&counters[0]))))
-	if err := t.call(unix.SYS_SETSOCKOPT, setReplace, append(replace, entries...)); err != nil {
-		return err
-	}
-	header := make([]byte, headerSize)
-	order.PutUint32(header[headerNumberAt:], count)
-	kept := slices.Delete(counters, cut.first*counterSize, cut.after*counterSize)
-	return t.call(unix.SYS_SETSOCKOPT, addCounters, slices.Concat(header, kept))
 }

@@ -46,8 +46,12 @@ func parseRange(text string) (netipx.IPRange, error) {
 		prefix, err := cluster.ParseCIDR(text)
 		return netipx.RangeOfPrefix(prefix), err
 	}
-	first, firstErr := netip.ParseAddr(strings.TrimSpace(firstText))
-	last, lastErr := netip.ParseAddr(strings.TrimSpace(lastText))
+	firstText, lastText = strings.TrimSpace(firstText), strings.TrimSpace(lastText)
+	if lastText != "" && !strings.ContainsAny(lastText, ".:") { // only the last number, as in 192.168.1.200-250
+		lastText = firstText[:strings.LastIndexAny(firstText, ".:")+1] + lastText
+	}
+	first, firstErr := netip.ParseAddr(firstText)
+	last, lastErr := netip.ParseAddr(lastText)
 	span := netipx.IPRangeFrom(first, last)
 	if firstErr != nil || lastErr != nil || !span.IsValid() {
 		return span, fmt.Errorf("%.80q is not two addresses of one family, the lower first, "+

@@ -22,14 +22,23 @@ type Announcement struct {
 	Demand       Demand         `json:"demand,omitzero"`
 	// BalancerSubnets are the subnets on which it can answer for LoadBalancer addresses.
 	BalancerSubnets []netip.Prefix `json:"balancerSubnets,omitempty"`
+	// BalancerElection is the version of the beats that it understands on those subnets.
+	BalancerElection int `json:"balancerElection,omitempty"`
+	// Egress is nil unless the node can hold an egress address.
+	Egress *EgressOffer `json:"egress,omitempty"`
 	// Underlay is set where it is not the InternalIP, and UnderlayV6 where
 	// that link has both families.
 	Underlay   netip.Addr `json:"underlay,omitzero"`
 	UnderlayV6 netip.Addr `json:"underlayV6,omitzero"`
 	// PublicKey is the node's WireGuard key, in base64.
 	PublicKey string `json:"publicKey,omitempty"`
-	// Flannel is set by a node that speaks to flannel's nodes, or would if there were any.
-	Flannel *FlannelSettings `json:"flannel,omitempty"`
+	// Foreign is set by a node that speaks to another network's nodes, or would if there were any.
+	// Its key is the same for every network.
+	Foreign *ForeignSettings `json:"flannel,omitempty"`
+	// Vacated are the inherited ranges that it no longer uses.
+	Vacated []netip.Prefix `json:"vacated,omitempty"`
+	// Lent are its ranges whose first two addresses are inherited, by any node. It does not use those two.
+	Lent []netip.Prefix `json:"lent,omitempty"`
 	// AcceptsClear says that a node with a key takes unencrypted pod traffic too.
 	AcceptsClear bool `json:"acceptsClear,omitempty"`
 }

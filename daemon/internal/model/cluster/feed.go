@@ -117,6 +117,9 @@ func (f *Feed) Drain(v *View) (*View, Changes) {
 		for name := range f.changed {
 			changes.Nodes = append(changes.Nodes, name)
 			changes.Broad = changes.Broad || v.Entangled(v.Node(name))
+			// An inherited range may lie inside the range of any node.
+			sameShare := slices.Equal(v.Node(name).InheritedRanges(), f.nodes[name].InheritedRanges())
+			changes.Broad = changes.Broad || !sameShare
 			v.Set(name, f.nodes[name])
 			changes.Broad = changes.Broad || v.Entangled(v.Node(name))
 		}

@@ -31,11 +31,16 @@ type Node struct {
 	MTU       int
 	Readiness Readiness
 	Exclusion Exclusion
-	BGP       BGPOverrides
+	// Cordoned says that it takes no new pods, as during a drain.
+	Cordoned bool
+	BGP      BGPOverrides
 	// FromFile says that the operator wrote all this, and not the node itself.
 	FromFile bool
-	// Flannel is nil unless the node has flannel's annotations, which stay after Podway has taken over.
-	Flannel *Flannel
+	// Foreign is nil unless the node has the annotations of the network that is being taken over.
+	// They stay after Podway has taken the node.
+	Foreign *Foreign
+	// Inherited is nil unless another network's allocator issued addresses in this cluster.
+	Inherited *Inherited
 	// Invalid describes what could not be understood, and is ignored.
 	Invalid string
 }

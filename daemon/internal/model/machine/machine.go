@@ -30,7 +30,9 @@ type Facts struct {
 	Sources []Source
 	// CapturingRules take packets for pods away before Podway's rules see them.
 	CapturingRules []Rule
-	DNS            []netip.Addr
+	// HasOtherRules says that another program has a routing rule.
+	HasOtherRules bool
+	DNS           []netip.Addr
 }
 
 // Link names a network interface.

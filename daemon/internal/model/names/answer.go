@@ -3,6 +3,7 @@ package names
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
@@ -13,14 +14,15 @@ import (
 // longestChain is more CNAMEs than resolvers follow.
 const longestChain = 32
 
-// answer is the addresses that a question's name leads to, with their lifetimes.
-type answer struct {
-	name  policy.Domain
-	addrs map[netip.Addr]time.Duration
+// Answer is the addresses that a question's name leads to, with their lifetimes.
+type Answer struct {
+	// Chain is the question's name, and then each name that a CNAME leads to.
+	Chain []policy.Domain
+	Addrs map[netip.Addr]time.Duration
 }
 
-// parseAnswer returns no address for what is not a good answer to one question.
-func parseAnswer(message []byte) (a answer) {
+// ParseAnswer returns no address for what is not a good answer to one question.
+func ParseAnswer(message []byte) (a Answer) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(message)
 	if err != nil || !header.Response || header.RCode != dnsmessage.RCodeSuccess {
@@ -34,8 +36,8 @@ func parseAnswer(message []byte) (a answer) {
 	if err != nil {
 		return a
 	}
-	a = answer{policy.NewDomain(questions[0].Name.String()), map[netip.Addr]time.Duration{}}
-	owner := canonicalName(a.name, records)
+	a = Answer{chainFrom(policy.NewDomain(questions[0].Name.String()), records), map[netip.Addr]time.Duration{}}
+	owner := a.Chain[len(a.Chain)-1]
 	for _, record := range records {
 		if policy.NewDomain(record.Header.Name.String()) != owner {
 			continue
@@ -43,25 +45,28 @@ func parseAnswer(message []byte) (a answer) {
 		lifetime := time.Duration(record.Header.TTL) * time.Second
 		switch body := record.Body.(type) {
 		case *dnsmessage.AResource:
-			a.addrs[netip.AddrFrom4(body.A)] = lifetime
+			a.Addrs[netip.AddrFrom4(body.A)] = lifetime
 		case *dnsmessage.AAAAResource:
-			a.addrs[netip.AddrFrom16(body.AAAA)] = lifetime
+			a.Addrs[netip.AddrFrom16(body.AAAA)] = lifetime
 		}
 	}
 	return a
 }
 
-func canonicalName(name policy.Domain, records []dnsmessage.Resource) policy.Domain {
+func chainFrom(name policy.Domain, records []dnsmessage.Resource) []policy.Domain {
 	aliases := map[policy.Domain]policy.Domain{}
 	for _, record := range records {
 		if alias, ok := record.Body.(*dnsmessage.CNAMEResource); ok {
 			aliases[policy.NewDomain(record.Header.Name.String())] = policy.NewDomain(alias.CNAME.String())
 		}
 	}
-	for range longestChain {
-		if target, ok := aliases[name]; ok {
-			name = target
+	chain := []policy.Domain{name}
+	for len(chain) <= longestChain {
+		target, isAlias := aliases[chain[len(chain)-1]]
+		if !isAlias || slices.Contains(chain, target) {
+			break
 		}
+		chain = append(chain, target)
 	}
-	return name
+	return chain
 }

@@ -1,7 +1,6 @@
 package names
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -25,24 +24,36 @@ type Book struct {
 	mu     sync.Mutex
 	byLink map[string]*pod
 	byAddr map[netip.Addr]*pod
+	// changes are those that TakeChanges has not handed out yet, and changesWritten is closed once they are written.
+	changes        Changes
+	changesWritten chan struct{}
 }
+
+// Changes says of each opening whether it has been opened or closed.
+type Changes map[policy.Opening]bool
 
 type pod struct {
 	link    string
 	domains []policy.Domain
 	until   map[policy.Opening]time.Time
 	streams streams
-	// unwritten has a channel for each batch of openings that the kernel lacks.
-	// learned says that the last batch has not been handed out, and can still grow.
-	unwritten []chan struct{}
-	learned   bool
+	// written is closed once the kernel has the pod's latest opening.
+	written chan struct{}
 }
 
-// Follow says which pods have rules with which domains, by link. All others are forgotten.
-func (b *Book) Follow(locals []policy.Local, domains map[string][]policy.Domain) {
+// Follow says which pods have rules with which domains, by link. It closes the
+// addresses of all other pods and domains, and those whose time is over.
+func (b *Book) Follow(locals []policy.Local, domains map[string][]policy.Domain, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	before := b.byLink
+	for link, p := range before {
+		for opening, until := range p.until {
+			if until.Before(now) || !slices.Contains(domains[link], opening.Domain) {
+				b.close(p, opening)
+			}
+		}
+	}
 	b.byLink, b.byAddr = map[string]*pod{}, map[netip.Addr]*pod{}
 	for _, local := range locals {
 		if len(domains[local.Link]) == 0 {
@@ -64,12 +75,20 @@ func (b *Book) Inherit(opening policy.Opening, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if p := b.byLink[opening.Link]; p != nil && slices.Contains(p.domains, opening.Domain) {
-		p.open(opening, now.Add(inheritedLife))
+		b.open(p, opening, now.Add(inheritedLife))
 	}
 }
 
-// Read takes a packet from cluster DNS to a pod. The pod may have it once written,
-// unless that is nil, is closed. It must not have one that is early.
+// IsOpen reports whether a pod may reach an address by a domain.
+func (b *Book) IsOpen(opening policy.Opening) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	p := b.byLink[opening.Link]
+	return p != nil && !p.until[opening].IsZero()
+}
+
+// Read takes a packet from cluster DNS to a pod. If written is not nil, the packet must wait until
+// that is closed. A packet that is early follows a gap in a TCP stream, and must be dropped.
 func (b *Book) Read(from packet.Packet, now time.Time) (written <-chan struct{}, early bool) {
 	const udpHeader = 8
 	b.mu.Lock()
@@ -85,69 +104,76 @@ func (b *Book) Read(from packet.Packet, now time.Time) (written <-chan struct{},
 		messages = [][]byte{from.Transport[udpHeader:]}
 	}
 	for _, message := range messages {
-		p.learn(parseAnswer(message), now)
+		b.learn(p, ParseAnswer(message), now)
 	}
-	// A packet that teaches nothing may repeat one that is held.
-	if len(p.unwritten) > 0 {
-		written = p.unwritten[len(p.unwritten)-1]
+	// A packet that teaches nothing waits too, since it may repeat one that is waiting.
+	select {
+	case <-p.written:
+		p.written = nil
+	default:
 	}
-	return written, early
+	return p.written, early
 }
 
-func (p *pod) learn(a answer, now time.Time) {
+// learn opens an answer's addresses for each domain that matches a name of its chain.
+func (b *Book) learn(p *pod, a Answer, now time.Time) {
 	for _, domain := range p.domains {
-		if !domain.Matches(a.name) {
+		if !slices.ContainsFunc(a.Chain, domain.Matches) {
 			continue
 		}
-		for addr, lifetime := range a.addrs {
-			opening := policy.Opening{Link: p.link, Domain: domain, Addr: addr}
-			if _, open := p.until[opening]; !open && !p.learned {
-				p.unwritten, p.learned = append(p.unwritten, make(chan struct{})), true
-			}
-			p.open(opening, now.Add(min(max(lifetime, shortestLife), longestLife)))
+		for addr, lifetime := range a.Addrs {
+			until := now.Add(min(max(lifetime, shortestLife), longestLife))
+			b.open(p, policy.Opening{Link: p.link, Domain: domain, Addr: addr}, until)
 		}
 	}
 }
 
-// open makes room by closing what would end first.
-func (p *pod) open(opening policy.Opening, until time.Time) {
+// open makes room, if the pod has none, by closing the address that would end first.
+func (b *Book) open(p *pod, opening policy.Opening, until time.Time) {
 	old, known := p.until[opening]
 	if !known && len(p.until) >= mostOpenings {
-		var first policy.Opening
-		var soonest time.Time
-		for other, end := range p.until {
-			if soonest.IsZero() || end.Before(soonest) {
-				first, soonest = other, end
-			}
-		}
-		delete(p.until, first)
+		b.close(p, p.firstToEnd())
+	}
+	if !known {
+		b.note(opening, true)
+		p.written = b.changesWritten
 	}
 	if until.After(old) {
 		p.until[opening] = until
 	}
 }
 
-// Openings returns what is open now. The caller calls written, before it asks again, if it has put them in the kernel.
-func (b *Book) Openings(now time.Time) (openings map[policy.Opening]bool, written func()) {
+func (p *pod) firstToEnd() (first policy.Opening) {
+	var soonest time.Time
+	for opening, until := range p.until {
+		if soonest.IsZero() || until.Before(soonest) {
+			first, soonest = opening, until
+		}
+	}
+	return first
+}
+
+func (b *Book) close(p *pod, opening policy.Opening) {
+	delete(p.until, opening)
+	b.note(opening, false)
+}
+
+func (b *Book) note(opening policy.Opening, open bool) {
+	if b.changes == nil {
+		b.changes, b.changesWritten = Changes{}, make(chan struct{})
+	}
+	b.changes[opening] = open
+}
+
+// TakeChanges returns what has changed since the last call, at a cost that does not depend on what is
+// open. The caller calls written once, when the kernel has the changes or cannot be given them.
+func (b *Book) TakeChanges() (changes Changes, written func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	openings = map[policy.Opening]bool{}
-	served := map[*pod]int{}
-	for _, p := range b.byLink {
-		maps.DeleteFunc(p.until, func(_ policy.Opening, until time.Time) bool { return until.Before(now) })
-		for opening := range p.until {
-			openings[opening] = true
-		}
-		served[p], p.learned = len(p.unwritten), false
+	changes, waiting := b.changes, b.changesWritten
+	b.changes, b.changesWritten = nil, nil
+	if waiting == nil {
+		return nil, func() {}
 	}
-	return openings, func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		for p, count := range served {
-			for _, waiting := range p.unwritten[:count] {
-				close(waiting)
-			}
-			p.unwritten = p.unwritten[count:]
-		}
-	}
+	return changes, func() { close(waiting) }
 }

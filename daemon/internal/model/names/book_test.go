@@ -3,6 +3,7 @@ package names
 import (
 	"bytes"
 	"encoding/binary"
+	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -21,9 +22,13 @@ var (
 
 func newBook() *Book {
 	b := &Book{}
-	b.Follow([]policy.Local{{Attachment: policy.Attachment{Link: "pod", Addrs: []netip.Addr{client.Addr()}}}},
-		map[string][]policy.Domain{"pod": {"*.wild.test", "exact.test"}})
+	follow(b, now)
 	return b
+}
+
+func follow(b *Book, at time.Time) {
+	b.Follow([]policy.Local{{Attachment: policy.Attachment{Link: "pod", Addrs: []netip.Addr{client.Addr()}}}},
+		map[string][]policy.Domain{"pod": {"*.wild.test", "exact.test"}}, at)
 }
 
 func datagram(message []byte) packet.Packet {
@@ -38,8 +43,8 @@ func segment(sequence uint32, flags byte, data []byte) packet.Packet {
 }
 
 func count(b *Book, at time.Time) int {
-	openings, _ := b.Openings(at)
-	return len(openings)
+	follow(b, at)
+	return len(b.byLink["pod"].until)
 }
 
 func TestOnlyAMatchingQuestionOpensItsOwnAddresses(t *testing.T) {
@@ -55,6 +60,39 @@ func TestOnlyAMatchingQuestionOpensItsOwnAddresses(t *testing.T) {
 	}
 }
 
+func TestAnAllowedNameAnywhereInTheChainCounts(t *testing.T) {
+	// The answer leads through alias.cdn.test to edge.cdn.test, and has an address of unrelated.test too.
+	for domain, want := range map[policy.Domain]int{"alias.cdn.test": 1, "edge.cdn.test": 1, "unrelated.test": 0} {
+		b := &Book{}
+		b.Follow([]policy.Local{{Attachment: policy.Attachment{Link: "pod", Addrs: []netip.Addr{client.Addr()}}}},
+			map[string][]policy.Domain{"pod": {domain}}, now)
+		b.Read(datagram(policymodel.Answer(1, "db.shop.svc.cluster.local.", 5, server)), now)
+		if changes, _ := b.TakeChanges(); len(changes) != want {
+			t.Errorf("a rule for %s opens %v, want %d addresses", domain, changes, want)
+		}
+	}
+}
+
+func TestChangesHoldOnlyWhatIsNew(t *testing.T) {
+	b := newBook()
+	opening := func(addr netip.Addr) policy.Opening {
+		return policy.Opening{Link: "pod", Domain: "exact.test", Addr: addr}
+	}
+	want := func(when string, want Changes) {
+		if got, _ := b.TakeChanges(); !maps.Equal(got, want) {
+			t.Errorf("%s the changes are %v, want %v", when, got, want)
+		}
+	}
+	b.Read(datagram(policymodel.Answer(1, "exact.test.", 5, server)), now)
+	want("after the first answer", Changes{opening(server): true})
+	b.Read(datagram(policymodel.Answer(1, "exact.test.", 600, server.Next())), now)
+	want("after the second", Changes{opening(server.Next()): true})
+	follow(b, now.Add(2*shortestLife))
+	want("once the first has ended", Changes{opening(server): false})
+	b.Follow(nil, nil, now)
+	want("once the pod has gone", Changes{opening(server.Next()): false})
+}
+
 func TestAnAddressIsOpenForItsLifetimeOrTheShortest(t *testing.T) {
 	for ttl, life := range map[uint32]time.Duration{0: shortestLife, 600: 10 * time.Minute, 1 << 31: longestLife} {
 		b := newBook()
@@ -68,14 +106,14 @@ func TestAnAddressIsOpenForItsLifetimeOrTheShortest(t *testing.T) {
 func TestAnAnswerIsHeldUntilItsOwnAddressIsWritten(t *testing.T) {
 	b := newBook()
 	b.Read(datagram(policymodel.Answer(1, "exact.test.", 5, server)), now)
-	_, firstWritten := b.Openings(now)
+	_, firstWritten := b.TakeChanges()
 	second := datagram(policymodel.Answer(2, "exact.test.", 5, server.Next()))
 	b.Read(second, now)
 	firstWritten()
 	if written, _ := b.Read(second, now); written == nil {
 		t.Error("a repeated answer passes before its address is open")
 	}
-	_, secondWritten := b.Openings(now)
+	_, secondWritten := b.TakeChanges()
 	secondWritten()
 	if written, _ := b.Read(second, now); written != nil {
 		t.Error("an answer with a known address is held")
@@ -118,7 +156,7 @@ func FuzzRead(f *testing.F) {
 		b.Read(segment(0, 2, nil), now)
 		b.Read(segment(sequence, flags, data), now)
 		b.Read(packet.Packet{Dst: client, Protocol: packet.TCP, Transport: data}, now)
-		openings, _ := b.Openings(now)
+		openings, _ := b.TakeChanges()
 		for opening := range openings {
 			if !bytes.Contains(data, opening.Addr.AsSlice()) {
 				t.Errorf("%s is open, and not in the answer", opening.Addr)

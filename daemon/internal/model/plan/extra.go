@@ -141,14 +141,13 @@ func (in *Input) addExtraRanges(p *Peer) {
 }
 
 // Routes reports whether the peer can route an extra range, or need not.
-// A release that knows no extra ranges announces no cluster CIDR.
 func (p *Peer) Routes(r netip.Prefix) bool {
 	n := p.Node
 	switch {
 	case n.FromFile || n.Readiness == cluster.NotReady:
 		return true
 	case n.Announcement == nil:
-		return !n.RunsFlannel()
+		return !n.RunsForeign()
 	}
 	return Within(r, n.Announcement.ClusterCIDRs)
 }

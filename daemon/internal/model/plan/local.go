@@ -39,7 +39,8 @@ type Local struct {
 	ServiceRanges []cluster.ServiceRange
 	// PodsOnly are the cluster CIDRs that hold nothing else this node knows of.
 	// Traffic to them is never masqueraded, even before the range's node is known.
-	PodsOnly     []netip.Prefix
+	PodsOnly []netip.Prefix
+	Inheritance
 	Announcement cluster.Announcement
 	Problems     []problem.Problem
 }
@@ -59,6 +60,7 @@ func (in *Input) Local() *Local {
 	l.Announcement = cluster.Announcement{
 		Version: cluster.AnnouncementVersion, Ranges: podCIDRs, ExtraRanges: l.Extra, ClusterCIDRs: l.ClusterCIDRs,
 	}
+	in.planInheritance(l)
 	l.Announcement.AcceptsClear = in.Encryption == EncryptionPermissive
 	if h := in.Host; h.V4 != cluster.OfFamily(in.Self.InternalIPs, false) ||
 		h.V6 != cluster.OfFamily(in.Self.InternalIPs, true) {
@@ -221,10 +223,12 @@ func TunnelMAC(first netip.Prefix) [6]byte {
 	return [6]byte(sum[:6])
 }
 
-// NodeAddrs returns the second address of each podCIDR in service.
+// NodeAddrs returns the node's own address in each podCIDR in service.
 func (l *Local) NodeAddrs() (addrs []netip.Addr) {
 	for _, r := range l.PodCIDRs(l.Serves) {
-		addrs = append(addrs, owned.NodeAddr(r))
+		if addr := l.OwnAddr(r); addr.IsValid() {
+			addrs = append(addrs, addr)
+		}
 	}
 	return addrs
 }

@@ -41,8 +41,8 @@ const (
 	RangeTaken
 	EncryptedProbesPass
 	PeerOnlyEncrypted
-	FlannelTunnel
-	FlannelDirect
+	ForeignTunnel
+	ForeignDirect
 )
 
 var reasons = [...]struct {
@@ -57,9 +57,9 @@ var reasons = [...]struct {
 		Tunnelled, "it is on the same link, but probes have not shown that the link carries pod addresses",
 	},
 	NotAnnounced:        {Tunnelled, "it does not run Podway yet"},
-	FlannelTunnel:       {Tunnelled, "it runs flannel, and is reached through flannel's tunnel"},
-	FlannelDirect:       {Direct, "it runs flannel, which routes directly"},
-	NotProbed:           {Tunnelled, "a refused range cannot be probed"},
+	ForeignTunnel:       {Tunnelled, "it runs another network, and is reached through that one's tunnel"},
+	ForeignDirect:       {Direct, "it runs another network, which routes directly"},
+	NotProbed:           {Tunnelled, "a range cannot be probed if it is refused, or its first addresses are in use"},
 	OffLink:             {Tunnelled, "it is not on the same link"},
 	NoAddressOfFamily:   {Tunnelled, "the nodes share no address of this family"},
 	ModeIsVXLAN:         {Tunnelled, "the mode is vxlan"},
@@ -78,7 +78,7 @@ func (r Reason) Path() Path { return reasons[r].path }
 func (r Reason) String() string { return reasons[r].text }
 
 func (in *Input) choosePath(l *Local, p *Peer, r *Range) {
-	if reason, found := in.flannelReason(p.Node, r); found {
+	if reason, found := in.foreignReason(p.Node, r); found {
 		r.Reason = reason
 		return
 	}
@@ -122,12 +122,11 @@ func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
 	shared := addr.IsValid() && in.Host.Addr(v6).IsValid() && !in.isOwn(addr)
 	onLink := shared && in.Host.OnLink(addr)
 	if onLink {
-		_, covered := RangeOfFamily(l.Covered, v6)
-		r.Via, r.Probe = addr, covered && r.Routed && p.Node.Announced
+		r.Via, r.Probe = addr, l.canProbe(p, r)
 	}
 	gateway, hasGateway := in.Host.NextHop(addr)
 	routed := in.BGP && in.Mode == ModeAuto && shared && !onLink && gateway.IsValid()
-	if _, covered := RangeOfFamily(l.Covered, v6); routed && covered && r.Routed && p.Node.Announced {
+	if routed && l.canProbe(p, r) {
 		r.Via, r.Probe = gateway, true
 	}
 	tunnel := !in.NoTunnel && p.Endpoint.IsValid()
@@ -158,6 +157,11 @@ func (in *Input) reason(l *Local, p *Peer, r *Range) Reason {
 		return OffLink
 	}
 	return in.probedReason(p, r)
+}
+
+func (l *Local) canProbe(p *Peer, r *Range) bool {
+	own, covered := RangeOfFamily(l.Covered, r.Prefix.Addr().Is6())
+	return covered && r.Routed && p.Node.Announced && !l.IsLent(own) && !p.Node.IsLent(r.Prefix)
 }
 
 func (in *Input) probedReason(p *Peer, r *Range) Reason {

@@ -13,7 +13,7 @@ import (
 // Peer is the plan for one other node.
 type Peer struct {
 	Node *cluster.Node
-	// Ranges has an entry for each of the node's podCIDRs, and then for each of its extra ranges.
+	// Ranges has an entry for each of the node's podCIDRs, and then for each extra or inherited range.
 	Ranges []Range
 	// Addresses are those of the node that pods reach without NAT.
 	Addresses []netip.Addr
@@ -70,8 +70,9 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 		}
 	}
 	in.addExtraRanges(p)
+	in.addInheritedRanges(l, p)
 	// Under encryption, a node that is not ready yet must not be reached in clear.
-	if n.Announced || in.OnlyEncrypted() || p.reachedAsFlannel() {
+	if n.Announced || in.OnlyEncrypted() || p.reachedAsForeign() {
 		p.Addresses = slices.DeleteFunc(slices.Clone(n.Addresses()), func(a netip.Addr) bool {
 			r := p.RangeOf(a.Is6())
 			return r == nil || r.Reason.Path() == NoPath && !in.OnlyEncrypted() || in.owner(a) != n ||

@@ -58,10 +58,10 @@ type Input struct {
 	Host *machine.Facts
 	// NoTunnel says that the VXLAN device could not be made.
 	NoTunnel bool
-	// Flannel is nil unless the node is being taken over from it.
-	Flannel *Flannel
+	// Foreign is nil unless the node is being taken over from another network.
+	Foreign *Foreign
 
-	// InUse are this node's ranges in which pods already run.
+	// InUse are this node's ranges in which pods already run, and the inherited ones that it still needs.
 	InUse Ranges
 	// Held are this node's extra ranges that may have pods.
 	Held Ranges

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"go4.org/netipx"
 )
@@ -126,6 +127,7 @@ func patch[T comparable](set []T, addr netip.Addr, want []T, compare func(T, net
 }
 
 // Without returns the elements that other lacks. A pod whose chains differ stays whole.
+// It leaves out the Openings, whose changes are written as they come.
 func (e Elements) Without(other Elements) Elements {
 	var isolated, subjects [2][]Isolated
 	for _, d := range Directions {
@@ -137,12 +139,11 @@ func (e Elements) Without(other Elements) Elements {
 		isolated[d] = slices.DeleteFunc(slices.Clone(e.Isolated[d]), same)
 		subjects[d] = slices.DeleteFunc(slices.Clone(e.Subjects[d]), same)
 	}
-	openings := maps.Clone(e.Openings)
-	maps.DeleteFunc(openings, func(o Opening, _ bool) bool { return other.Openings[o] })
 	return Elements{
-		Openings:     openings,
 		Isolated:     isolated,
 		Subjects:     subjects,
+		Links:        subtract(e.Links, other.Links, strings.Compare),
+		Nodes:        e.Nodes.without(other.Nodes),
 		Peers:        subtractEach(e.Peers, other.Peers, netip.Addr.Compare),
 		Names:        subtractEach(e.Names, other.Names, netip.AddrPort.Compare),
 		Tunnels:      subtract(e.Tunnels, other.Tunnels, netip.Addr.Compare),

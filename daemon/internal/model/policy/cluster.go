@@ -12,6 +12,7 @@ type Cluster struct {
 	Pods       []*Pod
 	Namespaces map[string]Labels
 	Nodes      []Node
+	NodePorts  []NodePort
 }
 
 // Pod is what policy needs of a pod.
@@ -22,8 +23,9 @@ type Pod struct {
 	Node   string
 	Labels Labels
 	// Addrs is empty until the API has them, and again once the pod has finished.
-	Addrs []netip.Addr
-	Ports []NamedPort
+	Addrs     []netip.Addr
+	Ports     []NamedPort
+	HostPorts []HostPort
 	// Created is in Unix seconds.
 	Created     int64
 	Terminating bool
@@ -52,12 +54,16 @@ type Node struct {
 	Name string
 	// Addrs are its InternalIPs and its address on the uplink.
 	Addrs []netip.Addr
+	// External are the other addresses that it reports. Pods reach these with masquerade.
+	External []netip.Addr
 	// TunnelAddrs are the second address of each of its pod ranges. Toward a
 	// tunnelled pod one of them takes the place of Addrs as the source.
 	TunnelAddrs []netip.Addr
 	// Ranges are its pod ranges.
 	Ranges []netip.Prefix
 }
+
+func (n Node) reported() []netip.Addr { return slices.Concat(n.Addrs, n.External) }
 
 // standsFor returns the node's addresses of the same family as a tunnel address.
 func (n Node) standsFor(tunnelAddr netip.Addr) []netip.Addr {

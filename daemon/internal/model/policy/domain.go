@@ -50,6 +50,45 @@ func (p *Policy) HasDomains() bool {
 	return slices.ContainsFunc(p.Rules[Egress], func(r Rule) bool { return len(r.Domains) > 0 })
 }
 
+// WithAnswer returns the policies as they act for a pod whose lookup has led through a chain of names to an address.
+func WithAnswer(policies []*Policy, chain []Domain, addr netip.Addr) []*Policy {
+	return withOpenAddress(policies, addr, func(d Domain) bool { return slices.ContainsFunc(chain, d.Matches) })
+}
+
+// withOpenAddress returns the policies with a block for an address in each rule that has a domain for which it is open.
+func withOpenAddress(policies []*Policy, addr netip.Addr, open func(Domain) bool) []*Policy {
+	policies = slices.Clone(policies)
+	for i, original := range policies {
+		if !original.HasDomains() {
+			continue
+		}
+		changed := *original
+		changed.Rules[Egress] = nil
+		for _, rule := range original.Rules[Egress] {
+			if slices.ContainsFunc(rule.Domains, open) {
+				rule.Blocks = append(slices.Clone(rule.Blocks), Block{CIDR: netip.PrefixFrom(addr, addr.BitLen())})
+			}
+			changed.Rules[Egress] = append(changed.Rules[Egress], rule)
+		}
+		policies[i] = &changed
+	}
+	return policies
+}
+
+// DecideNow is Program.Decide for the enforced policies, with the addresses that DNS has opened. The
+// answers of another node's pod are not known here, so all of its domains count as open.
+func (f *InForce) DecideNow(d Direction, flow Flow) Decision {
+	pod := f.View.Owner(flow.subject(d))
+	if pod == nil {
+		return Decision{Direction: d, Reason: NotAPod}
+	}
+	local := slices.IndexFunc(f.View.Locals(), func(l Local) bool { return slices.Contains(l.Addrs, flow.Src) })
+	clusterPolicies := withOpenAddress(f.Enforced.policies[""], flow.Dst, func(domain Domain) bool {
+		return local < 0 || f.IsOpen(Opening{Link: f.View.Locals()[local].Link, Domain: domain, Addr: flow.Dst})
+	})
+	return f.View.decide(slices.Concat(clusterPolicies, f.Enforced.policies[pod.Namespace]), d, pod, flow)
+}
+
 // OpeningDomains returns the domains that would let a flow leave its source, had they resolved to its destination.
 func OpeningDomains(policies []*Policy, v *View, flow Flow) (domains []Domain) {
 	for i, original := range policies {

@@ -14,7 +14,12 @@ type Elements struct {
 	// Isolated lists, by Direction, the local pods that a NetworkPolicy selects,
 	// and Subjects those that a cluster policy does.
 	Isolated, Subjects [2][]Isolated
-	// PodRanges are set if a step matches strangers.
+	// Links are those of all local pods, sorted.
+	Links []string
+	Nodes NodeAddresses
+	// Denials are the program's.
+	Denials []Denial
+	// PodRanges are set if a step matches unknown pods.
 	PodRanges []netipx.IPRange
 	Peers     map[ID][]netip.Addr
 	Names     map[ID][]netip.AddrPort
@@ -47,6 +52,7 @@ func (p *Program) Refill(v *View, earlier Elements) Elements {
 	base := newBase(v, earlier)
 	filled := map[*Chain]bool{}
 	for _, local := range v.locals {
+		e.Links = append(e.Links, local.Link)
 		for _, d := range Directions {
 			chains, isolated := p.chainsOf(local, d)
 			var clusterChains []*Chain
@@ -69,6 +75,9 @@ func (p *Program) Refill(v *View, earlier Elements) Elements {
 			}
 		}
 	}
+	slices.Sort(e.Links)
+	e.Nodes = v.nodeAddresses()
+	p.fillDenials(&e, base)
 	if len(e.BlockTunnels) > 0 {
 		e.Tunnels = slices.SortedFunc(maps.Keys(v.aliases), netip.Addr.Compare)
 	}
@@ -93,19 +102,23 @@ func (p *Program) chainsOf(local Local, d Direction) (chains []*Chain, isolated 
 
 func (p *Program) fillChain(e *Elements, base base, chain *Chain) {
 	for _, step := range chain.Steps {
-		if step.Strangers {
-			e.PodRanges = base.view.podRanges()
-		}
-		if _, done := e.Peers[step.Peers]; step.Peers != "" && !done {
-			e.Peers[step.Peers] = base.peers(step.Peers, p.Peers[step.Peers])
-		}
-		if _, done := e.BlockTunnels[step.Block]; step.Block != "" && chain.Direction == Ingress && !done {
-			e.BlockTunnels[step.Block] = base.tunnels(step.Block, p.Blocks[step.Block])
-		}
-		for _, id := range p.Ports[step.Ports].Names {
-			if _, done := e.Names[id]; !done {
-				e.Names[id] = base.names(id, p.Names[id])
-			}
+		p.fillStep(e, base, chain.Direction, step)
+	}
+}
+
+func (p *Program) fillStep(e *Elements, base base, d Direction, step Step) {
+	if step.UnknownPods {
+		e.PodRanges = base.view.podRanges()
+	}
+	if _, done := e.Peers[step.Peers]; step.Peers != "" && !done {
+		e.Peers[step.Peers] = base.peers(step.Peers, p.Peers[step.Peers])
+	}
+	if _, done := e.BlockTunnels[step.Block]; step.Block != "" && d == Ingress && !done {
+		e.BlockTunnels[step.Block] = base.tunnels(step.Block, p.Blocks[step.Block])
+	}
+	for _, id := range p.Ports[step.Ports].Names {
+		if _, done := e.Names[id]; !done {
+			e.Names[id] = base.names(id, p.Names[id])
 		}
 	}
 }

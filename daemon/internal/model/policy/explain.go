@@ -13,10 +13,10 @@ type Flow struct {
 	Protocol Protocol
 	// Port is the destination port, where the protocol has one.
 	Port uint16
-	// ClusterIP and ServicePort are what the source connected to, if that was
-	// a Service. They change no verdict, and only explain a Miss.
-	ClusterIP   netip.Addr
-	ServicePort uint16
+	// Dialled is what the source connected to, if that was translated, and DialledKind says what
+	// it is, such as "ClusterIP". They change no verdict, and only explain a Miss.
+	Dialled     netip.AddrPort
+	DialledKind string
 }
 
 // peer is the end that a direction's rules look at.
@@ -201,4 +201,15 @@ func (v *View) portMatches(rule Rule, flow Flow) bool {
 		return pod != nil && name.Protocol == flow.Protocol && slices.Contains(pod.Ports, NamedPort{name, flow.Port})
 	}
 	return rule.AnyPort || slices.ContainsFunc(rule.Ports, inRange) || slices.ContainsFunc(rule.NamedPorts, named)
+}
+
+// Has reports whether the cluster has a namespace, or with a name, such a pod. An empty namespace stands for any.
+func (v *View) Has(namespace, name string) bool {
+	if name == "" {
+		_, exists := v.cluster.Namespaces[namespace]
+		return exists || namespace == ""
+	}
+	return slices.ContainsFunc(v.cluster.Pods, func(pod *Pod) bool {
+		return pod.Name == name && (namespace == "" || pod.Namespace == namespace)
+	})
 }

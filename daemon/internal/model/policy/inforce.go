@@ -11,8 +11,12 @@ func Enforced(policies []*Policy) []*Policy {
 type InForce struct {
 	// Enforced gives the verdicts. DryRun has all policies, and is nil if none is in a dry run.
 	Enforced, DryRun *Program
+	// AfterLapse says that this daemon found the rules gone, so that open connections may never have been judged.
+	AfterLapse bool
 	// View is shared, so nothing may be filled from it.
 	View *View
+	// IsOpen reports whether DNS has opened an address for a pod of the node.
+	IsOpen func(Opening) bool
 }
 
 // Decide is one end of Explain, at a cost that does not depend on other namespaces' policies.

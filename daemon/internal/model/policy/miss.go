@@ -66,9 +66,9 @@ func (v *View) whyNotSelected(peer Peer, addr netip.Addr) string {
 
 func (v *View) whyNotInBlock(block Block, d Direction, flow Flow) string {
 	addr := v.blockAddrs(d, flow)[0]
-	if d == Egress && block.contains(flow.ClusterIP) {
-		return fmt.Sprintf("ipBlock %s holds the ClusterIP %s, but policy sees the backend %s; select its pods instead",
-			block.CIDR, flow.ClusterIP, addr)
+	if d == Egress && block.contains(flow.Dialled.Addr()) {
+		return fmt.Sprintf("ipBlock %s holds the %s %s, but policy sees the backend %s; select its pods instead",
+			block.CIDR, flow.DialledKind, flow.Dialled.Addr(), addr)
 	}
 	for _, except := range block.Except {
 		if except.Contains(addr) {
@@ -87,8 +87,8 @@ func whyNotInRanges(ranges []PortRange, flow Flow) string {
 			text += fmt.Sprint("-", r.Last)
 		}
 		texts = append(texts, text)
-		if flow.ClusterIP.IsValid() && r.contains(flow.Protocol, flow.ServicePort) {
-			hint = fmt.Sprintf("; policy sees the backend's port, not the Service's port %d", flow.ServicePort)
+		if flow.Dialled.IsValid() && r.contains(flow.Protocol, flow.Dialled.Port()) {
+			hint = fmt.Sprintf("; policy sees the backend's port, not the dialled port %d", flow.Dialled.Port())
 		}
 	}
 	return fmt.Sprintf("%s %d is not among %s%s", flow.Protocol.name(), flow.Port, strings.Join(texts, ", "), hint)

@@ -38,6 +38,8 @@ type Policy struct {
 	Priority int32
 	// DryRun says that the policy is to change no verdict.
 	DryRun bool
+	// Misspelt is set if the policy is enforced although it seems to ask for a dry run.
+	Misspelt *Misspelling
 	// Faults say what could not be understood, and so fails closed.
 	Faults []string
 	// Pods selects pods of the policy's namespace, or for a cluster policy, of those that Namespaces selects.
@@ -47,6 +49,9 @@ type Policy struct {
 	// Rules are by Direction, in the object's order.
 	Rules [2][]Rule
 }
+
+// Misspelling is an annotation that was likely meant to ask for a dry run.
+type Misspelling struct{ PolicyUID, Key, Value string }
 
 // Rule acts on connections that match one of its peers and one of its ports.
 // The zero Rule matches nothing.

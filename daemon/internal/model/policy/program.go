@@ -26,6 +26,8 @@ func newID(meaning string) ID {
 type Program struct {
 	// Chains holds one chain for each policy and each direction that it applies to.
 	Chains []*Chain
+	// Denials are for the connections that the node relays.
+	Denials []Denial
 
 	// Peers are sets of pod addresses.
 	Peers map[ID]Peer
@@ -67,9 +69,9 @@ type Step struct {
 	Domain Domain
 	// Ports is empty if any protocol and port match.
 	Ports ID
-	// Strangers turns Peers round: the step matches what is in Elements.PodRanges and not in Peers.
-	Strangers bool
-	Action    Action
+	// UnknownPods turns Peers round: the step matches what is in Elements.PodRanges and not in Peers.
+	UnknownPods bool
+	Action      Action
 }
 
 // Ports matches a destination port that is in one of its ranges or names.
@@ -146,8 +148,12 @@ func (p *Program) steps(rule Rule, d Direction) (steps []Step) {
 	return steps
 }
 
+func (p Peer) id() ID {
+	return newID(fmt.Sprintf("%q (%s) (%s)", p.Namespace, p.Namespaces.canonical(), p.Pods.canonical()))
+}
+
 func (p *Program) addPeer(peer Peer) ID {
-	id := newID(fmt.Sprintf("%q (%s) (%s)", peer.Namespace, peer.Namespaces.canonical(), peer.Pods.canonical()))
+	id := peer.id()
 	p.Peers[id] = peer
 	return id
 }

@@ -43,7 +43,7 @@ func accepts(p *policy.Program, e policy.Elements, link string, d policy.Directi
 	peer := [2]netip.Addr{policy.Ingress: f.Src, policy.Egress: f.Dst}[d]
 	peerMatches := func(s policy.Step) bool {
 		switch {
-		case s.Strangers:
+		case s.UnknownPods:
 			return !slices.Contains(e.Peers[s.Peers], peer) &&
 				slices.ContainsFunc(e.PodRanges, func(r netipx.IPRange) bool { return r.Contains(peer) })
 		case s.Peers != "":

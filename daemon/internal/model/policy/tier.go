@@ -31,25 +31,25 @@ const (
 
 func (a Action) String() string { return [...]string{"Accept", "Deny", "Pass"}[a] }
 
-// A stranger is an address in a pod range whose pod, or whose pod's namespace,
+// An unknown pod is an address in a pod range whose pod, or whose pod's namespace,
 // the API has not shown. It may be any pod, so it gets the worst that a pod could.
 
 // KnownNamespaces selects every namespace that has arrived: no label has an empty
 // key, and one that has not arrived meets no requirement. A cluster policy's peer
-// has it in place of an empty selector, which would match some strangers.
+// has it in place of an empty selector, which would match some unknown pods.
 var KnownNamespaces = Selector{{Operator: DoesNotExist}}
 
 var knownPods = Peer{Namespaces: KnownNamespaces}
 
-// deniesStrangers reports whether a rule of a tier drops a stranger. A Pass need
-// not, where the stranger cannot meet an Accept instead: only egress rules
+// deniesUnknownPods reports whether a rule of a tier drops an unknown pod. A Pass need
+// not, where the unknown pod cannot meet an Accept instead: only egress rules
 // accept by address, and after Baseline everything is accepted anyway.
-func (r Rule) deniesStrangers(tier Tier, d Direction) bool {
+func (r Rule) deniesUnknownPods(tier Tier, d Direction) bool {
 	return len(r.Peers) > 0 && (r.Action == Deny || r.Action == Pass && tier == Admin && d == Egress)
 }
 
-// forStrangers returns the rule with the ports that it may mean on a stranger, whose port names are unknown.
-func (r Rule) forStrangers(d Direction) Rule {
+// forUnknownPods returns the rule with the ports that it may mean on an unknown pod, whose port names are unknown.
+func (r Rule) forUnknownPods(d Direction) Rule {
 	r.AnyPort = r.AnyPort || d == Egress && len(r.NamedPorts) > 0
 	return r
 }
@@ -90,9 +90,10 @@ func (p *Program) addClusterPolicy(policy *Policy) {
 				step.Action = rule.Action
 				chain.Steps = append(chain.Steps, step)
 			}
-			if rule.deniesStrangers(policy.Tier, d) {
-				chain.Steps = append(chain.Steps, p.strangerStep(rule.forStrangers(d), d))
+			if rule.deniesUnknownPods(policy.Tier, d) {
+				chain.Steps = append(chain.Steps, p.unknownPodStep(rule.forUnknownPods(d), d))
 			}
+			p.addDenials(policy, d, rule)
 			p.denies[d] = p.denies[d] || rule.Action == Deny
 		}
 		if len(chain.Steps) > 0 {
@@ -102,8 +103,8 @@ func (p *Program) addClusterPolicy(policy *Policy) {
 	}
 }
 
-func (p *Program) strangerStep(rule Rule, d Direction) Step {
-	step := Step{Peers: p.addPeer(knownPods), Strangers: true, Action: Deny}
+func (p *Program) unknownPodStep(rule Rule, d Direction) Step {
+	step := Step{Peers: p.addPeer(knownPods), UnknownPods: true, Action: Deny}
 	if !rule.AnyPort {
 		step.Ports = p.addPorts(rule, d)
 	}
@@ -193,8 +194,8 @@ func (v *View) firstMatch(policies []*Policy, tier Tier, d Direction, pod *Pod, 
 			if v.peerMatches(rule, d, flow) && v.portMatches(rule, flow) {
 				return new(ref), rule.Action
 			}
-			if rule.deniesStrangers(tier, d) && v.IsStranger(flow.peer(d)) &&
-				v.portMatches(rule.forStrangers(d), flow) {
+			if rule.deniesUnknownPods(tier, d) && v.IsStranger(flow.peer(d)) &&
+				v.portMatches(rule.forUnknownPods(d), flow) {
 				ref.Stranger = true
 				return new(ref), Deny
 			}

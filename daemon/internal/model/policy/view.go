@@ -27,7 +27,8 @@ type shared struct {
 	// aliases maps a node's tunnel address to the addresses that it stands for.
 	aliases map[netip.Addr][]netip.Addr
 	// podRanges returns the addresses that pods can have.
-	podRanges func() []netipx.IPRange
+	podRanges     func() []netipx.IPRange
+	nodeAddresses func() NodeAddresses
 }
 
 // Local is an attachment and the pod behind it.
@@ -45,6 +46,7 @@ func NewView(cluster Cluster, node string, attachments []Attachment) *View {
 		cluster: cluster, listed: make(map[netip.Addr]*Pod, len(cluster.Pods)), aliases: map[netip.Addr][]netip.Addr{},
 	}
 	s.podRanges = sync.OnceValue(func() []netipx.IPRange { return podRangesOf(cluster.Nodes) })
+	s.nodeAddresses = sync.OnceValue(func() NodeAddresses { return nodeAddressesOf(cluster, node) })
 	for _, pod := range cluster.Pods {
 		if node != "" && pod.Node == node {
 			s.here = append(s.here, pod)

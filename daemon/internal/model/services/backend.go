@@ -20,26 +20,30 @@ func (e *Endpoint) draining() bool { return e.Serving && e.Terminating }
 
 // rank orders the copies of an endpoint that stands in several slices, the most useful first.
 func (e *Endpoint) rank() int {
-	return slices.Index([]bool{e.Ready, e.draining(), true}, true)
+	switch {
+	case e.Ready:
+		return 0
+	case e.draining():
+		return 1
+	}
+	return 2
 }
 
-// Backends returns the endpoints of one of the Service's ports in one family, each once, by address.
-func (s *Service) Backends(index int, v6 bool) (all []Backend) {
-	wanted := s.Ports[index]
-	for _, slice := range s.Slices {
-		for _, port := range slice.Ports {
-			if port.Name != wanted.Name || port.Protocol != wanted.Protocol {
-				continue
-			}
-			for i := range slice.Endpoints {
-				if e := &slice.Endpoints[i]; e.Addr.Is6() == v6 {
-					all = append(all, Backend{e, port.Port})
-				}
+// backends returns a port's endpoints in one family, each once, by address. Their ports are 0 if targetPort is set.
+func (m *portMembers) backends(v6 bool) []Backend {
+	all := make([]Backend, 0, m.count)
+	for i, slice := range m.slices {
+		for j := range slice.Endpoints {
+			if e := &slice.Endpoints[j]; e.Addr.Is6() == v6 {
+				all = append(all, Backend{e, m.numbers[i]})
 			}
 		}
 	}
-	slices.SortStableFunc(all, func(a, b Backend) int {
-		return cmp.Or(a.AddrPort().Compare(b.AddrPort()), cmp.Compare(a.rank(), b.rank()))
+	slices.SortFunc(all, func(a, b Backend) int {
+		if order := a.AddrPort().Compare(b.AddrPort()); order != 0 {
+			return order
+		}
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Node, b.Node))
 	})
 	return slices.CompactFunc(all, func(a, b Backend) bool { return a.AddrPort() == b.AddrPort() })
 }
@@ -88,7 +92,9 @@ func hinted(all []Backend, place string, places func(*Hints) []string) []netip.A
 
 // Serving returns the endpoints that may keep the flows that they have, whatever the policy and the hints.
 func (r *Route) Serving() []netip.AddrPort {
-	return filter(r.Service.Backends(r.Index, r.Addr.Is6()), func(e *Endpoint) bool { return e.Ready || e.Serving })
+	members := r.Service.members(r.Addr.Is6())[r.Index]
+	serving := filter(members.backends(r.Addr.Is6()), func(e *Endpoint) bool { return e.Ready || e.Serving })
+	return withPort(serving, members.targetPort)
 }
 
 // LocalReady counts the ready endpoints on a node, in the family that has most.
@@ -102,30 +108,4 @@ func (s *Service) LocalReady(node string) int {
 		}
 	}
 	return max(len(byFamily[false]), len(byFamily[true]))
-}
-
-// keepSlots orders endpoints so that as many as possible stay in the slot that they had.
-func keepSlots(before, wanted []netip.AddrPort) []netip.AddrPort {
-	if len(before) == 0 || len(wanted) == 0 {
-		return wanted
-	}
-	unplaced := make(map[netip.AddrPort]bool, len(wanted))
-	for _, e := range wanted {
-		unplaced[e] = true
-	}
-	slots := make([]netip.AddrPort, len(wanted))
-	for i, e := range before[:min(len(before), len(slots))] {
-		if unplaced[e] {
-			slots[i] = e
-			delete(unplaced, e)
-		}
-	}
-	free := 0
-	for _, e := range wanted {
-		if unplaced[e] {
-			free += slices.Index(slots[free:], netip.AddrPort{})
-			slots[free] = e
-		}
-	}
-	return slots
 }

@@ -11,7 +11,14 @@ import (
 // Proxy is the routes of all Services on one node. An update costs what it changes, whatever their number.
 type Proxy struct {
 	node    Node
+	guard   guard
 	entries map[Ref]*entry
+	// external has the Services with an external address, and faulty those that are not served as they are written.
+	external, faulty map[Ref]bool
+	// sizes has the sum of the entries' sizes in each namespace.
+	sizes map[string]int
+	// unwritable has the Services that the kernel refuses, with the reason.
+	unwritable map[Ref]string
 	// claims has all routes that want a frontend, the winner first.
 	claims    map[Frontend][]*Route
 	contested map[Frontend]bool
@@ -20,46 +27,47 @@ type Proxy struct {
 	healthPorts map[uint16]*Service
 }
 
-type entry struct {
-	service *Service
-	routes  []Route
-}
-
 // Share is what some Services put in the kernel.
 type Share struct {
-	// Services have the ClusterIPs. Those of another proxy have no routes.
+	// Services have the ClusterIPs. Those of another proxy have no routes. Those that are left out are missing.
 	Services []*Service
 	Routes   []*Route
 	// Hairpins are endpoints that could reach themselves.
 	Hairpins []netip.Addr
 }
 
-// Slots is the order in which the kernel has a frontend's endpoints.
-type Slots struct{ Endpoints, Outside []netip.AddrPort }
-
 // NewProxy returns a proxy with all Services. Endpoints keep the slots that they are known to have.
-func NewProxy(node Node, all map[Ref]*Service, slots map[Frontend]Slots) *Proxy {
+func NewProxy(node Node, around Surroundings, all map[Ref]*Service, slots Slots) *Proxy {
+	return newProxy(node, guard{Surroundings: around}, map[Ref]string{}, all, slots)
+}
+
+func newProxy(node Node, g guard, unwritable map[Ref]string, all map[Ref]*Service, slots Slots) *Proxy {
+	g.nodePorts = map[Frontend]Ref{}
 	p := &Proxy{
-		node: node, entries: make(map[Ref]*entry, len(all)), claims: make(map[Frontend][]*Route, len(all)),
-		contested: map[Frontend]bool{}, hairpins: map[netip.Addr]int{}, healthPorts: map[uint16]*Service{},
+		node: node, guard: g, unwritable: unwritable, entries: make(map[Ref]*entry, len(all)),
+		external: map[Ref]bool{}, faulty: map[Ref]bool{}, sizes: map[string]int{},
+		claims: make(map[Frontend][]*Route, len(all)), contested: map[Frontend]bool{},
+		hairpins: map[netip.Addr]int{}, healthPorts: map[uint16]*Service{},
 	}
-	for _, s := range all {
-		p.add(p.newEntry(s), slots)
+	for _, e := range p.nextEntries(all) {
+		if e != nil {
+			p.add(e, slots)
+		}
 	}
 	return p
 }
 
-// Update takes Services that changed, or are nil for gone. It returns the share that they,
-// and their rivals for a frontend, had and now have.
+// Update takes Services that changed, or are nil for gone. It returns the share that they, and the Services that
+// they have an effect on, had and now have.
 func (p *Proxy) Update(changes map[Ref]*Service) (before, after Share) {
 	affected, addrs := map[Ref]bool{}, map[netip.Addr]bool{}
 	var leaving, coming []*entry
-	for ref, s := range changes {
+	for ref, e := range p.nextEntries(changes) {
 		if old := p.entries[ref]; old != nil {
 			leaving = append(leaving, old)
 		}
-		if s != nil {
-			coming = append(coming, p.newEntry(s))
+		if e != nil {
+			coming = append(coming, e)
 		}
 	}
 	for _, e := range slices.Concat(leaving, coming) {
@@ -69,7 +77,7 @@ func (p *Proxy) Update(changes map[Ref]*Service) (before, after Share) {
 				affected[rival.Service.Ref] = true
 			}
 		}
-		for _, addr := range p.localAddrs(e.service) {
+		for _, addr := range p.localAddrs(e) {
 			addrs[addr] = true
 		}
 	}
@@ -84,6 +92,71 @@ func (p *Proxy) Update(changes map[Ref]*Service) (before, after Share) {
 	return before, p.share(maps.Keys(affected), maps.Keys(addrs))
 }
 
+// nextEntries returns the entries that some changes lead to, also for other Services. One that is gone is nil.
+func (p *Proxy) nextEntries(changes map[Ref]*Service) map[Ref]*entry {
+	next, guardChanged := make(map[Ref]*entry, len(changes)), false
+	for ref, s := range changes {
+		if p.guard.note(ref, p.Service(ref), s) {
+			guardChanged = true
+		}
+		if s == nil {
+			next[ref] = nil
+			delete(p.unwritable, ref)
+		} else {
+			next[ref] = p.newEntry(s)
+		}
+	}
+	if guardChanged {
+		for ref := range p.external {
+			if _, changed := next[ref]; !changed && p.refusalsChanged(p.entries[ref]) {
+				next[ref] = p.newEntry(p.Service(ref))
+			}
+		}
+	}
+	p.applyNamespaceLimits(next)
+	for _, e := range next {
+		if e != nil {
+			p.addRoutes(e)
+		}
+	}
+	return next
+}
+
+// SetSurroundings returns the Services whose addresses or endpoints are now judged differently. They must be part
+// of the next Update.
+func (p *Proxy) SetSurroundings(around Surroundings) (affected []*Service) {
+	p.guard.Surroundings = around
+	for _, e := range p.entries {
+		if e.given.OtherProxy {
+			continue
+		}
+		if _, ignored := p.guard.screen(e.given); !slices.Equal(ignored, e.ignored) || p.refusalsChanged(e) {
+			affected = append(affected, e.given)
+		}
+	}
+	return affected
+}
+
+// SetUnwritable has a Service left out for a reason, or with none let in again. It must be part of the next Update.
+func (p *Proxy) SetUnwritable(ref Ref, reason string) {
+	if reason == "" {
+		delete(p.unwritable, ref)
+	} else {
+		p.unwritable[ref] = reason
+	}
+}
+
+// Unwritable returns the Services that SetUnwritable has a reason for.
+func (p *Proxy) Unwritable() []Ref { return slices.Collect(maps.Keys(p.unwritable)) }
+
+// Service returns a Service as Update was given it, or nil.
+func (p *Proxy) Service(ref Ref) *Service {
+	if e := p.entries[ref]; e != nil {
+		return e.given
+	}
+	return nil
+}
+
 // All returns the share of all Services.
 func (p *Proxy) All() Share { return p.share(maps.Keys(p.entries), maps.Keys(p.hairpins)) }
 
@@ -91,13 +164,55 @@ func (p *Proxy) All() Share { return p.share(maps.Keys(p.entries), maps.Keys(p.h
 func (p *Proxy) On(node Node) *Proxy {
 	all := make(map[Ref]*Service, len(p.entries))
 	for ref, e := range p.entries {
-		all[ref] = e.service
+		all[ref] = e.given
 	}
-	return NewProxy(node, all, p.All().Slots())
+	return newProxy(node, p.guard, p.unwritable, all, p.All().Slots())
 }
 
-// RoutesOf returns all routes of a Service that the proxy has, with those that it lost.
-func (p *Proxy) RoutesOf(ref Ref) []Route { return p.entries[ref].routes }
+// Fault is what is not served of one Service, apart from the frontends that it lost to another.
+type Fault struct {
+	Service *Service
+	// LeftOut, if set, is why nothing of the Service is served.
+	LeftOut string
+	Refused []*Route
+	Ignored []IgnoredEndpoint
+}
+
+// Faults returns them in no order.
+func (p *Proxy) Faults() (faults []Fault) {
+	for ref := range p.faulty {
+		e := p.entries[ref]
+		fault := Fault{Service: e.service, LeftOut: e.leftOut, Ignored: e.ignored}
+		for i := range e.routes {
+			if r := &e.routes[i]; r.Refusal != "" {
+				fault.Refused = append(fault.Refused, r)
+			}
+		}
+		faults = append(faults, fault)
+	}
+	return faults
+}
+
+// LeftOut returns the Services of which nothing is served, each with the reason. It is nil if there are none.
+func (p *Proxy) LeftOut() (reasons map[Ref]string) {
+	for ref := range p.faulty {
+		if reason := p.entries[ref].leftOut; reason != "" {
+			if reasons == nil {
+				reasons = map[Ref]string{}
+			}
+			reasons[ref] = reason
+		}
+	}
+	return reasons
+}
+
+// RoutesOf returns all routes of a Service, with those that it lost or was refused.
+func (p *Proxy) RoutesOf(ref Ref) []Route {
+	if e := p.entries[ref]; e != nil {
+		return e.routes
+	}
+	return nil
+}
 
 // Winner returns the route that a claimed frontend takes.
 func (p *Proxy) Winner(f Frontend) *Route { return p.claims[f][0] }
@@ -121,24 +236,18 @@ func (p *Proxy) Conflicts() (conflicts []Conflict) {
 	return conflicts
 }
 
-// Slots returns the order of each route's endpoints.
-func (s Share) Slots() map[Frontend]Slots {
-	slots := make(map[Frontend]Slots, len(s.Routes))
-	for _, r := range s.Routes {
-		slots[r.Frontend] = Slots{r.Endpoints, r.Outside}
-	}
-	return slots
-}
-
 func (p *Proxy) share(refs iter.Seq[Ref], addrs iter.Seq[netip.Addr]) (share Share) {
 	for ref := range refs {
 		e := p.entries[ref]
 		if e == nil {
 			continue
 		}
+		if e.leftOut != "" {
+			continue
+		}
 		share.Services = append(share.Services, e.service)
 		for i := range e.routes {
-			if r := &e.routes[i]; p.claims[r.Frontend][0] == r {
+			if r := &e.routes[i]; r.Refusal == "" && p.Winner(r.Frontend) == r {
 				share.Routes = append(share.Routes, r)
 			}
 		}
@@ -151,45 +260,51 @@ func (p *Proxy) share(refs iter.Seq[Ref], addrs iter.Seq[netip.Addr]) (share Sha
 	return share
 }
 
-func (p *Proxy) newEntry(s *Service) *entry {
-	if s.OtherProxy {
-		return &entry{service: s}
+// localAddrs returns the addresses of the entry's endpoints that are on this node.
+func (p *Proxy) localAddrs(e *entry) (addrs []netip.Addr) {
+	if e.leftOut != "" {
+		return nil
 	}
-	return &entry{s, s.Routes(p.node)}
-}
-
-func (p *Proxy) localAddrs(s *Service) (addrs []netip.Addr) {
-	for _, slice := range s.Slices {
-		for _, e := range slice.Endpoints {
-			inRange := slices.ContainsFunc(p.node.Ranges, func(r netip.Prefix) bool { return r.Contains(e.Addr) })
-			if inRange || e.Node == p.node.Name {
-				addrs = append(addrs, e.Addr)
+	for _, slice := range e.service.Slices {
+		for _, endpoint := range slice.Endpoints {
+			if endpoint.Node == p.node.Name || p.node.HasPod(endpoint.Addr) {
+				addrs = append(addrs, endpoint.Addr)
 			}
 		}
 	}
 	return addrs
 }
 
-func (p *Proxy) add(e *entry, slots map[Frontend]Slots) {
+func (p *Proxy) add(e *entry, slots Slots) {
 	p.entries[e.service.Ref] = e
-	if s := e.service; s.HealthCheckPort != 0 && !s.OtherProxy {
+	if e.hasExternalAddress() {
+		p.external[e.service.Ref] = true
+	}
+	if e.hasFault() {
+		p.faulty[e.service.Ref] = true
+	}
+	if s := e.service; s.HealthCheckPort != 0 && !s.OtherProxy && e.leftOut == "" {
 		p.healthPorts[s.HealthCheckPort] = s
 	}
+	slots.arrange(e.routes)
 	for i := range e.routes {
 		r := &e.routes[i]
-		r.Endpoints = keepSlots(slots[r.Frontend].Endpoints, r.Endpoints)
-		r.Outside = keepSlots(slots[r.Frontend].Outside, r.Outside)
+		if r.Refusal != "" {
+			continue
+		}
 		claims := append(p.claims[r.Frontend], r)
 		slices.SortStableFunc(claims, compareClaims)
 		p.setClaims(r.Frontend, claims)
 	}
-	for _, addr := range p.localAddrs(e.service) {
+	for _, addr := range p.localAddrs(e) {
 		p.hairpins[addr]++
 	}
 }
 
 func (p *Proxy) remove(e *entry) {
 	delete(p.entries, e.service.Ref)
+	delete(p.external, e.service.Ref)
+	delete(p.faulty, e.service.Ref)
 	if p.healthPorts[e.service.HealthCheckPort] == e.service {
 		delete(p.healthPorts, e.service.HealthCheckPort)
 	}
@@ -198,7 +313,7 @@ func (p *Proxy) remove(e *entry) {
 			return c.Service == e.service
 		}))
 	}
-	for _, addr := range p.localAddrs(e.service) {
+	for _, addr := range p.localAddrs(e) {
 		p.hairpins[addr]--
 		if p.hairpins[addr] == 0 {
 			delete(p.hairpins, addr)
@@ -218,6 +333,5 @@ func (p *Proxy) setClaims(frontend Frontend, claims []*Route) {
 
 // compareClaims uses nothing that differs between nodes. What the cluster gave out goes before what a user wrote.
 func compareClaims(a, b *Route) int {
-	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Service.Created, b.Service.Created),
-		a.Service.Compare(b.Service.Ref))
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), compareAge(a.Service, b.Service))
 }

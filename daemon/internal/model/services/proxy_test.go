@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -26,6 +27,12 @@ func randomService(r *rand.Rand, number int) *Service {
 		Ports:       []Port{{Name: "web", Protocol: TCP, Port: 80, NodePort: uint16(30000 + number)}},
 		ExternalIPs: []netip.Addr{v4(192, 0, 2, r.IntN(4)), v4(10, 96, 0, r.IntN(20)), netip.IPv6Loopback()},
 		Ingress:     []Ingress{{v4(192, 0, 2, r.IntN(4)), coin()}},
+	}
+	if r.IntN(3) == 0 {
+		s.Affinity = time.Hour
+	}
+	if r.IntN(3) == 0 { // with so many frontends, it uses lists
+		s.Ingress = append(s.Ingress, slices.Repeat([]Ingress{{v4(192, 0, 2, 9), true}}, mostPerPort)...)
 	}
 	hinted := coin()
 	for range r.IntN(3) {
@@ -128,12 +135,15 @@ func naive(all map[Ref]*Service) map[string]string {
 }
 
 func describe(share Share) map[string]string {
-	sorted := func(slots []netip.AddrPort) string {
+	sorted := func(slots []netip.AddrPort, choice *Choice) string {
+		if choice != nil {
+			slots = choice.Endpoints()
+		}
 		return fmt.Sprint(slices.SortedFunc(slices.Values(slots), netip.AddrPort.Compare))
 	}
 	described := map[string]string{}
 	for _, r := range share.Routes {
-		described[r.String()] = fmt.Sprint(r.Service, sorted(r.Endpoints), sorted(r.Outside))
+		described[r.String()] = fmt.Sprint(r.Service, sorted(r.Endpoints, r.Choice), sorted(r.Outside, r.OutsideChoice))
 	}
 	for _, addr := range share.Hairpins {
 		described[addr.String()] = "hairpin"
@@ -144,7 +154,7 @@ func describe(share Share) map[string]string {
 func TestUpdatesAddUpToTheNaiveModel(t *testing.T) {
 	for seed := range uint64(40) {
 		r := rand.New(rand.NewPCG(seed, 0))
-		all, kernel, proxy := map[Ref]*Service{}, map[string]string{}, NewProxy(here, nil, nil)
+		all, kernel, proxy := map[Ref]*Service{}, map[string]string{}, NewProxy(here, Surroundings{}, nil, Slots{})
 		for step := range 40 {
 			changes := map[Ref]*Service{}
 			for range 1 + r.IntN(3) {

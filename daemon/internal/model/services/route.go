@@ -62,29 +62,48 @@ type Route struct {
 	Outside []netip.AddrPort
 	// Allowed, unless it is empty, is the only sources that are served.
 	Allowed []netip.Prefix
+
+	// Only a Proxy sets the fields below.
+
+	// Choice and OutsideChoice are set for a Service that is large or has session affinity. Of a large
+	// Service, Endpoints and Outside have only the first endpoint, for a packet that meets a List while it changes.
+	Choice, OutsideChoice *Choice
+	// Refusal, if set, is why the frontend is not captured.
+	Refusal string
+}
+
+// Choices returns those of Choice and OutsideChoice that are set.
+func (r *Route) Choices() []*Choice {
+	return slices.DeleteFunc([]*Choice{r.Choice, r.OutsideChoice}, func(c *Choice) bool { return c == nil })
 }
 
 // SplitsClients reports whether clients from outside get only this node's endpoints, while pods and the node get any.
 func (r *Route) SplitsClients() bool { return r.Local && r.Kind != AtClusterIP }
 
 // Routes returns every frontend that the Service claims, with its endpoints in the order of their addresses.
-func (s *Service) Routes(node Node) (routes []Route) {
+func (s *Service) Routes(node Node) []Route { return s.routes(node, false) }
+
+// routes sets Choice and OutsideChoice only if forProxy. A large Service's routes then have no endpoints yet.
+func (s *Service) routes(node Node, forProxy bool) (routes []Route) {
+	allowed := map[netip.Addr][]netip.Prefix{}
+	for _, ingress := range s.Ingress {
+		allowed[ingress.Addr] = s.allowed(ingress.Addr, node)
+	}
 	for _, clusterIP := range s.ClusterIPs {
-		for i, port := range s.Ports {
-			endpoints := s.Backends(i, clusterIP.Is6())
-			cluster, local := choose(endpoints, node), chooseLocal(endpoints, node)
+		for i, targets := range s.targets(node, clusterIP.Is6(), forProxy) {
+			port := s.Ports[i]
 			add := func(kind Kind, at Frontend, allowed []netip.Prefix) {
 				r := Route{
-					Frontend: at, Kind: kind, Local: s.ExternalLocal, Backed: len(cluster) > 0,
-					Service: s, Index: i, Endpoints: cluster, Allowed: allowed,
+					Frontend: at, Kind: kind, Local: s.ExternalLocal, Backed: targets.backed, Service: s, Index: i,
+					Endpoints: targets.cluster.endpoints, Choice: targets.cluster.choice, Allowed: allowed,
 				}
 				if kind == AtClusterIP {
 					r.Local = s.InternalLocal
 				}
 				if r.SplitsClients() {
-					r.Outside = local
+					r.Outside, r.OutsideChoice = targets.local.endpoints, targets.local.choice
 				} else if r.Local {
-					r.Endpoints = local
+					r.Endpoints, r.Choice = targets.local.endpoints, targets.local.choice
 				}
 				if at.Addr.Is6() == clusterIP.Is6() {
 					routes = append(routes, r)
@@ -96,7 +115,7 @@ func (s *Service) Routes(node Node) (routes []Route) {
 			}
 			for _, ingress := range s.Ingress {
 				if !ingress.Proxied && !ingress.Addr.IsUnspecified() {
-					add(AtLoadBalancer, Frontend{ingress.Addr, port.Protocol, port.Port}, s.allowed(ingress.Addr, node))
+					add(AtLoadBalancer, Frontend{ingress.Addr, port.Protocol, port.Port}, allowed[ingress.Addr])
 				}
 			}
 			for _, addr := range s.ExternalIPs {

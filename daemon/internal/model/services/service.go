@@ -138,3 +138,8 @@ type Node struct {
 	// Leaving says that the Node is being deleted, or that the autoscaler is about to delete it.
 	Leaving bool
 }
+
+// HasPod reports whether an address is in one of the node's pod ranges.
+func (n *Node) HasPod(addr netip.Addr) bool {
+	return slices.ContainsFunc(n.Ranges, func(r netip.Prefix) bool { return r.Contains(addr) })
+}

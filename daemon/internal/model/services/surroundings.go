@@ -9,12 +9,23 @@ import (
 	"github.com/podway/podway/daemon/internal/model/plan"
 )
 
-// Surroundings is what the proxy takes from the pod network. No two ranges of a list overlap.
+// Surroundings is what the proxy knows of the cluster beside its Services. Lists of ranges are in order, and no
+// two ranges of a list overlap.
 type Surroundings struct {
 	// Pods are all nodes' pod ranges.
 	Pods []netip.Prefix
 	// ServiceRanges hold only addresses that are a Service's or nobody's.
 	ServiceRanges []netip.Prefix
+	// Nodes are the addresses of all nodes, in order. They include the address that a node has in its pod range.
+	Nodes []netip.Addr
+	// Resolvers are this node's DNS servers.
+	Resolvers                []netip.Addr
+	VXLANPort, WireGuardPort uint16
+
+	// APIServers are where this daemon reaches the API server. Survey leaves them and BalancerRanges empty.
+	APIServers []netip.AddrPort
+	// BalancerRanges hold the LoadBalancer addresses that Podway gives out.
+	BalancerRanges []netipx.IPRange
 }
 
 // Survey takes a plan, which may be nil. Where a service range overlaps a real network, the network keeps working.
@@ -26,16 +37,22 @@ func Survey(network *plan.Network) (s Surroundings) {
 	for _, r := range network.Local.ServiceCIDRs {
 		services.AddPrefix(r)
 	}
-	for _, r := range slices.Concat(network.Local.Serves, network.Local.PodsOnly) {
+	for _, r := range slices.Concat(network.Local.Sources(), network.Local.PodsOnly) {
 		pods.AddPrefix(r)
 	}
+	nodes := slices.Concat(network.Self.Addresses(), network.Self.ExternalIPs, network.Local.NodeAddrs())
 	for _, peer := range network.Peers {
 		for _, r := range peer.RoutedRanges() {
 			pods.AddPrefix(r)
+			if own := peer.Node.OwnAddr(r); own.IsValid() && slices.Contains(peer.Node.Ranges, r) {
+				nodes = append(nodes, own)
+			}
 		}
 		for _, addr := range peer.Node.AllAddresses() {
 			services.Remove(addr)
 		}
+		nodes = append(nodes, peer.Node.Addresses()...)
+		nodes = append(nodes, peer.Node.ExternalIPs...)
 	}
 	for _, subnet := range network.Host.Subnets {
 		if !subnet.Prefix.IsSingleIP() { // kube-proxy in IPVS mode makes each ClusterIP one
@@ -45,5 +62,23 @@ func Survey(network *plan.Network) (s Surroundings) {
 	podSet, _ := pods.IPSet()
 	services.RemoveSet(podSet)
 	serviceSet, _ := services.IPSet()
-	return Surroundings{Pods: podSet.Prefixes(), ServiceRanges: serviceSet.Prefixes()}
+	slices.SortFunc(nodes, netip.Addr.Compare)
+	return Surroundings{
+		Pods: podSet.Prefixes(), ServiceRanges: serviceSet.Prefixes(), Nodes: slices.Compact(nodes),
+		Resolvers: network.Host.DNS, VXLANPort: network.VXLANPort, WireGuardPort: network.WireGuardPort,
+	}
+}
+
+// IsNode reports whether a node has the address.
+func (s *Surroundings) IsNode(addr netip.Addr) bool {
+	_, found := slices.BinarySearchFunc(s.Nodes, addr, netip.Addr.Compare)
+	return found
+}
+
+// within takes ranges that are in order and do not overlap.
+func within(ranges []netip.Prefix, addr netip.Addr) bool {
+	after, isFirst := slices.BinarySearchFunc(ranges, addr, func(r netip.Prefix, addr netip.Addr) int {
+		return r.Addr().Compare(addr)
+	})
+	return isFirst || after > 0 && ranges[after-1].Contains(addr)
 }

@@ -12,6 +12,8 @@ type BalancerAddress struct {
 	// Link is empty if no subnet of this node holds the address, and Holder if no node is heard to answer for it.
 	Link   string `json:"link,omitempty"`
 	Holder string `json:"holder,omitempty"`
+	// HolderHealth is "cordoned", "stale" or "broken" if this node holds the address and is not healthy.
+	HolderHealth string `json:"holderHealth,omitempty"`
 }
 
 // BGPSession is the session with one router.

@@ -8,6 +8,14 @@ import (
 // DropsPath takes the parameter "after", a Drop's Time in Unix nanoseconds.
 const DropsPath = "/v1/drops"
 
+// KnowsPath takes a POST of a Ref, and answers whether the daemon knows of a pod that it selects.
+const KnowsPath = "/v1/knows"
+
+// Selects takes r as a filter, in which an empty part stands for all.
+func (r Ref) Selects(pod Ref) bool {
+	return (r.Namespace == "" || r.Namespace == pod.Namespace) && (r.Name == "" || r.Name == pod.Name)
+}
+
 // Drop is the packets that policy refused between two ends, to one port.
 type Drop struct {
 	// Time is that of the last packet. No two of a node's drops have the same.
@@ -24,6 +32,8 @@ type Drop struct {
 	Count uint64 `json:"count"`
 	// DryRun says that the packets passed.
 	DryRun bool `json:"dryRun"`
+	// Isolated says that "podwayctl isolate" has cut the pod off, so that no policy was asked.
+	Isolated bool `json:"isolated,omitempty"`
 	// DeniedBy names a ClusterNetworkPolicy's rule. Otherwise IsolatedBy are the
 	// NetworkPolicies that select the pod. With neither, the API did not show the pod.
 	DeniedBy   string `json:"deniedBy,omitempty"`

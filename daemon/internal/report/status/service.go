@@ -11,6 +11,8 @@ type Service struct {
 	Type string `json:"type"`
 	// OtherProxy says that a label hands it to another proxy, so that it has no frontends here.
 	OtherProxy bool `json:"otherProxy,omitempty"`
+	// LeftOut, if set, is why the node does not serve it, so that it has no frontends here.
+	LeftOut string `json:"leftOut,omitempty"`
 	// AffinitySeconds is how long a client keeps its endpoint, or 0.
 	AffinitySeconds int        `json:"affinitySeconds,omitempty"`
 	Frontends       []Frontend `json:"frontends"`
@@ -25,6 +27,8 @@ type Frontend struct {
 	Protocol string         `json:"protocol"`
 	// LostTo names the Service that has this frontend instead.
 	LostTo string `json:"lostTo,omitempty"`
+	// Refused, if set, is why the Service may not have this frontend.
+	Refused string `json:"refused,omitempty"`
 	Pool
 	// Outside is set where the policy Local gives clients from outside the cluster other endpoints.
 	Outside *Pool `json:"outside,omitempty"`
@@ -35,6 +39,8 @@ type Frontend struct {
 // Pool is where connections go.
 type Pool struct {
 	Endpoints []netip.AddrPort `json:"endpoints"`
+	// Unlisted counts the further endpoints of a large Service.
+	Unlisted int `json:"unlisted,omitempty"`
 	// Otherwise says what happens while there are none, and why.
 	Otherwise string `json:"otherwise,omitempty"`
 }

@@ -34,15 +34,18 @@ type Node struct {
 	NoMasquerade []netip.Prefix `json:"noMasquerade,omitempty"`
 	Encryption   *Encryption    `json:"encryption,omitempty"`
 	FastPath     FastPath       `json:"fastPath"`
-	// Flannel is set while the node is being taken over from it.
-	Flannel *Flannel `json:"flannel,omitempty"`
+	// TakeOver is set while the node is being taken over from another network. Its key is the same for all.
+	TakeOver *TakeOver `json:"flannel,omitempty"`
 	// PolicyEnforced is the value of --network-policy.
 	PolicyEnforced bool   `json:"policyEnforced"`
 	Policy         Policy `json:"policy"`
+	// Isolated are the pods that "podwayctl isolate" has cut off.
+	Isolated []CutOff `json:"isolated,omitempty"`
 	// Peers counts peers by the path to their first range.
 	Peers        map[Path]int      `json:"peers"`
 	LoadBalancer []BalancerAddress `json:"loadBalancer,omitempty"`
 	BGP          []BGPSession      `json:"bgp,omitempty"`
+	Egress       *Egress           `json:"egress,omitempty"`
 	// PeerHealth counts the peers that are probed, by the outcome.
 	PeerHealth map[PeerHealth]int `json:"peerHealth"`
 	Parts      []Part             `json:"parts"`

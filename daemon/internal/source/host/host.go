@@ -72,8 +72,7 @@ func Inspect(nl *netlink.Handle, q Question) (*machine.Facts, error) {
 		}
 	}
 	f.Sources = sources(nl, f, addrs)
-	f.CapturingRules, err = capturingRules(nl, self.Ranges, []netip.Addr{f.V4, f.V6})
-	return f, err
+	return f, readRules(nl, self.Ranges, f)
 }
 
 // findUplink also returns the entry that chose the link, if one did.

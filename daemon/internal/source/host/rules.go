@@ -13,10 +13,9 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-// capturingRules finds other programs' routing rules that come before Podway's, and
-// asks the kernel whether they take packets from this node's addresses to a pod.
-func capturingRules(nl *netlink.Handle, ranges []netip.Prefix, sources []netip.Addr) ([]machine.Rule, error) {
-	var found []machine.Rule
+// readRules notes whether other programs have routing rules. Of those that come before
+// Podway's, it asks the kernel whether they take packets from this node's addresses to a pod.
+func readRules(nl *netlink.Handle, ranges []netip.Prefix, f *machine.Facts) error {
 	for _, r := range ranges {
 		family := netlink.FAMILY_V4
 		if r.Addr().Is6() {
@@ -24,20 +23,21 @@ func capturingRules(nl *netlink.Handle, ranges []netip.Prefix, sources []netip.A
 		}
 		rules, err := nlsock.Retry(func() ([]netlink.Rule, error) { return nl.RuleList(family) })
 		if err != nil {
-			return nil, fmt.Errorf("listing routing rules: %w", err)
+			return fmt.Errorf("listing routing rules: %w", err)
 		}
 		pod := netipx.PrefixLastIP(r).Prev()
 		for _, rule := range rules {
+			f.HasOtherRules = f.HasOtherRules || rule.Protocol != owned.Protocol && rule.Protocol != unix.RTPROT_KERNEL
 			early := rule.Protocol != owned.Protocol && rule.Priority <= owned.RulePods
 			if !early || rule.Table == unix.RT_TABLE_MAIN || rule.Table == unix.RT_TABLE_LOCAL || rule.Table == 0 {
 				continue
 			}
-			if captures(nl, rule, pod, append([]netip.Addr{owned.NodeAddr(r)}, sources...)) {
-				found = append(found, describeRule(rule, r.Addr().Is6()))
+			if captures(nl, rule, pod, []netip.Addr{owned.NodeAddr(r), f.V4, f.V6}) {
+				f.CapturingRules = append(f.CapturingRules, describeRule(rule, r.Addr().Is6()))
 			}
 		}
 	}
-	return found, nil
+	return nil
 }
 
 func captures(nl *netlink.Handle, rule netlink.Rule, pod netip.Addr, sources []netip.Addr) bool {

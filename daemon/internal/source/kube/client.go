@@ -1,12 +1,10 @@
-// Package kube reads the cluster from the API server, and writes this node's
-// announcement, condition and Events to it. It links only the API groups in use.
+// Package kube reads the cluster from the API server. It writes nothing, and links only the API groups in use.
 package kube
 
 import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,8 +20,8 @@ import (
 	"github.com/podway/podway/internal/version"
 )
 
-// requestTimeout bounds every request but a watch.
-const requestTimeout = 15 * time.Second
+// RequestTimeout bounds every request but a watch.
+const RequestTimeout = 15 * time.Second
 
 // Client speaks protobuf to the API groups that Podway uses.
 type Client struct {
@@ -31,6 +29,14 @@ type Client struct {
 	// Server is the API server's URL.
 	Server string
 
+	// The kinds that several features read. EndpointSlices leaves out those of headless Services.
+	Nodes          *Kind[*corev1.Node]
+	Namespaces     *Kind[*corev1.Namespace]
+	Pods           *Kind[*corev1.Pod]
+	Services       *Kind[*corev1.Service]
+	EndpointSlices *Kind[*discoveryv1.EndpointSlice]
+
+	addresses
 	dialer *connrotation.Dialer
 }
 
@@ -70,11 +76,12 @@ func NewClient(config *rest.Config) (*Client, error) {
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.DisableCompression = true // the API server's CPU is scarcer than the cluster's network
 	config.QPS = -1                  // callers pace themselves
+	c := &Client{Server: config.Host}
 	if config.Dial == nil {
-		config.Dial = (&net.Dialer{Timeout: requestTimeout}).DialContext
+		config.Dial = c.dial
 	}
-	dialer := connrotation.NewDialer(config.Dial)
-	config.Dial = dialer.DialContext
+	c.dialer = connrotation.NewDialer(config.Dial)
+	config.Dial = c.dialer.DialContext
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the connection to %s: %w", config.Host, err)
@@ -83,7 +90,6 @@ func NewClient(config *rest.Config) (*Client, error) {
 		config.APIPath, config.GroupVersion = path, &version
 		return rest.RESTClientForConfigAndClient(config, httpClient)
 	}
-	c := &Client{Server: config.Host, dialer: dialer}
 	if c.Core, err = group("/api", corev1.SchemeGroupVersion); err != nil {
 		return nil, err
 	}
@@ -91,6 +97,12 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.Nodes = NewKind[*corev1.Node](c.Core, "nodes")
+	c.Namespaces = NewKind[*corev1.Namespace](c.Core, "namespaces")
+	c.Pods = NewKind[*corev1.Pod](c.Core, "pods")
+	c.Services = NewKind[*corev1.Service](c.Core, "services")
+	c.EndpointSlices = NewKind[*discoveryv1.EndpointSlice](c.Discovery, "endpointslices")
+	c.EndpointSlices.labels = "!" + corev1.IsHeadlessService
 	c.Networking, err = group("/apis", networkingv1.SchemeGroupVersion)
 	return c, err
 }

@@ -26,7 +26,7 @@ var clusterPolicyVersions = []string{"v1beta1", "v1alpha2"}
 func (c *Client) ClusterPolicyGroup(ctx context.Context) (*rest.RESTClient, error) {
 	for _, version := range clusterPolicyVersions {
 		data, err := c.Core.Get().AbsPath("/apis", v1alpha2.GroupName, version).
-			SetHeader("Accept", runtime.ContentTypeJSON).Timeout(requestTimeout).DoRaw(ctx)
+			SetHeader("Accept", runtime.ContentTypeJSON).Timeout(RequestTimeout).DoRaw(ctx)
 		if apierrors.IsNotFound(err) {
 			continue
 		}
@@ -40,15 +40,17 @@ func (c *Client) ClusterPolicyGroup(ctx context.Context) (*rest.RESTClient, erro
 		if slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool {
 			return r.Name == ClusterPolicies
 		}) {
-			return c.clusterPolicyClient(schema.GroupVersion{Group: v1alpha2.GroupName, Version: version})
+			return c.CustomGroup(schema.GroupVersion{Group: v1alpha2.GroupName, Version: version},
+				&v1alpha2.ClusterNetworkPolicy{}, &v1alpha2.ClusterNetworkPolicyList{})
 		}
 	}
 	return nil, nil
 }
 
-func (c *Client) clusterPolicyClient(version schema.GroupVersion) (*rest.RESTClient, error) {
+// CustomGroup returns an API group of custom resources, whose kinds have the names of the types.
+func (c *Client) CustomGroup(version schema.GroupVersion, types ...runtime.Object) (*rest.RESTClient, error) {
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(version, &v1alpha2.ClusterNetworkPolicy{}, &v1alpha2.ClusterNetworkPolicyList{})
+	scheme.AddKnownTypes(version, types...)
 	metav1.AddToGroupVersion(scheme, version)
 	config := &rest.Config{Host: c.Core.Get().AbsPath("/").URL().String(), APIPath: "/apis", QPS: -1}
 	config.GroupVersion, config.ContentType = &version, runtime.ContentTypeJSON

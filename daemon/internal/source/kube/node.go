@@ -62,6 +62,10 @@ func ConvertNode(o *corev1.Node) *cluster.Node {
 		n.MTU, err = cluster.ParseMTU(text)
 		note("annotation "+owned.MTUAnnotation, err)
 	}
+	if text, ok := o.Annotations[owned.InheritedAnnotation]; ok {
+		n.Inherited, err = cluster.ParseInherited(text)
+		note("annotation "+owned.InheritedAnnotation, err)
+	}
 	listed, err := cluster.ParseExtraRanges(o.Annotations[owned.ExtraRangesAnnotation])
 	note("annotation "+owned.ExtraRangesAnnotation, err)
 	n.SetExtraRanges(listed)
@@ -69,7 +73,7 @@ func ConvertNode(o *corev1.Node) *cluster.Node {
 		ASN: o.Annotations[owned.BGPASNAnnotation], Peers: o.Annotations[owned.BGPPeersAnnotation],
 	}
 	n.Readiness, n.Exclusion = readiness(o), exclusion(o)
-	n.Flannel = cluster.ParseFlannel(o.Annotations)
+	n.Cordoned = o.Spec.Unschedulable
 	n.Invalid = strings.Join(faults, "; ")
 	return n
 }

@@ -16,13 +16,14 @@ import (
 // RunningPod is what a Pod object says of a pod's attachment.
 type RunningPod struct {
 	netconf.Pod
-	HostPorts []netconf.HostPort
+	HostPorts   []netconf.HostPort
+	Annotations map[string]string
 }
 
 // PodsByAddress returns the pods of a node that have a network of their own.
 func (c *Client) PodsByAddress(ctx context.Context, node string) (map[netip.Addr]RunningPod, error) {
 	var list corev1.PodList
-	err := c.Core.Get().Resource("pods").Param("fieldSelector", "spec.nodeName="+node).Timeout(requestTimeout).
+	err := c.Core.Get().Resource("pods").Param("fieldSelector", "spec.nodeName="+node).Timeout(RequestTimeout).
 		Do(ctx).Into(&list)
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods of node %s: %w", node, err)
@@ -36,7 +37,8 @@ func (c *Client) PodsByAddress(ctx context.Context, node string) (map[netip.Addr
 		addr, err := cluster.ParseAddr(o.Status.PodIP)
 		ended := o.Status.Phase == corev1.PodSucceeded || o.Status.Phase == corev1.PodFailed
 		if err == nil && !o.Spec.HostNetwork && !ended {
-			pods[addr] = RunningPod{netconf.Pod{Namespace: o.Namespace, Name: o.Name}, hostPortsOf(o.Spec)}
+			name := netconf.Pod{Namespace: o.Namespace, Name: o.Name}
+			pods[addr] = RunningPod{name, hostPortsOf(o.Spec), o.Annotations}
 		}
 	}
 	return pods, nil

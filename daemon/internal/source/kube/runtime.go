@@ -16,7 +16,7 @@ func (c *Client) LastWarning(ctx context.Context, pod *corev1.Pod) (string, erro
 	selector := fields.Set{"involvedObject.uid": string(pod.UID), "type": corev1.EventTypeWarning}
 	var events corev1.EventList
 	err := c.Core.Get().Namespace(pod.Namespace).Resource("events").Param("fieldSelector", selector.String()).
-		Timeout(requestTimeout).Do(ctx).Into(&events)
+		Timeout(RequestTimeout).Do(ctx).Into(&events)
 	if err != nil || len(events.Items) == 0 {
 		return "", err
 	}
@@ -43,7 +43,7 @@ func (c *Client) FoldersThatLackPlugins(ctx context.Context, node string) ([]str
 	selector := fields.Set{"spec.nodeName": node, "status.phase": string(corev1.PodPending)}
 	var pods corev1.PodList
 	err := c.Core.Get().Resource("pods").Param("fieldSelector", selector.String()).Param("resourceVersion", "0").
-		Timeout(requestTimeout).Do(ctx).Into(&pods)
+		Timeout(RequestTimeout).Do(ctx).Into(&pods)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func IsForbidden(err error) bool { return apierrors.IsForbidden(err) }
 // NetworkComplaint returns the kubelet's words if it holds a Node NotReady for lack of a CNI config, or else "".
 func (c *Client) NetworkComplaint(ctx context.Context, node string) (string, error) {
 	var object corev1.Node
-	err := c.Core.Get().Resource("nodes").Name(node).Param("resourceVersion", "0").Timeout(requestTimeout).
+	err := c.Core.Get().Resource("nodes").Name(node).Param("resourceVersion", "0").Timeout(RequestTimeout).
 		Do(ctx).Into(&object)
 	for _, condition := range object.Status.Conditions {
 		_, words, found := strings.Cut(condition.Message, "reason:NetworkPluginNotReady message:")

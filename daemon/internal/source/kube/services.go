@@ -20,11 +20,6 @@ import (
 // rediscover is how often a cluster with no ServiceCIDR API is asked again.
 const rediscover = 5 * time.Minute
 
-type serviceCIDR struct {
-	name   string
-	ranges []cluster.ServiceRange
-}
-
 // ConvertServiceCIDR returns an object's ranges, and an error for the first bad one.
 func ConvertServiceCIDR(o *networkingv1.ServiceCIDR) ([]cluster.ServiceRange, error) {
 	return serviceRanges(o.Spec.CIDRs, fmt.Sprintf("ServiceCIDR %q", o.Name))
@@ -51,7 +46,7 @@ func (c *Client) DiscoverServices(ctx context.Context) (services cluster.Service
 		return services, false, err
 	}
 	var list networkingv1.ServiceCIDRList
-	err = c.Networking.Get().Resource("servicecidrs").Timeout(requestTimeout).Do(ctx).Into(&list)
+	err = c.Networking.Get().Resource("servicecidrs").Timeout(RequestTimeout).Do(ctx).Into(&list)
 	if !isAbsent(err) {
 		services.Ranges = nil
 		for i := range list.Items {
@@ -64,7 +59,7 @@ func (c *Client) DiscoverServices(ctx context.Context) (services cluster.Service
 		return services, false, nil
 	}
 	var service corev1.Service
-	err = c.Core.Get().Namespace("default").Resource("services").Name("kubernetes").Timeout(requestTimeout).Do(ctx).
+	err = c.Core.Get().Namespace("default").Resource("services").Name("kubernetes").Timeout(RequestTimeout).Do(ctx).
 		Into(&service)
 	if err != nil && !isAbsent(err) {
 		return services, false, err
@@ -85,7 +80,7 @@ func isAbsent(err error) bool { return apierrors.IsNotFound(err) || apierrors.Is
 
 func (c *Client) readKubeadm(ctx context.Context) (services cluster.Services, err error) {
 	var configMap corev1.ConfigMap
-	err = c.Core.Get().Namespace("kube-system").Resource("configmaps").Name("kubeadm-config").Timeout(requestTimeout).
+	err = c.Core.Get().Namespace("kube-system").Resource("configmaps").Name("kubeadm-config").Timeout(RequestTimeout).
 		Do(ctx).Into(&configMap)
 	if err != nil && !isAbsent(err) {
 		return services, err
@@ -116,6 +111,7 @@ func (s Source) followServices(ctx context.Context) {
 			pause = min(2*pause+200*time.Millisecond, 3*time.Second)
 		case watchable:
 			s.watchServices(ctx, services.ClusterCIDRs, report)
+			return
 		default:
 			s.Feed.SetServices(services)
 			pause = rediscover
@@ -124,28 +120,31 @@ func (s Source) followServices(ctx context.Context) {
 }
 
 func (s Source) watchServices(ctx context.Context, clusterCIDRs []netip.Prefix, report func(error)) {
-	byName := map[string][]cluster.ServiceRange{}
+	var byName map[Key]*[]cluster.ServiceRange
 	publish := func() {
 		services := cluster.Services{ClusterCIDRs: clusterCIDRs}
-		for _, name := range slices.Sorted(maps.Keys(byName)) {
-			services.Ranges = append(services.Ranges, byName[name]...)
+		keys := slices.SortedFunc(maps.Keys(byName), func(a, b Key) int { return strings.Compare(a.Name, b.Name) })
+		for _, key := range keys {
+			services.Ranges = append(services.Ranges, *byName[key]...)
 		}
 		s.Feed.SetServices(services)
 	}
-	Watch[*networkingv1.ServiceCIDR, serviceCIDR]{
-		Group: s.Client.Networking, Resource: "servicecidrs", OnError: report,
-		Convert: func(o *networkingv1.ServiceCIDR) serviceCIDR {
+	Reader[*networkingv1.ServiceCIDR, []cluster.ServiceRange]{
+		Convert: func(o *networkingv1.ServiceCIDR) *[]cluster.ServiceRange {
 			ranges, _ := ConvertServiceCIDR(o) // the API server has validated them
-			return serviceCIDR{o.Name, ranges}
+			return &ranges
 		},
-		OnReplace: func(list []serviceCIDR) {
-			clear(byName)
-			for _, c := range list {
-				byName[c.name] = c.ranges
+		OnReplace: func(all map[Key]*[]cluster.ServiceRange) {
+			byName = all
+			publish()
+		},
+		OnUpdate: func(key Key, ranges *[]cluster.ServiceRange) {
+			byName[key] = ranges
+			if ranges == nil {
+				delete(byName, key)
 			}
 			publish()
 		},
-		OnUpdate: func(c serviceCIDR) { byName[c.name] = c.ranges; publish() },
-		OnDelete: func(c serviceCIDR) { delete(byName, c.name); publish() },
-	}.Run(ctx)
+		OnError: report,
+	}.Follow(ctx, NewKind[*networkingv1.ServiceCIDR](s.Client.Networking, "servicecidrs"))
 }

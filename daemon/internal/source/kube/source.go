@@ -3,7 +3,9 @@ package kube
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/url"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,58 +22,36 @@ type Source struct {
 	Client   *Client
 	Feed     *cluster.Feed
 	Problems *problem.List
-	// Publisher, which may be nil, is told what its own Node says.
-	Publisher *Publisher
+	// Foreign is nil unless the cluster is being taken over from another network.
+	Foreign cluster.Recogniser
 }
 
-// watchedNode has published only for the daemon's own node.
-type watchedNode struct {
-	*cluster.Node
-	published *published
-}
-
-// Run follows Nodes and service ranges until ctx ends.
-func (s Source) Run(ctx context.Context) {
+// Follow fills the feed with Nodes and service ranges until ctx ends. It does not block.
+func (s Source) Follow(ctx context.Context) {
 	go s.followServices(ctx)
-	observe := func(n watchedNode) {
-		if n.published != nil {
-			s.Publisher.observe(n.published)
-		}
+	Reader[*corev1.Node, cluster.Node]{
+		Convert: ConvertNodeOf(s.Foreign), OnError: s.reporter("nodes"),
+		OnReplace: func(nodes map[Key]*cluster.Node) { s.Feed.ReplaceNodes(slices.Collect(maps.Values(nodes))) },
+		OnUpdate:  func(key Key, n *cluster.Node) { s.Feed.SetNode(key.Name, n) },
+	}.Follow(ctx, s.Client.Nodes)
+}
+
+// OneNode returns a reader that calls changed with each version of one Node, and with nil while there is none.
+func OneNode[V any](name string, convert func(*corev1.Node) *V, changed func(*V)) Reader[*corev1.Node, V] {
+	return Reader[*corev1.Node, V]{
+		Convert: func(o *corev1.Node) *V {
+			if o.Name != name {
+				return nil
+			}
+			return convert(o)
+		},
+		OnReplace: func(nodes map[Key]*V) { changed(nodes[Key{Name: name}]) },
+		OnUpdate: func(key Key, value *V) {
+			if key.Name == name {
+				changed(value)
+			}
+		},
 	}
-	report := s.reporter("nodes")
-	Watch[*corev1.Node, watchedNode]{
-		Group: s.Client.Core, Resource: "nodes",
-		OnError: func(err error) {
-			if s.Publisher != nil {
-				s.Publisher.cutOff.Store(err != nil)
-			}
-			report(err)
-		},
-		Convert: func(o *corev1.Node) watchedNode {
-			if s.Publisher != nil && o.Name == s.Publisher.node {
-				return watchedNode{ConvertNode(o), publishedOn(o)}
-			}
-			return watchedNode{Node: ConvertNode(o)}
-		},
-		OnReplace: func(list []watchedNode) {
-			nodes := make([]*cluster.Node, len(list))
-			for i, n := range list {
-				nodes[i] = n.Node
-				observe(n)
-			}
-			s.Feed.ReplaceNodes(nodes)
-		},
-		OnUpdate: func(n watchedNode) {
-			observe(n)
-			s.Feed.SetNode(n.Name, n.Node)
-		},
-		OnDelete: func(n watchedNode) {
-			if n.published != nil {
-				s.Publisher.observe(nil)
-			}
-			s.Feed.SetNode(n.Name, nil)
-		},
-	}.Run(ctx)
 }
 
 func (s Source) reporter(resource string) func(error) {
@@ -92,13 +72,13 @@ func (s Source) reporter(resource string) func(error) {
 			s.Problems.Set(source, problem.New(APIUnavailable,
 				"cannot reach the API server at %s: %v; the network stays as it is meanwhile. If that is a ClusterIP "+
 					"and no kube-proxy serves it, pass the real address with --api-server, the chart's value apiServer",
-				s.Client.Server, rootCause(err)))
+				s.Client.Server, RootCause(err)))
 		}
 	}
 }
 
-// rootCause drops the URL and the ports, which differ from one try to the next.
-func rootCause(err error) error {
+// RootCause drops the URL and the ports, which differ from one try to the next.
+func RootCause(err error) error {
 	if u := (*url.Error)(nil); errors.As(err, &u) {
 		err = u.Err
 	}

@@ -1,31 +1,71 @@
 package kube
 
-import apierrors "k8s.io/apimachinery/pkg/api/errors"
+import (
+	"iter"
 
-// store hands what the reflector finds to a Watch's functions.
-type store[O Object, V any] struct{ w Watch[O, V] }
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
 
-func (s store[O, V]) pass(o any, to func(V)) error {
-	if i, ok := o.(*item[V]); ok {
-		to(i.value)
+// item is what the reflector sees of an object.
+type item struct {
+	metav1.TypeMeta
+	metav1.ObjectMeta
+	// values has what each seat's reader made of the object.
+	values []any
+}
+
+func (i *item) DeepCopyObject() runtime.Object { return new(*i) }
+func (i *item) key() Key                       { return Key{i.Namespace, i.Name} }
+
+// store is the reflector's store. It keeps nothing, and hands each item to the readers.
+type store[O Object] []*seat[O]
+
+// readers yields those that have not left, each with the number of its seat.
+func (s store[O]) readers() iter.Seq2[int, reader[O]] {
+	return func(yield func(int, reader[O]) bool) {
+		for n, seat := range s {
+			if r := seat.reader.Load(); r != nil && !yield(n, *r) {
+				return
+			}
+		}
+	}
+}
+
+func (s store[O]) item(o O, bookmark bool) *item {
+	i := &item{values: make([]any, len(s))}
+	i.Name, i.Namespace, i.ResourceVersion = o.GetName(), o.GetNamespace(), o.GetResourceVersion()
+	if bookmark {
+		i.Annotations = o.GetAnnotations() // marks the end of a streamed list
+		return i
+	}
+	for n, r := range s.readers() {
+		i.values[n] = r.convert(o)
+	}
+	return i
+}
+
+func (s store[O]) Add(o any) error { return s.Update(o) }
+func (s store[O]) Resync() error   { return nil }
+
+func (s store[O]) Update(o any) error {
+	i := o.(*item)
+	for n, r := range s.readers() {
+		r.update(i.key(), i.values[n])
 	}
 	return nil
 }
 
-func (s store[O, V]) Add(o any) error    { return s.pass(o, s.w.OnUpdate) }
-func (s store[O, V]) Update(o any) error { return s.pass(o, s.w.OnUpdate) }
-func (s store[O, V]) Delete(o any) error { return s.pass(o, s.w.OnDelete) }
-func (s store[O, V]) Resync() error      { return nil }
-
-func (s store[O, V]) Replace(objects []any, _ string) error {
-	values := make([]V, 0, len(objects))
-	for _, o := range objects {
-		_ = s.pass(o, func(v V) { values = append(values, v) })
+func (s store[O]) Delete(o any) error {
+	for _, r := range s.readers() {
+		r.update(o.(*item).key(), nil)
 	}
-	s.w.OnReplace(values)
 	return nil
 }
 
-// isRefusedOption recognises a server that cannot stream a list. The reflector
-// then lists in pages, so it is no failure.
-func isRefusedOption(err error) bool { return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) }
+func (s store[O]) Replace(items []any, _ string) error {
+	for n, r := range s.readers() {
+		r.replace(items, n)
+	}
+	return nil
+}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,83 +40,59 @@ type Object interface {
 	metav1.Object
 }
 
-// Watch follows all objects of one resource. Each is cut down to a V as it
-// arrives, and nothing is kept. The On functions are called one at a time.
-type Watch[O Object, V any] struct {
-	// Group is one of the Client's.
-	Group    *rest.RESTClient
-	Resource string
-	// Namespace is empty for all.
-	Namespace string
-	// Labels and Fields are selectors, and may be empty.
-	Labels, Fields string
-	Convert        func(O) V
-
-	// OnReplace gives the complete set: first, and again after a broken watch.
-	OnReplace func([]V)
-	// OnUpdate is also called when the cut-down object is unchanged.
-	OnUpdate, OnDelete func(V)
-	// OnError, which may be nil and must be safe for concurrent use, gets each
-	// failure to list or watch, and nil once a watch works again.
-	OnError func(error)
+// watcher follows a resource for a fixed set of readers.
+type watcher[O Object] struct {
+	*Kind[O]
+	store store[O]
+	// namespace is empty, unless all readers want the same one.
+	namespace string
 }
 
-// Run follows the resource until ctx ends, retrying for ever.
-func (w Watch[O, V]) Run(ctx context.Context) {
+// newWatcher needs the kind's lock.
+func newWatcher[O Object](k *Kind[O]) watcher[O] {
+	w := watcher[O]{Kind: k, store: slices.Clone(k.seats), namespace: k.seats[0].namespace}
+	if slices.ContainsFunc(k.seats, func(s *seat[O]) bool { return s.namespace != w.namespace }) {
+		w.namespace = ""
+	}
+	return w
+}
+
+// run follows the resource until ctx ends, retrying for ever.
+func (w watcher[O]) run(ctx context.Context) {
 	quiet := logr.Discard()
 	source := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
-	cache.NewReflectorWithOptions(source, &item[V]{}, store[O, V]{w}, cache.ReflectorOptions{
-		Name: w.Resource, Logger: &quiet,
+	cache.NewReflectorWithOptions(source, &item{}, w.store, cache.ReflectorOptions{
+		Name: w.resource, Logger: &quiet,
 		Backoff: &wait.Backoff{
 			Duration: 200 * time.Millisecond, Factor: 1.5, Jitter: 1, Steps: 20, Cap: 3 * time.Second,
 		},
 	}).RunWithContext(logr.NewContext(ctx, quiet))
 }
 
-// item is what the reflector sees of an object.
-type item[V any] struct {
-	metav1.TypeMeta
-	metav1.ObjectMeta
-	value V
-}
-
-func (i *item[V]) DeepCopyObject() runtime.Object { return new(*i) }
-
-func (w Watch[O, V]) item(o O, bookmark bool) *item[V] {
-	i := &item[V]{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: o.GetName(), Namespace: o.GetNamespace(), ResourceVersion: o.GetResourceVersion(),
-		},
-	}
-	if bookmark {
-		i.Annotations = o.GetAnnotations() // marks the end of a streamed list
-	} else {
-		i.value = w.Convert(o)
-	}
-	return i
-}
-
-func (w Watch[O, V]) report(ctx context.Context, err error) {
+func (w watcher[O]) report(ctx context.Context, err error) {
 	if utilnet.IsProbableEOF(err) || errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) {
 		err = errNoAnswer
 	}
-	if w.OnError != nil && ctx.Err() == nil {
-		w.OnError(err)
+	if ctx.Err() != nil {
+		return
+	}
+	for _, r := range w.store.readers() {
+		r.fail(err)
 	}
 }
 
-func (w Watch[O, V]) request(options metav1.ListOptions) *rest.Request {
-	options.LabelSelector, options.FieldSelector = w.Labels, w.Fields
-	return w.Group.Get().NamespaceIfScoped(w.Namespace, w.Namespace != "").Resource(w.Resource).MaxRetries(1).
+func (w watcher[O]) request(options metav1.ListOptions) *rest.Request {
+	options.LabelSelector = w.labels
+	return w.group.Get().NamespaceIfScoped(w.namespace, w.namespace != "").Resource(w.resource).MaxRetries(1).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
 // list serves API servers that cannot stream. It always pages, so that whole
 // objects never pile up.
-func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+func (w watcher[O]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	all := &metainternalversion.List{}
 	request := func() *rest.Request {
-		return w.request(metav1.ListOptions{Limit: pageSize}).Timeout(requestTimeout)
+		return w.request(metav1.ListOptions{Limit: pageSize}).Timeout(RequestTimeout)
 	}
 	for next := request(); next != nil; {
 		page, err := next.Do(ctx).Get()
@@ -128,7 +106,7 @@ func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 		}
 		err = meta.EachListItem(page, func(o runtime.Object) error {
 			if o, ok := o.(O); ok {
-				all.Items = append(all.Items, w.item(o, false))
+				all.Items = append(all.Items, w.store.item(o, false))
 			}
 			return nil
 		})
@@ -143,7 +121,7 @@ func (w Watch[O, V]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 	return all, nil
 }
 
-func (w Watch[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+func (w watcher[O]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	slow := time.AfterFunc(slowAnswer, func() { w.report(ctx, context.DeadlineExceeded) })
 	source, err := w.request(options).Watch(ctx)
@@ -164,10 +142,14 @@ func (w Watch[O, V]) watch(ctx context.Context, options metav1.ListOptions) (wat
 	return r, nil
 }
 
+// isRefusedOption recognises a server that cannot stream a list. The reflector
+// then lists in pages, so it is no failure.
+func isRefusedOption(err error) bool { return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) }
+
 // forward passes a watch's events on, and judges its health. That it opened
 // proves nothing: where the connection is closed or times out before an answer,
 // client-go returns an empty watch and no error.
-func (w Watch[O, V]) forward(
+func (w watcher[O]) forward(
 	ctx context.Context, source watch.Interface, events chan<- watch.Event, stopped <-chan struct{},
 ) {
 	unproved := time.After(provenAfter)
@@ -187,7 +169,7 @@ func (w Watch[O, V]) forward(
 				return
 			}
 			if o, ok := event.Object.(O); ok {
-				event.Object = w.item(o, event.Type == watch.Bookmark)
+				event.Object = w.store.item(o, event.Type == watch.Bookmark)
 			}
 			select {
 			case events <- event:
@@ -198,7 +180,7 @@ func (w Watch[O, V]) forward(
 	}
 }
 
-func (w Watch[O, V]) judgeFirst(ctx context.Context, event watch.Event, open bool) {
+func (w watcher[O]) judgeFirst(ctx context.Context, event watch.Event, open bool) {
 	switch {
 	case !open:
 		w.report(ctx, errNoAnswer)

@@ -25,7 +25,7 @@ func ClusterPolicy(object *v1alpha2.ClusterNetworkPolicy) *policy.Policy {
 	spec := &object.Spec
 	p := &policy.Policy{
 		Ref: policy.Ref{Name: object.Name}, Tier: policy.Tier(spec.Tier), Priority: spec.Priority,
-		DryRun: isDryRun(object),
+		DryRun: isDryRun(object), Misspelt: misspeltDryRun(object),
 	}
 	for _, r := range spec.Ingress {
 		var peers []v1alpha2.ClusterNetworkPolicyEgressPeer

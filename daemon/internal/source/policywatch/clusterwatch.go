@@ -2,15 +2,16 @@ package policywatch
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/network-policy-api/apis/v1alpha2"
 
 	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/source/kube"
-	"github.com/podway/podway/internal/owned"
 )
 
 const (
@@ -21,22 +22,19 @@ const (
 )
 
 // followClusterPolicies fills the mirror while the definition is installed, and keeps it empty otherwise.
-func followClusterPolicies(ctx context.Context, client *kube.Client, m *mirror[policy.Policy]) {
-	for empty := false; ctx.Err() == nil; {
+func followClusterPolicies(ctx context.Context, client *kube.Client, m *kube.Mirror[policy.Policy]) {
+	for ctx.Err() == nil {
 		pause := definitionRetry
 		group, err := client.ClusterPolicyGroup(ctx)
 		switch {
 		case err != nil:
-			m.report(kube.ClusterPolicies, err)
+			m.Report(kube.ClusterPolicies, err)
 		case group != nil:
 			watchUntilRemoved(ctx, group, m)
-			empty = false
 		default:
-			m.report(kube.ClusterPolicies, nil)
-			if !empty {
-				m.replace(nil)
-			}
-			empty, pause = true, definitionPoll
+			m.Report(kube.ClusterPolicies, nil)
+			m.Replace(nil)
+			pause = definitionPoll
 		}
 		select {
 		case <-ctx.Done():
@@ -45,25 +43,25 @@ func followClusterPolicies(ctx context.Context, client *kube.Client, m *mirror[p
 	}
 }
 
-func watchUntilRemoved(parent context.Context, group *rest.RESTClient, m *mirror[policy.Policy]) {
+func watchUntilRemoved(parent context.Context, group *rest.RESTClient, m *kube.Mirror[policy.Policy]) {
 	ctx, stop := context.WithCancel(parent)
 	defer stop()
-	watch := watchInto(m, group, kube.ClusterPolicies, ClusterPolicy)
-	watch.OnError = func(err error) {
-		m.report(kube.ClusterPolicies, err)
-		if apierrors.IsNotFound(err) {
-			stop()
-		}
-	}
-	watch.Run(ctx)
+	kube.Reader[*v1alpha2.ClusterNetworkPolicy, policy.Policy]{
+		Convert: ClusterPolicy, OnReplace: m.Replace, OnUpdate: m.Set,
+		OnError: func(err error) {
+			m.Report(kube.ClusterPolicies, err)
+			if apierrors.IsNotFound(err) {
+				stop()
+			}
+		},
+	}.Follow(ctx, kube.NewKind[*v1alpha2.ClusterNetworkPolicy](group, kube.ClusterPolicies))
+	<-ctx.Done()
 }
 
 // LabelledNode converts a Node. Its addresses include those that it has in its pod ranges.
 func LabelledNode(object *corev1.Node) *policy.LabelledNode {
 	n := kube.ConvertNode(object)
-	node := &policy.LabelledNode{Labels: object.Labels, Addrs: n.AllAddresses()}
-	for _, r := range n.AllRanges() {
-		node.Addrs = append(node.Addrs, owned.NodeAddr(r))
+	return &policy.LabelledNode{
+		Labels: object.Labels, Addrs: slices.Concat(n.AllAddresses(), n.OwnAddrs(n.AllRanges())),
 	}
-	return node
 }

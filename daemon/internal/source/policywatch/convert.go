@@ -12,7 +12,6 @@ import (
 	netutils "k8s.io/utils/net"
 
 	"github.com/podway/podway/daemon/internal/model/policy"
-	"github.com/podway/podway/internal/owned"
 )
 
 // Policy converts a NetworkPolicy. A peer or port that it cannot read, as a
@@ -20,7 +19,7 @@ import (
 func Policy(np *networkingv1.NetworkPolicy) *policy.Policy {
 	p := &policy.Policy{
 		Ref:  policy.Ref{Namespace: np.Namespace, Name: np.Name},
-		Pods: selector(&np.Spec.PodSelector), DryRun: isDryRun(np),
+		Pods: selector(&np.Spec.PodSelector), DryRun: isDryRun(np), Misspelt: misspeltDryRun(np),
 	}
 	types := np.Spec.PolicyTypes
 	p.Isolates[policy.Ingress] = len(types) == 0 || slices.Contains(types, networkingv1.PolicyTypeIngress)
@@ -33,10 +32,6 @@ func Policy(np *networkingv1.NetworkPolicy) *policy.Policy {
 		p.Rules[policy.Egress] = append(p.Rules[policy.Egress], rule(np.Namespace, r.To, r.Ports))
 	}
 	return p
-}
-
-func isDryRun(object metav1.Object) bool {
-	return object.GetAnnotations()[owned.DryRunAnnotation] == "true"
 }
 
 func rule(
@@ -156,11 +151,13 @@ func Pod(pod *corev1.Pod) *policy.Pod {
 	}
 	for i := range pod.Spec.Containers {
 		p.Ports = appendNamed(p.Ports, pod.Spec.Containers[i].Ports)
+		p.HostPorts = appendHostPorts(p.HostPorts, pod.Spec.Containers[i].Ports)
 	}
 	for i := range pod.Spec.InitContainers {
 		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil &&
 			*c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
 			p.Ports = appendNamed(p.Ports, c.Ports) // a sidecar
+			p.HostPorts = appendHostPorts(p.HostPorts, c.Ports)
 		}
 	}
 	return p

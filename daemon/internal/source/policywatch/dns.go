@@ -9,46 +9,77 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/podway/podway/daemon/internal/model/policy"
 	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
-const (
-	dnsService = "kube-dns"
-	dnsPort    = 53
-)
+const dnsPort = 53
 
-// DNS follows the addresses of the Service kube-system/kube-dns. It is safe for concurrent use.
-type DNS struct{ service, slices *mirror[[]netip.AddrPort] }
+// IsClusterDNS recognises the Service of cluster DNS. kubeadm and k3s name it kube-dns. RKE2 and
+// CoreDNS's own chart give it another name, and the label k8s-app with the value kube-dns or coredns.
+func IsClusterDNS(service *corev1.Service) bool {
+	known := func(name string) bool { return name == "kube-dns" || name == "coredns" }
+	if service.Namespace != metav1.NamespaceSystem || !known(service.Name) && !known(service.Labels["k8s-app"]) {
+		return false
+	}
+	for _, port := range service.Spec.Ports {
+		if port.Port == dnsPort { // a Service for its metrics has the same label
+			return true
+		}
+	}
+	return false
+}
+
+// DNS follows the addresses of cluster DNS. It is safe for concurrent use.
+type DNS struct {
+	// services has the ClusterIPs of the Services that IsClusterDNS knows.
+	services *kube.Mirror[[]netip.AddrPort]
+	slices   *kube.Mirror[dnsSlice]
+}
+
+// dnsSlice is the endpoints of an EndpointSlice that has a port for DNS.
+type dnsSlice struct {
+	service string
+	servers []netip.AddrPort
+}
 
 // WatchDNS is like WatchPolicies.
 func WatchDNS(ctx context.Context, client *kube.Client, changed func()) *DNS {
-	d := &DNS{&mirror[[]netip.AddrPort]{changed: changed}, &mirror[[]netip.AddrPort]{changed: changed}}
-	service := watchInto(d.service, client.Core, "services", clusterIPs)
-	service.Namespace, service.Fields = metav1.NamespaceSystem, "metadata.name="+dnsService
-	slices := watchInto(d.slices, client.Discovery, "endpointslices", endpoints)
-	slices.Namespace, slices.Labels = metav1.NamespaceSystem, discoveryv1.LabelServiceName+"="+dnsService
-	go service.Run(ctx)
-	go slices.Run(ctx)
+	d := &DNS{
+		services: &kube.Mirror[[]netip.AddrPort]{Namespace: metav1.NamespaceSystem, Wake: changed},
+		slices:   &kube.Mirror[dnsSlice]{Namespace: metav1.NamespaceSystem, Wake: changed},
+	}
+	kube.Fill(ctx, d.services, client.Services, clusterIPs)
+	kube.Fill(ctx, d.slices, client.EndpointSlices, endpoints)
 	return d
 }
 
-// Servers returns the ClusterIPs and endpoints that are known so far.
-func (d *DNS) Servers() (servers []netip.AddrPort) {
-	add := func(_ policy.Ref, some *[]netip.AddrPort) { servers = append(servers, *some...) }
-	d.service.each(add)
-	d.slices.each(add)
-	return servers
+// Servers returns the ClusterIPs and endpoints that are known so far. missing says that the
+// Services have been read, and that none of them is cluster DNS.
+func (d *DNS) Servers() (servers []netip.AddrPort, missing bool) {
+	names := map[string]bool{}
+	_, synced := d.services.Each(func(service kube.Key, clusterIPs *[]netip.AddrPort) {
+		names[service.Name] = true
+		servers = append(servers, *clusterIPs...)
+	})
+	d.slices.Each(func(_ kube.Key, slice *dnsSlice) {
+		if names[slice.service] {
+			servers = append(servers, slice.servers...)
+		}
+	})
+	return servers, synced && len(names) == 0
 }
 
 // Err is like that of Policies.
-func (d *DNS) Err() error { return cmp.Or(d.service.failure(), d.slices.failure()) }
+func (d *DNS) Err() error { return cmp.Or(d.services.Err(), d.slices.Err()) }
 
 func clusterIPs(service *corev1.Service) *[]netip.AddrPort {
+	if !IsClusterDNS(service) {
+		return nil
+	}
 	return new(appendServers(nil, service.Spec.ClusterIPs, dnsPort))
 }
 
-func endpoints(slice *discoveryv1.EndpointSlice) *[]netip.AddrPort {
+func endpoints(slice *discoveryv1.EndpointSlice) *dnsSlice {
 	var servers []netip.AddrPort
 	for _, port := range slice.Ports {
 		named := port.Name != nil && (*port.Name == "dns" || *port.Name == "dns-tcp")
@@ -59,7 +90,10 @@ func endpoints(slice *discoveryv1.EndpointSlice) *[]netip.AddrPort {
 			servers = appendServers(servers, endpoint.Addresses, uint16(*port.Port))
 		}
 	}
-	return &servers
+	if len(servers) == 0 {
+		return nil
+	}
+	return &dnsSlice{slice.Labels[discoveryv1.LabelServiceName], servers}
 }
 
 func appendServers(servers []netip.AddrPort, addrs []string, port uint16) []netip.AddrPort {

@@ -13,22 +13,21 @@ import (
 	"time"
 
 	"go4.org/netipx"
-	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/daemon/internal/kernel/echo"
 )
 
-const (
-	// echoID never changes, so that a peer costs one conntrack entry.
-	echoID         = 0x7077
-	icmpHeaderSize = 8
-)
+// echoID never changes, so that a peer costs one conntrack entry.
+const echoID = 0x7077
 
 // Socket sends echo requests of one family.
 type Socket struct {
-	conn *net.IPConn
-	v6   bool
+	conn   *net.IPConn
+	v6     bool
+	family echo.Family
 	// payload tells answers from what a host that never saw the request could send.
 	payload  []byte
 	sequence int
@@ -49,15 +48,12 @@ func Listen(link int, source netip.Addr, handlers Handlers) (*Socket, error) {
 		controlErr := raw.Control(func(fd uintptr) { err = prepare(int(fd), link, source.Is6()) })
 		return errors.Join(controlErr, err)
 	}}
-	network := "ip4:1"
-	if source.Is6() {
-		network = "ip6:58"
-	}
-	conn, err := config.ListenPacket(context.Background(), network, source.String())
+	family := echo.FamilyOf(source.Is6())
+	conn, err := config.ListenPacket(context.Background(), family.Network, source.String())
 	if err != nil {
 		return nil, fmt.Errorf("opening an ICMP socket, which needs CAP_NET_RAW: %w", err)
 	}
-	s := &Socket{v6: source.Is6(), payload: []byte("podway path probe " + rand.Text())}
+	s := &Socket{family: family, v6: source.Is6(), payload: []byte("podway path probe " + rand.Text())}
 	s.conn, _ = conn.(*net.IPConn)
 	go s.receive(handlers)
 	return s, nil
@@ -82,32 +78,24 @@ func (s *Socket) Close() { _ = s.conn.Close() }
 // Send is for one goroutine. A request that cannot be sent is one that is not answered.
 func (s *Socket) Send(to netip.Addr) {
 	s.sequence++
-	message := icmp.Message{Type: ipv4.ICMPTypeEcho, Body: &icmp.Echo{ID: echoID, Seq: s.sequence, Data: s.payload}}
-	if s.v6 {
-		message.Type = ipv6.ICMPTypeEchoRequest
-	}
-	packet, _ := message.Marshal(nil)
+	packet := s.family.Request(echoID, s.sequence, s.payload)
 	// Requests to dead peers wait for neighbour discovery, and can fill the socket's buffer.
 	_ = s.conn.SetWriteDeadline(time.Now().Add(time.Second / Rate))
 	_, _ = s.conn.WriteToIP(packet, &net.IPAddr{IP: to.AsSlice()})
 }
 
 func (s *Socket) receive(handlers Handlers) {
-	reply := byte(ipv4.ICMPTypeEchoReply)
-	if s.v6 {
-		reply = byte(ipv6.ICMPTypeEchoReply)
-	}
 	buf := make([]byte, 256)
 	for {
 		n, from, err := s.conn.ReadFromIP(buf)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if err != nil || n < icmpHeaderSize {
+		if err != nil || n < echo.HeaderSize {
 			continue
 		}
 		sender, _ := netipx.FromStdIP(from.IP)
-		if buf[0] == reply && bytes.Equal(buf[icmpHeaderSize:n], s.payload) {
+		if reply := s.family.Reply(buf[:n]); reply != nil && bytes.Equal(reply.Data, s.payload) {
 			handlers.Answered(sender)
 		} else if port, closed := closedPort(buf[:n], s.v6); closed && handlers.Refused != nil {
 			handlers.Refused(netip.AddrPortFrom(sender, port))
@@ -117,7 +105,7 @@ func (s *Socket) receive(handlers Handlers) {
 
 // closedPort reads "port unreachable", which quotes the headers of the packet that met it.
 func closedPort(message []byte, v6 bool) (port uint16, closed bool) {
-	quoted := message[icmpHeaderSize:]
+	quoted := message[echo.HeaderSize:]
 	unreachable, code, headerSize, protocolAt := byte(ipv4.ICMPTypeDestinationUnreachable), byte(3), ipv4.HeaderLen, 9
 	if v6 {
 		unreachable, code, headerSize, protocolAt = byte(ipv6.ICMPTypeDestinationUnreachable), 4, ipv6.HeaderLen, 6

@@ -1,6 +1,7 @@
 package servicewatch
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -82,7 +83,8 @@ func Slice(o *discoveryv1.EndpointSlice) (*services.Slice, services.Ref) {
 	}
 	s := &services.Slice{Name: o.Name, Endpoints: make([]services.Endpoint, 0, len(o.Endpoints))}
 	for _, p := range o.Ports {
-		if p.Port != nil {
+		// The API server does not check the number.
+		if p.Port != nil && *p.Port > 0 && *p.Port <= math.MaxUint16 {
 			s.Ports = append(s.Ports, services.Port{
 				Name: ptr.Deref(p.Name, ""), Protocol: protocol(ptr.Deref(p.Protocol, "")), Port: uint16(*p.Port),
 			})

@@ -5,170 +5,154 @@ package servicewatch
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/source/kube"
 )
 
-// outage is how long a watch may fail before that is worth a person's time.
-const outage = 30 * time.Second
-
-// Watch is the one watch that all features share. Its zero value is ready, and
+// Watch joins Services and their slices, which arrive in any order, for all features. Its zero value is ready, and
 // asks the API server nothing until the first Follow. It is safe for concurrent use.
 type Watch struct {
-	start sync.Once
+	start    sync.Once
+	services kube.Mirror[services.Service]
+	slices   kube.Mirror[ownedSlice]
 
-	mu       sync.Mutex
-	store    store
-	feeds    []*Feed
-	failures [2]failure
+	// mu is never held during a call to a mirror, since the mirrors call back.
+	mu sync.Mutex
+	// byService has the slices of each Service, which need not exist, sorted by name.
+	byService map[services.Ref][]*services.Slice
+	feeds     []*Feed
 }
 
-type failure struct {
-	since time.Time
-	err   error
+type ownedSlice struct {
+	*services.Slice
+	owner services.Ref
 }
 
 // Feed is one reader's view of a Watch. It is safe for concurrent use.
 type Feed struct {
-	watch *Watch
-	wake  func()
-	// changed is nil until the first Drain.
+	watch   *Watch
+	wake    func()
 	changed map[services.Ref]bool
 }
 
 // Follow adds a reader. It calls wake, which must not block or call back, whenever Drain or Err has something new.
 func (w *Watch) Follow(ctx context.Context, client *kube.Client, wake func()) *Feed {
-	feed := &Feed{watch: w, wake: wake}
+	w.start.Do(func() {
+		w.prepare()
+		kube.Fill(ctx, &w.services, client.Services, Service)
+		kube.Fill(ctx, &w.slices, client.EndpointSlices, func(o *discoveryv1.EndpointSlice) *ownedSlice {
+			if slice, owner := Slice(o); slice != nil {
+				return &ownedSlice{slice, owner}
+			}
+			return nil
+		})
+	})
+	return w.newFeed(wake)
+}
+
+func (w *Watch) prepare() {
+	w.byService = map[services.Ref][]*services.Slice{}
+	w.services.Wake, w.slices.Wake = w.wakeAll, w.wakeAll
+	w.services.OnChange = func(key kube.Key, _, _ *services.Service) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.markChanged(services.Ref(key))
+	}
+	w.slices.OnChange = w.sliceChanged
+}
+
+func (w *Watch) newFeed(wake func()) *Feed {
+	feed := &Feed{watch: w, wake: wake, changed: map[services.Ref]bool{}}
 	w.mu.Lock()
 	w.feeds = append(w.feeds, feed)
 	w.mu.Unlock()
-	w.start.Do(func() {
-		w.store = newStore(w.tell)
-		go w.followServices(ctx, client)
-		go w.followSlices(ctx, client)
+	w.services.Each(func(key kube.Key, _ *services.Service) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		feed.changed[services.Ref(key)] = true
 	})
 	return feed
 }
 
-// Drain returns the Services that changed since the last call, and at first all. One that is gone is nil.
-// It returns nothing, and false, until all Services and all slices have been seen.
-func (f *Feed) Drain() (changes map[services.Ref]*services.Service, synced bool) {
-	f.watch.mu.Lock()
-	defer f.watch.mu.Unlock()
-	store := &f.watch.store
-	if !store.synced() {
-		return nil, false
-	}
-	changes = map[services.Ref]*services.Service{}
-	if f.changed == nil {
-		for ref, s := range store.services {
-			changes[ref] = s
+func (w *Watch) sliceChanged(_ kube.Key, before, after *ownedSlice) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if before != nil {
+		isOld := func(s *services.Slice) bool { return s == before.Slice }
+		others := slices.DeleteFunc(w.byService[before.owner], isOld)
+		w.byService[before.owner] = others
+		if len(others) == 0 {
+			delete(w.byService, before.owner)
 		}
+		w.markChanged(before.owner)
 	}
-	for ref := range f.changed {
-		changes[ref] = store.services[ref]
+	if after != nil {
+		list := w.byService[after.owner]
+		at, _ := slices.BinarySearchFunc(list, after.Name, func(s *services.Slice, name string) int {
+			return cmp.Compare(s.Name, name)
+		})
+		w.byService[after.owner] = slices.Insert(list, at, after.Slice)
+		w.markChanged(after.owner)
 	}
-	f.changed = map[services.Ref]bool{}
-	return changes, true
 }
 
-// Err returns the cause while a watch is refused, or has long been failing.
-func (f *Feed) Err() error {
-	f.watch.mu.Lock()
-	defer f.watch.mu.Unlock()
-	return cmp.Or(f.watch.failures[0].err, f.watch.failures[1].err)
-}
-
-// tell needs mu.
-func (w *Watch) tell(ref services.Ref) {
+// markChanged needs mu.
+func (w *Watch) markChanged(ref services.Ref) {
 	for _, feed := range w.feeds {
-		if feed.changed != nil {
-			feed.changed[ref] = true
-			feed.wake()
-		}
+		feed.changed[ref] = true
 	}
 }
 
-// wakeAll needs mu.
 func (w *Watch) wakeAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, feed := range w.feeds {
 		feed.wake()
 	}
 }
 
-func locked[T any](w *Watch, do func(T)) func(T) {
-	return func(value T) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		do(value)
+// Drain returns the Services that changed since the last call, and at first all. One that does not exist is nil.
+// It returns nothing, and false, until all Services and all slices have been seen.
+func (f *Feed) Drain() (changes map[services.Ref]*services.Service, synced bool) {
+	w := f.watch
+	if w.services.Revision() == 0 || w.slices.Revision() == 0 {
+		return nil, false
 	}
+	w.mu.Lock()
+	changed := f.changed
+	f.changed = map[services.Ref]bool{}
+	w.mu.Unlock()
+	changes = make(map[services.Ref]*services.Service, len(changed))
+	for ref := range changed {
+		changes[ref] = w.withSlices(w.services.Get(kube.Key(ref)))
+	}
+	return changes, true
 }
 
-func (w *Watch) followServices(ctx context.Context, client *kube.Client) {
-	kube.Watch[*corev1.Service, serviceEvent]{
-		Group: client.Core, Resource: "services",
-		Convert: func(o *corev1.Service) serviceEvent {
-			return serviceEvent{services.Ref{Namespace: o.Namespace, Name: o.Name}, Service(o)}
-		},
-		OnReplace: locked(w, func(all []serviceEvent) {
-			w.store.replaceServices(all)
-			w.wakeAll()
-		}),
-		OnUpdate: locked(w, w.store.setService),
-		OnDelete: locked(w, func(e serviceEvent) { w.store.setService(serviceEvent{ref: e.ref}) }),
-		OnError:  locked(w, func(err error) { w.report(&w.failures[0], "services", err) }),
-	}.Run(ctx)
+func (w *Watch) withSlices(service *services.Service) *services.Service {
+	if service == nil {
+		return nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	joined := *service
+	joined.Slices = slices.Clone(w.byService[service.Ref])
+	return &joined
 }
 
-func (w *Watch) followSlices(ctx context.Context, client *kube.Client) {
-	kube.Watch[*discoveryv1.EndpointSlice, sliceEvent]{
-		Group: client.Discovery, Resource: "endpointslices", Labels: "!" + corev1.IsHeadlessService,
-		Convert: func(o *discoveryv1.EndpointSlice) sliceEvent {
-			slice, owner := Slice(o)
-			return sliceEvent{services.Ref{Namespace: o.Namespace, Name: o.Name}, owner, slice}
-		},
-		OnReplace: locked(w, func(all []sliceEvent) {
-			w.store.replaceSlices(all)
-			w.wakeAll()
-		}),
-		OnUpdate: locked(w, w.store.setSlice),
-		OnDelete: locked(w, func(e sliceEvent) { w.store.setSlice(sliceEvent{ref: e.ref}) }),
-		OnError:  locked(w, func(err error) { w.report(&w.failures[1], "endpointslices", err) }),
-	}.Run(ctx)
-}
+// Err returns the cause while a watch is refused, or has long been failing.
+func (f *Feed) Err() error { return cmp.Or(f.watch.services.Err(), f.watch.slices.Err()) }
 
-// report keeps the first error of a lasting failure, so that its text is stable. It needs mu.
-func (w *Watch) report(f *failure, resource string, err error) {
-	before := f.err
-	switch {
-	case err == nil:
-		*f = failure{}
-	case f.since.IsZero():
-		f.since = time.Now()
-	}
-	if err != nil && f.err == nil && (apierrors.IsForbidden(err) || time.Since(f.since) > outage) {
-		f.err = fmt.Errorf("watching %s: %w", resource, err)
-	}
-	if (before == nil) != (f.err == nil) {
-		w.wakeAll()
-	}
-}
-
-// FollowNode calls changed with each version of one Node, until ctx ends.
-func FollowNode(ctx context.Context, client *kube.Client, name string, changed func(services.Node)) {
-	gone := services.Node{Name: name, Leaving: true}
-	kube.Watch[*corev1.Node, services.Node]{
-		Group: client.Core, Resource: "nodes", Fields: "metadata.name=" + name, Convert: Node,
-		OnReplace: func(found []services.Node) { changed(append(found, gone)[0]) },
-		OnUpdate:  changed,
-		OnDelete:  func(services.Node) { changed(gone) },
-	}.Run(ctx)
+// FollowNode calls changed with each version of one Node, until ctx ends. A Node that is gone is leaving.
+func FollowNode(ctx context.Context, client *kube.Client, name string, changed func(*services.Node)) {
+	convert := func(o *corev1.Node) *services.Node { return new(Node(o)) }
+	kube.OneNode(name, convert, func(n *services.Node) {
+		changed(cmp.Or(n, &services.Node{Name: name, Leaving: true}))
+	}).Follow(ctx, client.Nodes)
 }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 //
 // The fast path. It runs where a packet enters the node, and forwards it at
-// once if netfilter has granted its flow (see grant.go). It has no table of
-// flows: it asks conntrack and the routing table. Whatever it declines goes on
+// once if netfilter has granted its flow (see grant.go). It asks conntrack
+// and the routing table where the packet goes. Whatever it declines goes on
 // untouched.
 
-#include "memo.h"
+#include "decide.h"
 #include "tunnel.h"
 
 char _license[] SEC("license") = "Dual BSD/GPL";
@@ -29,43 +29,45 @@ INLINE bool needs_device(const struct arrival *a, const struct packet *p, bool v
 
 INLINE int forward(struct __sk_buff *skb, const struct arrival *a, bool v6)
 {
-	struct packet p = {};
-	if (!parse(skb, a->overhead, &p, v6) || (p.proto == IPPROTO_UDP && ntohs(p.ends.dport) == tunnel_port))
+	struct visit v = {.link = a->link, .side = a->side, .wrapped = a->overhead};
+	struct packet *p = &v.packet;
+	if (!parse(skb, a->overhead, p, v6) || (p->proto == IPPROTO_UDP && ntohs(p->ends.dport) == tunnel_port))
 		return DECLINE;
-	if (a->overhead && needs_device(a, &p, v6))
+	if (a->overhead && needs_device(a, p, v6))
 		return DECLINE;
 
-	struct flow_memo *m = memo_for(&flow_memos, &p.ends, ports_of(&p.ends), v6);
+	struct flow_memo *m = memo_for(&flow_memos, &p->ends, ports_of(&p->ends), v6);
 	if (!m)
 		return DECLINE;
-	u64 now = bpf_jiffies64();
-	struct bpf_redir_neigh next = {};
-	if (!memo_holds(m, now, a->link, &p, v6)) {
-		struct question q = {now, a->link, p.ends, p.proto, v6};
-		if (!decide(skb, &p, &q, a->side, m, &next, v6))
-			return DECLINE;
+	v.now = bpf_jiffies64();
+	if (!recall(&v, m, v6)) {
+		enum verdict verdict = v6 ? decide6(skb, &v, m) : decide4(skb, &v, m);
+		if (verdict != CARRY)
+			return verdict == DROP ? TC_ACT_SHOT : DECLINE;
+		if (counts_flows)
+			m->slot = v6 ? slot_of6(&v, m) : slot_of4(&v, m);
 	}
+	if (counts_flows)
+		count_bytes(m, skb->len - a->overhead - sizeof(struct eth));
 	const struct flow *f = &m->flow;
 	const struct route *route = &m->route;
-	if (a->overhead && f->exit != POD)
-		return DECLINE;
 
 	// A packet that is half rewritten cannot be handed back.
 	if (a->overhead && !unwrap(skb, a->overhead, v6))
 		return TC_ACT_SHOT;
-	if (f->translated && !translate(skb, &p, &f->ends, v6))
+	if (f->translated && !translate(skb, p, &f->ends, v6))
 		return TC_ACT_SHOT;
 	if (!hop(skb, &route->macs, v6))
 		return TC_ACT_SHOT;
 
 	// A capture on a veth sees only what the veth sends.
-	if (f->exit == POD)
+	if (f->exit == POD && !route->unresolved)
 		return route->watched ? bpf_redirect(route->out, 0) : bpf_redirect_peer(route->out, 0);
 	if (f->exit == TUNNEL && a->side == POD)
-		return wrap(skb, &p, &route->macs, now, v6);
+		return wrap(skb, p, &route->macs, v.now, v6);
 	// Going through the neighbour entry now and then keeps the kernel checking that it is still right.
-	if (next.family)
-		return bpf_redirect_neigh(route->out, &next, sizeof(next), 0);
+	if (v.next.family)
+		return bpf_redirect_neigh(route->out, &v.next, sizeof(v.next), 0);
 	return bpf_redirect(route->out, 0);
 }
 

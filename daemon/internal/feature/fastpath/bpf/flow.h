@@ -1,180 +1,219 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 //
-// Asking conntrack about a flow, and keeping its entry as conntrack would.
+// Keeping a flow's conntrack entry as conntrack would, had it seen every packet.
 //
-// A TCP connection is "short" from its SYN-ACK until it outgrows one request and
-// one answer. Conntrack sees nothing of it meanwhile, so its entry stays in
-// SYN_RECV. That is the earliest state in which conntrack takes any packet from
-// either end as established, so the normal path can take over at any moment.
+// Conntrack sees the SYN and the SYN-ACK, and of a short connection nothing else,
+// so that entry stays in SYN_RECV. That is the earliest state in which conntrack
+// takes any packet from either end, so the normal path can take over at any moment.
 #pragma once
 
-#include "node.h"
+#include "entry.h"
+#include "tracker.h"
 
 // flow is what conntrack says about one direction of a connection.
 struct flow {
 	struct ends ends; // as the packet must leave
-	enum side exit;   // where the opposite direction enters
-	bool translated;
-	bool steady; // its next packets with data need not ask again
+	u32 tracker;      // its index
+	u8 generation;    // of that tracker
+	u8 scale;         // of the window that the receiver offers
+	u8 exit;          // the side by which the opposite direction enters
+	bool reply, translated;
+	bool shows_close; // conntrack is to see the FINs and the last ACK
 };
 
-// The closing packets that conntrack has missed, as noted in the connection mark.
-enum { FIN_ORIGINAL = 1, FIN_REPLY = 2, BOTH_FINS = 3, RESET = 4, CLOSING = 7 };
+// visit is a packet on its way through the node.
+struct visit {
+	u64 now; // in jiffies
+	u32 link;
+	u8 side;
+	bool wrapped;  // in the tunnel's headers
+	bool followed; // by its tracker
+	struct packet packet;
+	struct bpf_redir_neigh next; // has a family if the routing table was asked
+};
 
-#define SHORT_BYTES 65536
-
-INLINE bool closed(u32 closing)
+INLINE struct tracker_key key_of_flow(const struct packet *p, const struct flow *f, bool v6)
 {
-	return (closing & BOTH_FINS) == BOTH_FINS || closing & RESET;
+	if (f->reply)
+		return key_of(f->ends.dst, f->ends.src, f->ends.dport, f->ends.sport, v6);
+	return key_of(p->ends.src, p->ends.dst, p->ends.sport, p->ends.dport, v6);
 }
 
-// by_bytes reads a word in a union. An older verifier holds each read to the union's first member.
-INLINE u32 by_bytes(const u32 *word)
+INLINE u8 closing_of(const struct tracker *t)
 {
-	const volatile u8 *b = (const volatile u8 *)word;
-	return b[0] | b[1] << 8 | b[2] << 16 | (u32)b[3] << 24;
+	return (t->senders[0].flags & SENT_FIN ? FIN_ORIGINAL : 0) | (t->senders[1].flags & SENT_FIN ? FIN_REPLY : 0) |
+	       (flags_of_either(t) & SENT_RST ? RESET : 0);
 }
 
-// stays_short is false for the packet that conntrack has to see to call the connection established.
-INLINE bool stays_short(struct nf_conn *ct, bool reply, const struct packet *p, u32 closing)
+// meet_syn handles a SYN on the ports of an earlier connection. If that one is
+// over, its entry ends, as it would had conntrack seen the close. Left alone, the
+// entry would pass the new connection as established, and send it to the old backend.
+INLINE void meet_syn(struct nf_conn *ct, struct mark mark, struct tracker *t)
 {
-	// A translated source port must stay taken for all of TIME_WAIT.
-	if (ct->status & IPS_SRC_NAT || ct->proto.tcp.last_index != TCP_SYNACK_SET)
+	if (mark.foreign || (!mark.carried && !mark.closing))
+		return;
+	if (is_closed(mark.closing) || (t && (is_over(t) || flags_of_either(t) & DOUBTED_RST))) {
+		bpf_ct_change_timeout(ct, 0);
+		if (t)
+			release_tracker(t);
+		return;
+	}
+	// If the server accepts, conntrack keeps the entry. The new connection has other numbers, and is not half closed.
+	if (mark.closing)
+		__sync_fetch_and_and(&ct->mark, ~(CLOSING << closing_shift));
+	if (t) {
+		EACH(i, 2) t->senders[i].flags = (t->senders[i].flags & UNKNOWN) | MISFIT;
+		t->written = 0;
+	}
+}
+
+// outside_window judges an RST by conntrack's own numbers, as conntrack does where it is strict.
+INLINE bool outside_window(struct nf_conn *ct, bool reply, const struct packet *p)
+{
+	bool checked = ct->proto.tcp.state == TCP_CONNTRACK_ESTABLISHED && ct->status & IPS_ASSURED &&
+		       ct->proto.tcp.last_index != TCP_SYN_SET &&
+		       !(SEEN_BYTE(ct, reply, flags) & IP_CT_TCP_FLAG_BE_LIBERAL) &&
+		       SEEN_BYTE(ct, !reply, flags) & IP_CT_TCP_FLAG_MAXACK_SET;
+	u32 first = SEEN_WORD(ct, !reply, td_maxack), last = first + SEEN_WORD(ct, !reply, td_maxwin);
+	return checked && (after(first, p->seq) || after(p->seq, last));
+}
+
+INLINE bool is_half_open(struct nf_conn *ct)
+{
+	return ct->proto.tcp.state == TCP_CONNTRACK_SYN_RECV && !(ct->status & IPS_ASSURED);
+}
+
+// can_take_over says whether a packet may be the first of its connection that conntrack misses.
+INLINE bool can_take_over(struct nf_conn *ct, bool reply, const struct packet *p)
+{
+	if (is_half_open(ct))
+		return !reply && p->flags != TCP_RST && p->ack == SEEN_WORD(ct, true, td_end);
+	u8 state = ct->proto.tcp.state;
+	if (!(ct->status & IPS_ASSURED) || (state != TCP_CONNTRACK_SYN_RECV && state != TCP_CONNTRACK_ESTABLISHED))
 		return false;
-	if (reply)
-		return ct->status & IPS_ASSURED;
-	if (closing || p->flags)
-		return true;
-	u32 sent = p->seq - by_bytes(&ct->proto.tcp.seen[0].td_end);
-	u32 received = p->ack - by_bytes(&ct->proto.tcp.seen[1].td_end);
-	bool asks_again = received && !p->bare;
-	return !asks_again && sent < SHORT_BYTES && received < SHORT_BYTES;
+	return p->flags != TCP_RST || outside_window(ct, reply, p);
 }
 
-// note_closing records a FIN or an RST, and returns all that is recorded. The two directions may race.
-INLINE u32 note_closing(struct nf_conn *ct, bool reply, const struct packet *p, u32 closing)
+// start_tracker gives a tracker to a connection. Conntrack's numbers are known to be current only in the handshake.
+INLINE void start_tracker(struct tracker *t, u32 tag, struct nf_conn *ct, u8 closing)
 {
-	u32 now = closing & ~RESET; // a connection that goes on was not reset after all
-	if (p->flags == TCP_RST)
-		now |= RESET;
-	if (p->flags == TCP_FIN)
-		now |= reply ? FIN_REPLY : FIN_ORIGINAL;
-	if (now & ~closing)
-		__sync_fetch_and_or(&ct->mark, now << closing_shift);
-	if (closing & ~now)
-		__sync_fetch_and_and(&ct->mark, ~(RESET << closing_shift));
-	return now;
+	t->tag = tag;
+	t->generation++;
+	t->written = 0;
+	t->senders[0].flags = UNKNOWN | (closing & FIN_ORIGINAL ? SENT_FIN : 0) | (closing & RESET ? SENT_RST : 0);
+	t->senders[1].flags = UNKNOWN | (closing & FIN_REPLY ? SENT_FIN : 0);
+	if (is_half_open(ct)) {
+		start_at(&t->senders[0], by_bytes(&ct->proto.tcp.seen[0].td_end));
+		start_at(&t->senders[1], by_bytes(&ct->proto.tcp.seen[1].td_end));
+	}
 }
 
-// tcp_lifetime returns the timeout, in jiffies, that the entry has after one
-// more packet, or 0 if conntrack must see that packet.
-INLINE u32 tcp_lifetime(struct nf_conn *ct, bool reply, const struct packet *p, u32 closing)
+// window_scale is that of the windows which an end offers. Conntrack knows none for a connection that it joined half way.
+INLINE u8 window_scale(struct nf_conn *ct, bool reply)
 {
+	u8 flags = SEEN_BYTE(ct, reply, flags) & (IP_CT_TCP_FLAG_BE_LIBERAL | IP_CT_TCP_FLAG_WINDOW_SCALE);
+	return flags == IP_CT_TCP_FLAG_BE_LIBERAL ? TCP_MAX_SCALE : SEEN_BYTE(ct, reply, td_scale);
+}
+
+// refuses_syn recognises the RST with which a server answers a SYN that conntrack let through on an old entry.
+INLINE bool refuses_syn(struct nf_conn *ct, bool reply, const struct packet *p)
+{
+	return p->flags == TCP_RST && reply && ct->proto.tcp.last_index == TCP_SYN_SET &&
+	       p->ack == by_bytes(&ct->proto.tcp.last_end);
+}
+
+// shows_close says that a packet is a part of the close which conntrack is to see.
+INLINE bool shows_close(const struct flow *f, struct tracker *t, const struct packet *p)
+{
+	u8 flags = sender_of(t, f->reply)->flags;
+	bool closes = both_sent_fin(t) || (p->flags == TCP_FIN && flags & SENT_FIN);
+	return f->shows_close && closes && !(flags_of_either(t) & SENT_RST) && p->flags != TCP_RST;
+}
+
+// outgrows_short picks the packet from which conntrack learns that a connection is established: more data from the
+// client. Conntrack gives a packet that it cannot place a short timeout, and the ACK of this one restores the right one.
+INLINE bool outgrows_short(struct nf_conn *ct, const struct flow *f, const struct tracker *t, const struct packet *p)
+{
+	return ct->proto.tcp.state == TCP_CONNTRACK_SYN_RECV && !f->reply && p->length && !flags_of_either(t) &&
+	       p->seq != by_bytes(&ct->proto.tcp.seen[0].td_end);
+}
+
+// keep_tcp has the tracker follow a packet of a granted connection, unless it has already. If the
+// packet has a route and conntrack need not see it, keep_tcp sets the entry's timeout and returns true.
+INLINE bool keep_tcp(struct nf_conn *ct, struct flow *f, struct visit *v, bool routed, bool v6)
+{
+	const struct packet *p = &v->packet;
+	struct mark mark = mark_of(ct);
 	struct net *net = ct->ct_net.net;
 	// A strict conntrack would call later packets invalid, having missed the data.
 	if (!net->ct.nf_ct_proto.tcp.tcp_be_liberal || !net->ct.nf_ct_proto.tcp.tcp_ignore_invalid_rst)
-		return 0;
+		return false;
+	if (!mark.carried && (!routed || !can_take_over(ct, f->reply, p)))
+		return false;
 	u8 state = ct->proto.tcp.state;
-	bool is_short = state == TCP_CONNTRACK_SYN_RECV && stays_short(ct, reply, p, closing);
-	// Conntrack follows a close only if it sees all of it.
-	if (p->flags == TCP_FIN && !is_short && !(closing & BOTH_FINS))
-		return 0;
-	// After a stray SYN or RST, conntrack needs the next packet to tell what it meant.
-	bool established = state == TCP_CONNTRACK_ESTABLISHED && ct->proto.tcp.last_index == TCP_ACK_SET &&
-			   ct->status & IPS_ASSURED;
-	closing = note_closing(ct, reply, p, closing);
-	if (!is_short && !established)
-		return 0;
+	// Masquerade can take a port back early only from an entry in TIME_WAIT.
+	f->shows_close = state != TCP_CONNTRACK_SYN_RECV || ct->status & IPS_SRC_NAT;
+	// A wrapped packet that is handed back comes again from the tunnel device, and a FIN must count only once.
+	if (v->wrapped && p->flags == TCP_FIN && (f->shows_close || !routed))
+		return false;
 
+	struct tracker_key key = key_of_flow(p, f, v6);
+	u16 minute = v->now * jiffy_us >> 26;
+	struct tracker *t = find_tracker(key, &f->tracker);
+	if (!t || !mark.carried) {
+		t = t ?: spare_tracker(key, minute, &f->tracker);
+		if (!t)
+			return false;
+		start_tracker(t, key.tag, ct, mark.closing);
+		v->followed = false;
+	}
+	t->used = minute;
+	f->generation = t->generation;
+	f->scale = window_scale(ct, !f->reply);
+	if (!v->followed)
+		follow(t, f->reply, f->scale, p);
+	if (refuses_syn(ct, f->reply, p))
+		t->senders[1].flags |= SENT_RST;
+
+	// The mark outlasts the tracker.
+	u8 closing = closing_of(t);
+	if (!mark.carried || closing & ~mark.closing)
+		__sync_fetch_and_or(&ct->mark, carried_bit | closing << closing_shift);
+
+	bool past_handshake = state >= TCP_CONNTRACK_SYN_RECV && state < TCP_CONNTRACK_CLOSE;
+	if (!routed || !past_handshake || shows_close(f, t, p) || outgrows_short(ct, f, t, p)) {
+		t->written = 0;
+		return false;
+	}
+	if (p->flags == TCP_RST && !(closing & RESET))
+		return true; // its receiver judges it, and the entry stays as it is
 	// Else a full table would drop the entry.
 	if (!(ct->status & IPS_ASSURED) && bpf_ct_change_status(ct, ct->status | IPS_ASSURED))
-		return 0;
-	u32 over = net->ct.nf_ct_proto.tcp.timeouts[TCP_CONNTRACK_CLOSE];
-	u32 half = net->ct.nf_ct_proto.tcp.timeouts[TCP_CONNTRACK_CLOSE_WAIT];
-	u32 open = net->ct.nf_ct_proto.tcp.timeouts[TCP_CONNTRACK_ESTABLISHED];
-	asm volatile("" : "+r"(over), "+r"(half), "+r"(open)); // merged loads would hide the offsets from the verifier
-	return closed(closing) ? over : closing ? half : open;
+		return false;
+	u8 phase = phase_of(t);
+	t->written = phase;
+	u32 of_state = tcp_timeout(ct, phase & 15), limit = tcp_timeout(ct, phase >> 4);
+	return set_timeout(ct, of_state < limit ? of_state : limit);
 }
 
-INLINE u32 udp_lifetime(struct nf_conn *ct)
+// is_up_to_date says that a packet which a tracker has followed needs no change of the conntrack entry.
+// While an ACK is awaited, the change can wait for the packet that must come.
+INLINE bool is_up_to_date(const struct flow *f, struct tracker *t, const struct packet *p)
+{
+	return t->written && !shows_close(f, t, p) && (awaits_ack(t) || t->written == phase_of(t));
+}
+
+INLINE bool keep_udp(struct nf_conn *ct)
 {
 	struct net *net = ct->ct_net.net;
-	return ct->status & IPS_ASSURED ? net->ct.nf_ct_proto.udp.timeouts[UDP_CT_REPLIED] : 0;
+	return ct->status & IPS_ASSURED && set_timeout(ct, net->ct.nf_ct_proto.udp.timeouts[UDP_CT_REPLIED]);
 }
 
-// reverse reads the ends of a packet that answers the tuple.
-INLINE void reverse(struct ends *e, struct nf_conntrack_tuple *t, bool v6)
+// is_stray_reset picks out an RST that a strict conntrack would not translate, of a connection that was never
+// carried. The fast path needs a liberal conntrack, which would end the entry, and with it the translation.
+INLINE bool is_stray_reset(struct nf_conn *ct, const struct flow *f, const struct packet *p, bool v6)
 {
-	EACH(i, WORDS(v6)) {
-		e->src[i] = t->dst.u3.all[i];
-		e->dst[i] = t->src.u3.all[i];
-	}
-	e->sport = t->dst.u.all;
-	e->dport = t->src.u.all;
-}
-
-// reopen ends the entry of a connection that is over, for a SYN that uses its
-// ports again. Conntrack would, had it seen everything. Left alone, it would pass
-// the new connection as established, and send it to the old one's backend.
-INLINE void reopen(struct nf_conn *ct, u32 closing)
-{
-	bool doubted_reset = ct->proto.tcp.state == TCP_CONNTRACK_ESTABLISHED && ct->proto.tcp.last_index == TCP_RST_SET;
-	if (closed(closing) || doubted_reset)
-		bpf_ct_change_timeout(ct, 0);
-}
-
-// granted reads the entry of a flow that may be shortened, and keeps it alive.
-INLINE bool granted(struct nf_conn *ct, bool reply, const struct packet *p, enum side entry, struct flow *f, bool v6)
-{
-	u32 mark = ct->mark;
-	u32 grant = mark >> grant_shift & 0xf, closing = mark >> closing_shift & CLOSING;
-	enum side original = grant & 3, replies = grant >> 2;
-	if (mark != (grant << grant_shift | closing << closing_shift) || original == NONE || replies == NONE)
-		return false;
-	if (p->flags == TCP_SYN) {
-		reopen(ct, closing);
-		return false;
-	}
-	const u32 unusual = IPS_SEQ_ADJUST | IPS_DYING | IPS_FIXED_TIMEOUT | IPS_HELPER | IPS_OFFLOAD;
-	if ((reply ? replies : original) != entry || ct->status & unusual)
-		return false;
-
-	bool tcp = p->proto == IPPROTO_TCP;
-	u64 jiffies = tcp ? tcp_lifetime(ct, reply, p, closing) : udp_lifetime(ct);
-	if (!jiffies)
-		return false;
-	u64 ms = jiffies * jiffy_us / 1000;
-	if (bpf_ct_change_timeout(ct, ms < 0x7fffffff ? ms : 0x7fffffff))
-		return false;
-
-	f->exit = reply ? original : replies;
-	f->steady = !tcp || (ct->proto.tcp.state == TCP_CONNTRACK_ESTABLISHED && !p->flags);
-	f->translated = ct->status & (IPS_SRC_NAT | IPS_DST_NAT);
-	if (reply) {
-		reverse(&f->ends, &ct->tuplehash[0].tuple, v6);
-		asm volatile("" ::: "memory"); // merged branches would hide the offsets from the verifier
-	} else {
-		reverse(&f->ends, &ct->tuplehash[1].tuple, v6);
-	}
-	return true;
-}
-
-INLINE bool find_flow(struct __sk_buff *skb, const struct packet *p, enum side entry, struct flow *f, bool v6)
-{
-	struct bpf_sock_tuple t;
-	u32 *addrs = v6 ? t.ipv6.addrs : t.ipv4.addrs;
-	EACH(i, WORDS(v6)) {
-		addrs[i] = p->ends.src[i];
-		addrs[WORDS(v6) + i] = p->ends.dst[i];
-	}
-	*(v6 ? &t.ipv6.sport : &t.ipv4.sport) = p->ends.sport;
-	*(v6 ? &t.ipv6.dport : &t.ipv4.dport) = p->ends.dport;
-
-	struct bpf_ct_opts opts = {.netns_id = BPF_F_CURRENT_NETNS, .l4proto = p->proto};
-	struct nf_conn *ct = bpf_skb_ct_lookup(skb, &t, v6 ? sizeof(t.ipv6) : sizeof(t.ipv4), &opts, sizeof(opts));
-	if (!ct)
-		return false;
-	bool ok = granted(ct, opts.dir, p, entry, f, v6);
-	bpf_ct_release(ct);
-	return ok;
+	u32 index;
+	return p->flags == TCP_RST && is_translated(ct) && !is_unusual(ct) && !mark_of(ct).carried &&
+	       outside_window(ct, f->reply, p) && !find_tracker(key_of_flow(p, f, v6), &index);
 }

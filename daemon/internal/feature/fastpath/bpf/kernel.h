@@ -16,6 +16,7 @@ typedef _Bool bool;
 #define SEC(name) __attribute__((section(name), used))
 #define KFUNC __attribute__((section(".ksyms")))
 #define INLINE static inline __attribute__((always_inline))
+#define GLOBAL __attribute__((noinline))
 // The loader answers this from the running kernel's types.
 #define KERNEL_HAS(type, value) __builtin_preserve_enum_value(*(typeof(type) *)value, 0)
 #define offsetof __builtin_offsetof
@@ -31,6 +32,7 @@ enum { IPPROTO_TCP = 6, IPPROTO_UDP = 17 };
 enum { IP_FRAGMENT = 0x3fff, IPV6_FLOWINFO = 0x0fffffff };
 enum { ECN_MASK = 3, ECN_ECT0 = 2, ECN_CE = 3, VXLAN_HAS_VNI = 0x08000000 };
 enum { TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_ACK = 0x10, TCP_URG = 0x20 };
+enum { TCP_MAX_SCALE = 14 };
 
 struct macs {
 	u16 dst[3], src[3];
@@ -75,8 +77,10 @@ struct tcp {
 
 enum { AF_INET = 2, AF_INET6 = 10, PACKET_HOST = 0 };
 enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
-enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_PERCPU_ARRAY = 6, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_LPM_TRIE = 11 };
-enum { BPF_F_NO_PREALLOC = 1, BPF_F_CURRENT_NETNS = -1 };
+enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
+enum { BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_LPM_TRIE = 11 };
+enum { BPF_FIB_LKUP_RET_NO_NEIGH = 7 };
+enum { BPF_F_NO_PREALLOC = 1, BPF_F_MMAPABLE = 1 << 10, BPF_F_CURRENT_NETNS = -1 };
 enum { BPF_ADJ_ROOM_MAC = 1, BPF_ADJ_ROOM_ENCAP_L2_SHIFT = 56, BPF_CSUM_LEVEL_DEC = 2 };
 enum bpf_adj_room_flags {
 	BPF_F_ADJ_ROOM_FIXED_GSO = 1 << 0,
@@ -158,10 +162,16 @@ enum {
 enum {
 	TCP_CONNTRACK_SYN_RECV = 2,
 	TCP_CONNTRACK_ESTABLISHED = 3,
+	TCP_CONNTRACK_FIN_WAIT = 4,
 	TCP_CONNTRACK_CLOSE_WAIT = 5,
+	TCP_CONNTRACK_LAST_ACK = 6,
+	TCP_CONNTRACK_TIME_WAIT = 7,
 	TCP_CONNTRACK_CLOSE = 8,
+	TCP_CONNTRACK_RETRANS = 12, // these two are timeouts, and no states
+	TCP_CONNTRACK_UNACK = 13,
 };
-enum { TCP_SYNACK_SET = 1, TCP_ACK_SET = 3, TCP_RST_SET = 4, UDP_CT_REPLIED = 1 };
+enum { IP_CT_TCP_FLAG_WINDOW_SCALE = 0x01, IP_CT_TCP_FLAG_BE_LIBERAL = 0x08, IP_CT_TCP_FLAG_MAXACK_SET = 0x20 };
+enum { TCP_SYN_SET = 0, UDP_CT_REPLIED = 1 };
 
 struct bpf_ct_opts {
 	s32 netns_id, error;
@@ -207,9 +217,13 @@ struct nf_conn {
 	union {
 		struct {
 			struct {
-				u32 td_end; // the sequence number after the last one seen
+				u32 td_end;    // the sequence number after the last one seen
+				u32 td_maxwin; // the largest window that this end has offered
+				u32 td_maxack; // the highest ACK that this end has sent
+				u8 td_scale, flags;
 			} seen[2];
 			u8 state, last_index;
+			u32 last_end;
 		} tcp;
 	} proto;
 };

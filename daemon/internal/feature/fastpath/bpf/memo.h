@@ -29,6 +29,7 @@ struct route {
 	u32 out; // the link's index
 	struct macs macs;
 	bool watched;
+	bool unresolved; // the next hop has no MAC yet
 };
 
 // A flow_memo repeats its route, so that a busy flow needs one lookup.
@@ -38,6 +39,7 @@ struct flow_memo {
 	u16 size;
 	struct flow flow;
 	struct route route;
+	u32 slot; // in which its bytes are counted: see count.h
 };
 
 // The ends of a route_memo are those of a packet while it is routed: its
@@ -53,6 +55,19 @@ struct route_memo {
 
 MEMOS(flow_memos, struct flow_memo);
 MEMOS(route_memos, struct route_memo);
+
+// scratch holds what does not fit on the stack. A program and the functions that it calls share 512 bytes.
+struct scratch {
+	struct question question;
+	struct bpf_fib_lookup found;
+};
+
+struct {
+	int (*type)[BPF_MAP_TYPE_PERCPU_ARRAY];
+	int (*max_entries)[1];
+	u32 *key;
+	struct scratch *value;
+} scratches SEC(".maps");
 
 // memo_for returns the one place in a map where an answer can be remembered.
 INLINE void *memo_for(void *memos, const struct ends *e, u32 ports, bool v6)
@@ -84,36 +99,43 @@ INLINE bool same_question(const struct question *a, const struct question *b, bo
 	return same_time_and_hosts(a, b, v6) && a->proto == b->proto && ports_of(&a->ends) == ports_of(&b->ends);
 }
 
-// memo_holds says whether a flow's memo serves a packet as it is. A bare ACK may
-// answer a FIN or an RST, and then the conntrack entry has to change.
-INLINE bool memo_holds(const struct flow_memo *m, u64 now, u32 link, const struct packet *p, bool v6)
+// memo_is_of says whether a memo is of a packet's flow, and of this tick.
+INLINE bool memo_is_of(const struct flow_memo *m, u64 now, u32 link, const struct packet *p, bool v6)
 {
 	const struct question *q = &m->asked;
-	return q->jiffy == now && q->in == link && q->v6 == v6 && q->proto == p->proto && !p->bare && !p->flags &&
-	       m->size >= p->size && m->class == p->class && same_ends(&q->ends, &p->ends, v6);
+	return q->jiffy == now && q->in == link && q->v6 == v6 && q->proto == p->proto && same_ends(&q->ends, &p->ends, v6);
 }
 
 INLINE bool route_holds(const struct route_memo *m, const struct packet *p, const struct question *q, enum side exit,
 			bool v6)
 {
-	if (m->exit != exit || m->size < p->size)
+	if (m->exit != exit || m->size < p->size || m->route.unresolved)
 		return false;
 	if (m->shared)
 		return same_time_and_hosts(&m->asked, q, v6) && traffic_class(m->class, v6) == traffic_class(p->class, v6);
 	return same_question(&m->asked, q, v6) && m->class == p->class;
 }
 
+// size_that_fits is the size for which a packet's route is asked. Small packets share one, which any link can
+// carry, so that the data after a bare ACK need not ask again.
+INLINE u16 size_that_fits(const struct packet *p)
+{
+	const u16 small = 512;
+	return p->size > small ? p->size : small;
+}
+
 // find_route asks what the kernel would ask, rules included. It fails for a
-// packet that is too big, and for a next hop that is not resolved.
+// packet that is too big. An unresolved next hop is left to the normal path too, which
+// reports a dead one. The exception is a bare ACK: no answer would restore its entry's timeout.
 INLINE bool find_route(struct __sk_buff *skb, const struct packet *p, const struct question *q, enum side exit,
-		       struct bpf_fib_lookup *route, bool v6)
+		       struct bpf_fib_lookup *route, bool *unresolved, bool v6)
 {
 	*route = (struct bpf_fib_lookup){
 		.family = v6 ? AF_INET6 : AF_INET,
 		.l4_protocol = p->proto,
 		.sport = q->ends.sport,
 		.dport = q->ends.dport,
-		.tot_len = p->size,
+		.tot_len = size_that_fits(p),
 		.ifindex = q->in,
 		.flowinfo = p->class,
 	};
@@ -121,17 +143,36 @@ INLINE bool find_route(struct __sk_buff *skb, const struct packet *p, const stru
 		route->src[i] = q->ends.src[i];
 		route->dst[i] = q->ends.dst[i];
 	}
-	if (bpf_fib_lookup(skb, route, sizeof(*route), 0))
+	long failure = bpf_fib_lookup(skb, route, sizeof(*route), 0);
+	bool bare_ack = p->proto == IPPROTO_TCP && !p->length && !p->flags;
+	*unresolved = failure == BPF_FIB_LKUP_RET_NO_NEIGH && bare_ack && exit != TUNNEL;
+	if (failure && !*unresolved)
 		return false;
 	if (exit == POD)
 		return pod_at(q->ends.dst, route->ifindex, v6);
 	return route->ifindex == (exit == UPLINK ? uplink : tunnel);
 }
 
-// recall_route is find_route. If it had to ask, it gives next a family and the next hop.
-INLINE const struct route *recall_route(struct __sk_buff *skb, const struct packet *p, const struct question *q,
-					enum side exit, struct bpf_redir_neigh *next, bool v6)
+// has_own_source is false for a packet that a pod sends from an address which it does not have.
+INLINE bool has_own_source(const struct visit *v, bool v6)
 {
+	return v->side != POD || pod_at(v->packet.ends.src, v->link, v6);
+}
+
+// recall_route is has_own_source and find_route. If it had to ask, it notes the next hop in the visit.
+INLINE const struct route *recall_route(struct __sk_buff *skb, struct visit *v, const struct flow_memo *of_flow, bool v6)
+{
+	u32 first = 0;
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &first);
+	if (!scratch)
+		return 0;
+	const struct packet *p = &v->packet;
+	enum side exit = of_flow->flow.exit;
+	struct question *q = &scratch->question;
+	*q = of_flow->asked;
+	EACH(i, WORDS(v6)) q->ends.dst[i] = of_flow->flow.ends.dst[i];
+	q->ends.dport = of_flow->flow.ends.dport;
+
 	struct route_memo *of_hosts = memo_for(&route_memos, &q->ends, 0, v6);
 	if (!of_hosts)
 		return 0;
@@ -143,8 +184,9 @@ INLINE const struct route *recall_route(struct __sk_buff *skb, const struct pack
 	if (route_holds(m, p, q, exit, v6))
 		return &m->route;
 
-	struct bpf_fib_lookup found;
-	if (!find_route(skb, p, q, exit, &found, v6))
+	struct bpf_fib_lookup *found = &scratch->found;
+	bool unresolved;
+	if (!has_own_source(v, v6) || !find_route(skb, p, q, exit, found, &unresolved, v6))
 		return 0;
 	// Podway's own routes have one next hop. Any other may pick one by the ports or the flow label.
 	bool shared = exit != UPLINK || in_pod_range(q->ends.dst, v6);
@@ -152,45 +194,16 @@ INLINE const struct route *recall_route(struct __sk_buff *skb, const struct pack
 		m = of_hosts;
 	m->asked = *q;
 	m->class = p->class;
-	m->size = p->size;
+	m->size = size_that_fits(p);
 	m->shared = shared;
 	m->exit = exit;
-	m->route.out = found.ifindex;
+	m->route.out = found->ifindex;
+	m->route.unresolved = unresolved;
 	m->route.watched = exit == POD && is_watched(m->route.out);
 	EACH(i, 3) {
-		m->route.macs.dst[i] = found.dmac[i];
-		m->route.macs.src[i] = found.smac[i];
+		m->route.macs.dst[i] = found->dmac[i];
+		m->route.macs.src[i] = found->smac[i];
 	}
-	*next = (struct bpf_redir_neigh){found.family, {found.dst[0], found.dst[1], found.dst[2], found.dst[3]}};
+	v->next = (struct bpf_redir_neigh){found->family, {found->dst[0], found->dst[1], found->dst[2], found->dst[3]}};
 	return &m->route;
-}
-
-// decide finds a packet's flow and route. It puts them in the memo, which
-// holds for later packets only if the flow is steady.
-INLINE bool decide(struct __sk_buff *skb, const struct packet *p, struct question *q, enum side entry,
-		   struct flow_memo *m, struct bpf_redir_neigh *next, bool v6)
-{
-	bool known = same_question(&m->asked, q, v6);
-	if (entry == POD && !known && !pod_at(p->ends.src, q->in, v6))
-		return false;
-	struct flow f = {};
-	if (!find_flow(skb, p, entry, &f, v6)) {
-		if (known)
-			m->asked.in = 0;
-		return false;
-	}
-	m->asked = *q;
-	EACH(i, WORDS(v6)) q->ends.dst[i] = f.ends.dst[i];
-	q->ends.dport = f.ends.dport;
-	const struct route *route = recall_route(skb, p, q, f.exit, next, v6);
-	if (!route || !f.steady)
-		m->asked.in = 0;
-	if (!route)
-		return false;
-	if (!known || m->class != p->class || m->size < p->size || m->route.out != route->out)
-		m->size = p->size;
-	m->class = p->class;
-	m->flow = f;
-	m->route = *route;
-	return true;
 }

@@ -11,6 +11,7 @@ enum side { NONE, POD, UPLINK, TUNNEL };
 // Set before loading.
 const volatile u32 grant_shift = 0;   // of the four bits in the connection mark
 const volatile u32 closing_shift = 0; // of three more
+const volatile u32 carried_bit = 0;
 const volatile u32 jiffy_us = 0;
 const volatile u32 vni = 0;
 
@@ -31,8 +32,10 @@ struct {
 
 INLINE bool pod_at(const u32 *addr, u32 ifindex, bool v6)
 {
-	u32 mapped[4] = {0, 0, htonl(0xffff), addr[0]};
-	u32 *veth = bpf_map_lookup_elem(&pods, v6 ? addr : mapped);
+	u32 key[4] = {0, 0, htonl(0xffff), addr[0]}; // an older verifier takes a key only from the stack
+	if (v6)
+		EACH(i, 4) key[i] = addr[i];
+	u32 *veth = bpf_map_lookup_elem(&pods, key);
 	return veth && *veth == ifindex;
 }
 

@@ -21,11 +21,13 @@ struct packet {
 	u32 class; // the TOS or the flow information, which routing rules can match
 	u16 size;  // of the largest IP packet that this becomes on a wire
 	u8 proto;
-	bool v6;
-	u8 flags;      // TCP's SYN, FIN and RST
-	bool bare;     // a TCP segment without data
-	bool summed;   // its checksum is in use, and no padding follows it
-	u32 seq, ack;  // TCP's
+	bool summed; // its checksum is in use, and no padding follows it
+
+	// TCP's.
+	u32 seq, ack;
+	u16 length; // of the data
+	u16 window;
+	u8 flags; // SYN, FIN and RST
 };
 
 INLINE bool same_addr(const u32 *a, const u32 *b, bool v6)
@@ -109,7 +111,6 @@ INLINE bool parse(struct __sk_buff *skb, u32 at, struct packet *p, bool v6)
 	p->ends.sport = udp->sport;
 	p->ends.dport = udp->dport;
 	p->size = size;
-	p->v6 = v6;
 	p->summed = frame == skb->len && (p->proto == IPPROTO_TCP || udp->check);
 
 	// A UDP batch may be a pod's own tunnel, whose segment size cannot be told from here.
@@ -129,7 +130,8 @@ INLINE bool parse(struct __sk_buff *skb, u32 at, struct packet *p, bool v6)
 		p->size = header + skb->gso_size;
 	u8 flags = tcp->flags & (TCP_FIN | TCP_SYN | TCP_RST | TCP_ACK | TCP_URG);
 	p->flags = flags & ~TCP_ACK;
-	p->bare = header == size;
+	p->length = size - header;
+	p->window = ntohs(tcp->window);
 	p->seq = ntohl(tcp->seq);
 	p->ack = ntohl(tcp->ack);
 	return flags == TCP_ACK || flags == TCP_SYN || flags == (TCP_FIN | TCP_ACK) || p->flags == TCP_RST;

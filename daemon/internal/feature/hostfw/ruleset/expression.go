@@ -3,6 +3,7 @@ package ruleset
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/podway/podway/daemon/internal/kernel/xtables"
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/kernel/nlsock"
 )
@@ -19,7 +20,7 @@ func ParseCode(code nft.Code, set func(name string) Set) (rule Rule) {
 func Comment(rule nft.RuleInfo) string {
 	for name, a := range rule.Code.Expressions() {
 		if name == "match" && a.Get(unix.NFTA_MATCH_NAME).Text() == "comment" {
-			return cString(a.Get(unix.NFTA_MATCH_INFO))
+			return unix.ByteSliceToString(a.Get(unix.NFTA_MATCH_INFO))
 		}
 	}
 	return rule.Comment
@@ -66,7 +67,7 @@ func parseExpression(name string, a nlsock.Attributes, set func(string) Set) []S
 	case "queue", "synproxy", "notrack": // another program decides, or the packet is no longer the same
 		return []Step{Verdict{Code: Accept}}
 	case "match":
-		info := blob(a.Get(unix.NFTA_MATCH_INFO))
+		info := xtables.Blob(a.Get(unix.NFTA_MATCH_INFO))
 		return parseMatch(a.Get(unix.NFTA_MATCH_NAME).Text(), number(unix.NFTA_MATCH_REV), info)
 	case "target":
 		return parseTarget(a.Get(unix.NFTA_TARGET_NAME).Text())

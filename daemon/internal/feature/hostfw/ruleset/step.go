@@ -136,7 +136,7 @@ type TCPFlags struct {
 // State says which of the states that a first packet can have are matched.
 type State struct {
 	step
-	New, Untracked, Inverted bool
+	New, DNAT, Untracked, Inverted bool
 }
 
 // Mark matches a packet's mark. Only the value 0 is ever known.

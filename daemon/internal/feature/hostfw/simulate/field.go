@@ -75,6 +75,8 @@ func (w *walk) conntrack(key uint32) []byte {
 		return word(stateUntracked)
 	case key == unix.NFT_CT_STATE:
 		return word(stateNew)
+	case key == unix.NFT_CT_STATUS && w.Translated:
+		return word(nft.StatusDNAT)
 	case key == unix.NFT_CT_STATUS:
 		return word(0)
 	case key == unix.NFT_CT_MARK:

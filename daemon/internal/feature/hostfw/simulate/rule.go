@@ -83,7 +83,8 @@ func (w *walk) match(step ruleset.Step) truth {
 	case ruleset.TCPFlags:
 		return truthOf(tcpSYN&s.Mask == s.Value).invertedIf(s.Inverted)
 	case ruleset.State:
-		return truthOf(w.Untracked && s.Untracked || !w.Untracked && s.New).invertedIf(s.Inverted)
+		tracked := !w.Untracked && (s.New || s.DNAT && w.Translated)
+		return truthOf(tracked || w.Untracked && s.Untracked).invertedIf(s.Inverted)
 	case ruleset.Mark:
 		if !w.marked {
 			return truthOf(s.Value == 0).invertedIf(s.Inverted)

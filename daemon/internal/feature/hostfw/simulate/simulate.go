@@ -23,6 +23,8 @@ type Packet struct {
 	SourcePort, DestPort uint16
 	// Untracked packets do not match "ct state new".
 	Untracked bool
+	// Translated says that the destination was changed, which may also have set a mark.
+	Translated bool
 }
 
 // Family returns the packet's family.
@@ -39,7 +41,7 @@ type Block struct {
 
 // Send takes the chains in the order that packets meet them.
 func Send(p *Packet, chains []*ruleset.BaseChain) (blocks []Block) {
-	w := walk{Packet: p}
+	w := walk{Packet: p, marked: p.Translated}
 	for _, c := range chains {
 		sameFamily := c.Table.Family == unix.NFPROTO_INET || c.Table.Family == uint8(p.Family())
 		if !sameFamily || c.Hook != nft.Prerouting && c.Hook != p.Hook {

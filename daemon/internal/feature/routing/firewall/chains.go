@@ -24,11 +24,12 @@ func unless(match nft.Rule, comment string, rules []nft.Rule) []nft.Rule {
 // chains leaves out a base chain with no rules, since each costs every packet.
 func (r *renderer) chains() []nft.Chain {
 	tunnel, clear := r.tunnelRules(), r.encryptionRules()
+	earlyCheck, lateCheck := r.reversePath()
 	chains := []nft.Chain{
 		{Name: "arrive", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityArrive),
-			Rules: slices.Concat(tunnel.untrackIn, clear.arrive)},
+			Rules: slices.Concat(tunnel.untrackIn, clear.arrive, earlyCheck)},
 		{Name: "before-routing", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityBeforeRouting),
-			Rules: slices.Concat(r.oldMasquerade(), r.reversePath(), r.uplinkReplies())},
+			Rules: slices.Concat(r.oldMasquerade(), lateCheck, r.uplinkReplies())},
 		{Name: "input", Hook: nft.FilterHook(nft.Input, owned.PriorityNodeFilter), Rules: tunnel.input},
 		{Name: "forward", Hook: nft.FilterHook(nft.Forward, owned.PriorityNodeFilter),
 			Rules: slices.Concat(tunnel.forward, r.invalidRules())},

@@ -1,11 +1,9 @@
 package firewall
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/internal/kernel/nft"
 	"github.com/podway/podway/internal/owned"
@@ -17,10 +15,7 @@ type tunnelRules struct {
 }
 
 func (r *renderer) tunnelRules() (t tunnelRules) {
-	// The VNI follows the UDP header and four bytes of flags.
-	vni := binary.BigEndian.AppendUint32(nil, owned.VNI)[1:]
-	ours := nft.Join(nft.L4Proto.Is(nft.Proto(unix.IPPROTO_UDP)), nft.DestPort.Is(nft.Port(r.TunnelPort)),
-		nft.Payload(expr.PayloadBaseTransportHeader, 12, 3).Is(string(vni)))
+	ours := nft.VXLAN(r.TunnelPort, owned.VNI)
 	// Masquerade would give a pod's forged tunnel packet this node's address.
 	t.forward = []nft.Rule{nft.Join(ours, nft.Drop(), nft.Comment("only nodes may send tunnel packets"))}
 	if r.Encrypt {
@@ -35,7 +30,9 @@ func (r *renderer) tunnelRules() (t tunnelRules) {
 	f := nft.FamilyOf(r.TunnelSource)
 	untrack := nft.Join(nft.Rule{&expr.Notrack{}}, nft.Comment("keep tunnel packets away from conntrack and NAT"))
 	t.untrackIn = []nft.Rule{nft.Join(ours, f.Match(), f.Dest().Is(nft.Addr(r.TunnelSource)), untrack)}
-	t.untrackOut = []nft.Rule{nft.Join(ours, untrack)}
+	if r.Detours {
+		t.untrackOut = []nft.Rule{nft.Join(ours, untrack)}
+	}
 	t.input = []nft.Rule{nft.Join(ours, nft.Goto("tunnel"), nft.Comment("check who sent a tunnel packet"))}
 	t.chains = []nft.Chain{{Name: "tunnel", Rules: []nft.Rule{
 		nft.Join(fromPod, nft.Drop(), nft.Comment("a pod may not send tunnel packets")),
@@ -46,17 +43,21 @@ func (r *renderer) tunnelRules() (t tunnelRules) {
 	return t
 }
 
-// reversePath keeps up a strict filter for all sources but pods and nodes,
-// which may arrive on either path.
-func (r *renderer) reversePath() (rules []nft.Rule) {
+// reversePath keeps up a strict filter for all sources but pods and nodes, which may arrive on
+// either path. The uplink needs that only with detours, and its way back is known only after
+// destination NAT. The tunnel's filter can run on arrival, which then saves a hook.
+func (r *renderer) reversePath() (onArrival, beforeRouting []nft.Rule) {
 	if !r.ReversePath.Strict {
-		return nil
+		return nil, nil
 	}
-	for _, link := range []string{r.Underlay, owned.Tunnel} {
-		rules = append(rules, nft.Join(nft.IPv4.Match(), nft.InName.Is(nft.Name(link)), nft.Goto("reverse-path"),
-			nft.Comment("stands in for the strict rp_filter that this link had")))
+	check := func(link string) nft.Rule {
+		return nft.Join(nft.IPv4.Match(), nft.InName.Is(nft.Name(link)), nft.Goto("reverse-path"),
+			nft.Comment("stands in for the strict rp_filter that this link had"))
 	}
-	return rules
+	if r.Detours {
+		return nil, []nft.Rule{check(r.Underlay), check(owned.Tunnel)}
+	}
+	return []nft.Rule{check(owned.Tunnel)}, nil
 }
 
 func (r *renderer) reversePathChain() []nft.Chain {
@@ -84,8 +85,8 @@ type encryptionRules struct {
 	chains        []nft.Chain
 }
 
-// encryptionRules drop pod traffic on any link but WireGuard's, the pods' own
-// and lo. They name no link by index, so they hold when the device is gone.
+// encryptionRules drop pod traffic on any link but WireGuard's, the pods' own, lo and the egress tunnel, which
+// runs inside WireGuard. They name no link by index, so they hold when the device is gone.
 func (r *renderer) encryptionRules() (e encryptionRules) {
 	if !r.Encrypt {
 		return e
@@ -93,7 +94,7 @@ func (r *renderer) encryptionRules() (e encryptionRules) {
 	exposed := func(link nft.Field, chain string) []nft.Rule {
 		return []nft.Rule{
 			nft.Join(link.IsNot(owned.PodLinkPrefix), link.IsNot(nft.Name(owned.WireGuard)), link.IsNot(nft.Name("lo")),
-				nft.Jump(chain), nft.Comment("this link is not encrypted")),
+				link.IsNot(nft.Name(owned.EgressTunnel)), nft.Jump(chain), nft.Comment("this link is not encrypted")),
 		}
 	}
 	e.arrive, e.leave = exposed(nft.InName, "clear-in"), exposed(nft.OutName, "clear-out")

@@ -39,8 +39,10 @@ type Node struct {
 	TunnelSource netip.Addr
 	TunnelPort   uint16
 	Encrypt      bool
-	// Flannel is nil unless the node was taken over from it.
-	Flannel *Flannel
+	// Detours says that some peer may be reached through the tunnel, or otherwise than as a neighbour on the uplink.
+	Detours bool
+	// TakeOver is nil unless the node was taken over from another network.
+	TakeOver *TakeOver
 	// Sources take the place of masquerade on their links.
 	Sources []machine.Source
 }

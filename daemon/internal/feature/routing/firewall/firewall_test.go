@@ -20,7 +20,7 @@ func sampleNode() Node {
 		Ranges:       lab.Prefixes("10.244.1.0/24", "fd00:10:244:1::/64"),
 		ClusterCIDRs: lab.Prefixes("10.244.0.0/16"),
 		Masquerade:   Masquerade{Enabled: true, Except: lab.Prefixes("172.16.0.0/12", "172.16.5.0/24")},
-		Underlay:     "eth0", TunnelPort: 4789,
+		Underlay:     "eth0", TunnelPort: 4789, Detours: true,
 	}
 }
 
@@ -39,7 +39,9 @@ func TestGoldenRulesets(t *testing.T) {
 	tunnel, encrypted := sampleNode(), sampleNode()
 	tunnel.TunnelSource, tunnel.ReversePath.Strict = netip.MustParseAddr("192.168.0.1"), true
 	encrypted.Encrypt = true
-	for name, node := range map[string]Node{"tunnel": tunnel, "encrypted": encrypted} {
+	direct := sampleNode()
+	direct.TunnelSource, direct.ReversePath, direct.Detours = tunnel.TunnelSource, tunnel.ReversePath, false
+	for name, node := range map[string]Node{"tunnel": tunnel, "encrypted": encrypted, "direct": direct} {
 		h := lab.NewHost(t, name)
 		apply(t, h, node)
 		testkit.GoldenRuleset(t, h, owned.NodeTable, name)

@@ -94,6 +94,9 @@ func (r *renderer) outsideRules() (rules []nft.Rule) {
 // uplinkReplies marks the answers to a connection that a peer node opened to
 // a NodePort or hostPort here. They go back on the uplink, as they came.
 func (r *renderer) uplinkReplies() (rules []nft.Rule) {
+	if !r.Detours {
+		return nil
+	}
 	for _, f := range nft.Families {
 		if len(r.lengths[f]) > 0 {
 			rules = append(rules, nft.Join(nft.Reply(), fromPod, f.Match(), f.Dest().In(nodesSet(f)),

@@ -3,7 +3,6 @@
 package settings
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -13,19 +12,20 @@ import (
 
 	"github.com/podway/podway/daemon/internal/kernel/sysctl"
 	"github.com/podway/podway/daemon/internal/model/machine"
-	"github.com/podway/podway/internal/atomicfile"
 	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/statefile"
 )
 
 // Settings are those of one machine. It is not safe for concurrent use.
 type Settings struct {
-	dir        sysctl.Dir
-	recordPath string
-	record     record
+	dir  sysctl.Dir
+	file statefile.File[record]
+	// newer is set if the record is of a later format, and so stays as it is.
+	newer  error
+	record record
 }
 
 type record struct {
-	Version  int               `json:"version"`
 	Original map[string]string `json:"original"`
 }
 
@@ -33,9 +33,10 @@ type setting struct{ key, value string }
 
 // Open reads the record.
 func Open(dir sysctl.Dir, dataDir string) *Settings {
-	s := &Settings{dir: dir, recordPath: filepath.Join(dataDir, "sysctls.json"), record: record{Version: 1}}
-	if data, err := os.ReadFile(s.recordPath); err == nil {
-		_ = json.Unmarshal(data, &s.record) // a damaged record is as good as none
+	s := &Settings{dir: dir}
+	s.file = statefile.File[record]{Path: filepath.Join(dataDir, "sysctls.json"), Version: 1, Mode: 0o644}
+	if _, err := s.file.Read(&s.record); errors.Is(err, statefile.ErrNewer) { // a damaged record is as good as none
+		s.newer = err
 	}
 	if s.record.Original == nil {
 		s.record.Original = map[string]string{}
@@ -49,11 +50,18 @@ type Needs struct {
 	Uplink     string
 	// Neighbours is the number of peers on the uplink.
 	Neighbours int
+	// Detours says that the way back to a peer may not be the uplink, so a strict reverse path filter must be loosened.
+	Detours bool
 }
 
 // Apply makes the settings meet the needs, and names each that it changed.
 func (s *Settings) Apply(needs Needs) (changed []string, err error) {
 	wanted, err := s.wanted(needs)
+	if !needs.Detours {
+		var tightenErr error
+		changed, tightenErr = s.tighten(needs.Uplink)
+		err = errors.Join(err, tightenErr)
+	}
 	for _, want := range wanted {
 		if !s.dir.Differs(want.key, want.value) {
 			continue
@@ -68,10 +76,36 @@ func (s *Settings) Apply(needs Needs) (changed []string, err error) {
 	return changed, err
 }
 
+// loose is the value of rp_filter that accepts a source which any link leads to.
+const loose = "2"
+
+func filterKey(link string) string { return "ipv4/conf/" + link + "/rp_filter" }
+
+// tighten gives the uplink back the reverse path filter that it had, if Podway has loosened that.
+func (s *Settings) tighten(uplink string) (changed []string, err error) {
+	key := filterKey(uplink)
+	original, loosened := s.record.Original[key]
+	if !loosened {
+		return nil, nil
+	}
+	if s.dir.Get(key) == loose {
+		if _, err := s.dir.Set(key, original); err != nil {
+			return nil, err
+		}
+		changed = []string{"sysctl net/" + key}
+	}
+	delete(s.record.Original, key)
+	s.save()
+	return changed, nil
+}
+
 func (s *Settings) remember(key string) {
 	s.record.Original[key] = s.dir.Get(key)
-	data, _ := json.Marshal(s.record)
-	_, _ = atomicfile.Write(s.recordPath, data, 0o644) // a full disk must not keep forwarding off
+	s.save()
+}
+
+func (s *Settings) save() {
+	_, _ = s.file.Write(s.record) // a full disk must not keep forwarding off
 }
 
 // wanted lists the settings in the order in which they must be written.
@@ -80,8 +114,8 @@ func (s *Settings) wanted(needs Needs) (wanted []setting, err error) {
 		wanted = append(wanted, setting{"ipv4/ip_forward", "1"})
 		wanted = append(wanted, setting{"ipv4/conf/" + needs.Uplink + "/forwarding", "1"})
 	}
-	if needs.IPv4 && s.ReversePath(needs.Uplink).Strict {
-		wanted = append(wanted, setting{"ipv4/conf/" + needs.Uplink + "/rp_filter", "2"})
+	if needs.IPv4 && needs.Detours && s.ReversePath(needs.Uplink).Strict {
+		wanted = append(wanted, setting{filterKey(needs.Uplink), loose})
 	}
 	if needs.IPv6 && s.dir.Get("ipv6/conf/all/forwarding") == "0" {
 		var advertisements []setting
@@ -132,9 +166,9 @@ func (s *Settings) neighbourLimits(neighbours int) (wanted []setting) {
 
 // ReversePath returns the filter that the firewall has to keep up once Apply has run.
 func (s *Settings) ReversePath(uplink string) machine.ReversePath {
-	key := "ipv4/conf/" + uplink + "/rp_filter"
+	key := filterKey(uplink)
 	own := s.dir.Get(key)
-	if original, ok := s.record.Original[key]; ok && own == "2" {
+	if original, ok := s.record.Original[key]; ok && own == loose {
 		own = original
 	}
 	// The kernel takes the higher of the link's value and that of "all".
@@ -146,6 +180,9 @@ func (s *Settings) ReversePath(uplink string) machine.ReversePath {
 // Restore gives back the reverse path filters that Podway loosened.
 // Forwarding stays on, since other software may have come to rely on it.
 func (s *Settings) Restore() error {
+	if s.newer != nil {
+		return s.newer
+	}
 	for key, value := range s.record.Original {
 		if !strings.HasSuffix(key, "/rp_filter") || !filepath.IsLocal(key) {
 			continue
@@ -154,7 +191,7 @@ func (s *Settings) Restore() error {
 			return err // the record stays for the next try
 		}
 	}
-	if err := os.Remove(s.recordPath); !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(s.file.Path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

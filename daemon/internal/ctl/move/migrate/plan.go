@@ -1,0 +1,213 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/podway/podway/daemon/internal/ctl/diagnose/preflight"
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/foreign"
+	"github.com/podway/podway/internal/owned"
+)
+
+// Plan is what a run would do, and what stands in its way.
+type Plan struct {
+	Network string `json:"network"`
+	Backend string `json:"backend"`
+	// Nodes are those that would move or return, in order. Done counts those that need not.
+	Nodes []PlannedNode `json:"nodes"`
+	Done  int           `json:"done"`
+	// Steps are for people.
+	Steps     []string `json:"steps"`
+	Obstacles []string `json:"obstacles"`
+	Notes     []string `json:"notes"`
+	// Policies are all NetworkPolicies. NeedsConsent says that nothing enforces them yet, and Podway would.
+	Policies     []Policy `json:"policies"`
+	NeedsConsent bool     `json:"needsConsent"`
+
+	// OwnPolicies are those of the other network's own kinds, each with its equal. None is applied.
+	OwnPolicies []foreign.Translation `json:"ownPolicies,omitempty"`
+
+	network *foreign.Driver
+	sets    daemonSets
+}
+
+// PlannedNode is a node, and how many running pods would change networks there.
+type PlannedNode struct {
+	Name string `json:"name"`
+	Pods int    `json:"pods"`
+}
+
+func (p *Plan) obstacle(format string, args ...any) {
+	p.Obstacles = append(p.Obstacles, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) note(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) step(format string, args ...any) {
+	p.Steps = append(p.Steps, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) install() string {
+	return `install Podway's chart with "--set takeOver=` + p.Network + `"`
+}
+
+// begin chooses the nodes: the named ones, or with no names all.
+func (c Cluster) begin(
+	ctx context.Context, names []string, done func(node) bool,
+) (p *Plan, all, chosen []node, err error) {
+	p = &Plan{Nodes: []PlannedNode{}, Steps: []string{}, Obstacles: []string{}, Notes: []string{}, Policies: []Policy{}}
+	all, err = c.nodes(ctx)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(all, func(n node) bool { return n.Name == name }) {
+			return nil, nil, nil, fmt.Errorf("the cluster has no Linux node %.80q", name)
+		}
+	}
+	p.Network, p.network = c.Network.Name, c.Network
+	if i := slices.IndexFunc(all, func(n node) bool { return n.Foreign != nil }); i >= 0 {
+		p.Backend = all[i].Foreign.Backend
+	}
+	p.sets, err = c.daemonSets(ctx)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	pods, err := c.API.PodsWithNetwork(ctx, "")
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	counts := map[string]int{}
+	for _, pod := range pods {
+		counts[pod.Spec.NodeName]++
+	}
+	for _, n := range all {
+		switch {
+		case done(n):
+			p.Done++
+		case len(names) == 0 || slices.Contains(names, n.Name):
+			chosen, p.Nodes = append(chosen, n), append(p.Nodes, PlannedNode{n.Name, counts[n.Name]})
+		}
+	}
+	return p, all, chosen, nil
+}
+
+// PlanMove changes nothing.
+func (c Cluster) PlanMove(ctx context.Context, names []string) (*Plan, error) {
+	p, all, chosen, err := c.begin(ctx, names, node.moved)
+	if err != nil || len(chosen) == 0 {
+		return p, err
+	}
+	p.planSteps()
+	nodes := make([]*cluster.Node, len(all))
+	for i, n := range all {
+		nodes[i] = n.Node
+	}
+	if err := c.Network.CheckBackends(nodes...); err != nil {
+		p.obstacle("%v", err)
+	}
+	for _, n := range chosen {
+		// A node without a conflist is not ready either, as k3s's is once its own network is off.
+		if !n.ready && len(names) == 0 && n.stage == onForeign {
+			p.obstacle("node %s is not ready; name the others with --node, or this one to try it all the same", n.Name)
+		}
+	}
+	if err := c.review(ctx, p, nodes); err != nil {
+		return nil, err
+	}
+	if err := c.judgeRanges(ctx, p, nodes); err != nil {
+		return nil, err
+	}
+	found := c.survey(ctx, p, chosen)
+	if err := c.judgePolicies(ctx, p, nodes, found); err != nil {
+		return nil, err
+	}
+	if len(p.sets.foreign) == 0 && len(names) == 0 && p.installed() {
+		p.obstacle("%s has no DaemonSet, as on k3s, so it cannot be stopped from here; stop it on a node, "+
+			"and name that with --node", c.Network.Title)
+	}
+	return p, nil
+}
+
+func (p *Plan) planSteps() {
+	if !p.installed() {
+		p.step("You %s.", p.install())
+	}
+	if p.sets.flag("encryption") != "" && p.sets.flag("encryption") != "off" {
+		p.obstacle("%s's nodes cannot encrypt; set the chart's encryption.type to off until all nodes have moved",
+			p.network.Title)
+	}
+	var names []string
+	for _, set := range p.sets.foreign {
+		names = append(names, set.Namespace+"/"+set.Name)
+	}
+	if len(names) > 0 {
+		p.step("The DaemonSet %s is told to keep off the nodes that have moved. Its updateStrategy "+
+			"becomes OnDelete, unless an operator manages it.",
+			strings.Join(names, ", "))
+		p.step("On one node at a time, podwayd takes the place of %s, and adopts the running pods.", p.network.Daemon)
+	} else {
+		p.step("You stop %s on a node, since it has no DaemonSet. Then podwayd starts and adopts the "+
+			"running pods.", p.network.Title)
+	}
+	p.step("Packets are sent between that node and others. If that fails, the node returns to %s, and the "+
+		"run ends.", p.network.Title)
+}
+
+func (c Cluster) review(ctx context.Context, p *Plan, nodes []*cluster.Node) error {
+	if mode := p.sets.flag("network-policy"); c.Network.Enforcing != "" && (mode == "false" || mode == "dry-run") {
+		p.obstacle("%s enforces NetworkPolicy, so Podway must too; turn the chart's networkPolicy.enabled on, and "+
+			"its dryRun off", c.Network.Title)
+	}
+	if c.Network.Review == nil {
+		return nil
+	}
+	review, err := c.Network.Review(ctx, c.API.GetJSON, nodes)
+	p.Obstacles, p.OwnPolicies = append(p.Obstacles, review.Obstacles...), review.Policies
+	return err
+}
+
+func (c Cluster) judgeRanges(ctx context.Context, p *Plan, nodes []*cluster.Node) error {
+	services, _, err := c.API.DiscoverServices(ctx)
+	if err != nil {
+		return fmt.Errorf("reading the service ranges: %w", err)
+	}
+	report, err := preflight.Plan{Nodes: nodes, Services: services.Ranges, Partial: services.Partial}.Judge()
+	p.Obstacles = append(p.Obstacles, report.Problems...)
+	return err
+}
+
+// PlanRollback changes nothing.
+func (c Cluster) PlanRollback(ctx context.Context, names []string) (*Plan, error) {
+	p, _, chosen, err := c.begin(ctx, names, func(n node) bool {
+		return n.stage == onForeign && !n.Announced && !n.untested
+	})
+	if err != nil || len(chosen) == 0 {
+		return p, err
+	}
+	if !p.installed() {
+		p.step("You %s.", p.install())
+	}
+	for _, n := range chosen {
+		if err := c.Network.CheckReturn(n.Node); err != nil {
+			p.obstacle("%v", err)
+		}
+	}
+	p.step("On one node at a time, podwayd stops, the running pods are given to %s, and %s starts.",
+		c.Network.Title, c.Network.Daemon)
+	p.step("Packets are sent between that node and others. If that fails, the run ends.")
+	if c.Network.Enforcing == "" {
+		p.note("%s by itself does not enforce NetworkPolicy.", c.Network.Title)
+	}
+	if len(p.sets.foreign) == 0 {
+		p.note("%s has no DaemonSet. Apply its manifest first, kept off the nodes that have the label %s, or "+
+			"start it on each node after the return. Until it runs, that node learns of no new peer.",
+			c.Network.Title, owned.NetworkLabel)
+	}
+	return p, nil
+}

@@ -1,0 +1,59 @@
+package egress
+
+import (
+	"errors"
+	"net/netip"
+	"path/filepath"
+
+	"github.com/podway/podway/daemon/internal/lan"
+	model "github.com/podway/podway/daemon/internal/model/egress"
+	"github.com/podway/podway/daemon/internal/model/election"
+	"github.com/podway/podway/internal/owned"
+	"github.com/podway/podway/internal/statefile"
+)
+
+// record is in the data folder for as long as the feature is on. It outlasts a reboot, and the loss of the flag.
+type record struct {
+	// Namespaces are those that have the annotation.
+	Namespaces map[string]model.Annotation `json:"namespaces"`
+}
+
+// memory lets a daemon go on after a restart, even with no API server. It is in the run folder, so after a reboot
+// the node holds nothing.
+type memory struct {
+	Topology *model.Topology `json:"topology"`
+	// Links are the elections on the LANs, by link name, and Routed is the one for addresses announced by BGP.
+	Links   map[string]lan.Stored `json:"links"`
+	Routed  election.Snapshot     `json:"routed"`
+	Holders map[netip.Addr]string `json:"holders"`
+}
+
+type files struct {
+	record statefile.File[record]
+	memory statefile.File[memory]
+}
+
+func filesIn(dataDir string) files {
+	memoryPath := filepath.Join(owned.RunDir(dataDir), "egress-holders.json")
+	return files{
+		record: statefile.File[record]{Path: filepath.Join(dataDir, "egress.json"), Version: 1, Mode: 0o600},
+		memory: statefile.File[memory]{Path: memoryPath, Version: 1, Mode: 0o600},
+	}
+}
+
+// readRecord leaves Namespaces nil unless they are known, so a damaged record makes the daemon wait for the API server.
+func (f files) readRecord() (r record, exists bool, err error) {
+	exists, err = f.record.Read(&r)
+	if !errors.Is(err, statefile.ErrNewer) {
+		err = nil
+	}
+	return r, exists, err
+}
+
+// readMemory leaves out what it cannot read. The addresses are then elected anew.
+func (f files) readMemory() (m memory) {
+	if _, err := f.memory.Read(&m); err != nil || m.Topology == nil || m.Topology.Member(m.Topology.Self) == nil {
+		return memory{}
+	}
+	return m
+}

@@ -1,0 +1,209 @@
+package takeover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/podway/podway/daemon/internal/kernel/device"
+	"github.com/podway/podway/daemon/internal/kernel/sysctl"
+	"github.com/podway/podway/daemon/internal/model/foreign"
+	"github.com/podway/podway/internal/attachment"
+	"github.com/podway/podway/internal/ips"
+	"github.com/podway/podway/internal/kernel/nlsock"
+	"github.com/podway/podway/internal/netconf"
+	"github.com/podway/podway/internal/owned"
+)
+
+// routedPods are the pods of a network that has a route to each, at one moment.
+type routedPods struct {
+	network *foreign.Driver
+	links   device.Links
+	ports   []netlink.Link
+	// behind has the port of each address that is routed to one.
+	behind map[netip.Addr]netlink.Link
+	// metric is that of the network's IPv4 routes to them, and nil if there is none.
+	metric *int
+}
+
+// readRouted counts a link that is renamed already among the ports, as long as its lease is waiting.
+func readRouted(links device.Links, r record) (*routedPods, error) {
+	all, err := nlsock.Retry(links.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("listing links: %w", err)
+	}
+	p := &routedPods{network: r.network, links: links, behind: map[netip.Addr]netlink.Link{}}
+	byIndex := map[int]netlink.Link{}
+	for _, link := range all {
+		name := link.Attrs().Name
+		halfAdopted := slices.ContainsFunc(r.Waiting, func(l foreign.Lease) bool {
+			return name == owned.PodLinkPrefix+string(l.Owner().Key())
+		})
+		if link.Type() == "veth" && (strings.HasPrefix(name, r.Layout.LinkPrefix) || halfAdopted) {
+			p.ports, byIndex[link.Attrs().Index] = append(p.ports, link), link
+		}
+	}
+	if len(p.ports) == 0 {
+		return p, nil
+	}
+	routes, err := listRoutes(links)
+	for _, route := range routes {
+		if port := byIndex[route.LinkIndex]; port != nil && ips.Prefix(route.Dst).IsSingleIP() &&
+			route.Protocol != unix.RTPROT_KERNEL {
+			p.behind[ips.Prefix(route.Dst).Addr()] = port
+			if route.Protocol == unix.RTPROT_BOOT && route.Family == netlink.FAMILY_V4 {
+				p.metric = new(route.Priority)
+			}
+		}
+	}
+	return p, err
+}
+
+// listRoutes returns those of the main table that have a destination.
+func listRoutes(links device.Links) ([]netlink.Route, error) {
+	routes, err := nlsock.Retry(func() ([]netlink.Route, error) { return links.RouteList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("listing routes: %w", err)
+	}
+	return slices.DeleteFunc(routes, func(route netlink.Route) bool { return route.Dst == nil }), nil
+}
+
+func (p *routedPods) all() []netlink.Link { return p.ports }
+
+// locate goes by the routes alone. A link has the name of its pod, which an earlier pod may have had too.
+func (p *routedPods) locate(lease foreign.Lease, _ []string) (named, heardOn netlink.Link, mac net.HardwareAddr) {
+	port := p.behind[lease.Addrs[0]]
+	if slices.ContainsFunc(lease.Addrs, func(a netip.Addr) bool { return p.behind[a] != port }) {
+		return nil, nil, nil
+	}
+	return port, port, nil
+}
+
+func (p *routedPods) call(foreign.Lease) {}
+
+func (p *routedPods) prepare(sysctl.Dir) error { return nil }
+
+func (p *routedPods) gateway(port netlink.Link, pod netip.Addr) (netip.Addr, error) {
+	if pod.Is4() {
+		return p.network.Gateway, nil
+	}
+	addrs, err := nlsock.Retry(func() ([]netlink.Addr, error) { return p.links.AddrList(port, netlink.FAMILY_V6) })
+	for _, addr := range addrs {
+		if addr.IP.IsLinkLocalUnicast() {
+			return ips.Addr(addr.IP), nil
+		}
+	}
+	return netip.Addr{}, cmp.Or(err, errors.New("it has no link-local address"))
+}
+
+// release deletes the network's route to a pod, which has another metric than Podway's.
+func (p *routedPods) release(pod found) error {
+	for _, addr := range pod.Addrs {
+		route := podRoute(pod.port, addr, unix.RTPROT_BOOT)
+		if err := p.links.RouteDel(route); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	return nil
+}
+
+func podRoute(veth netlink.Link, addr netip.Addr, protocol netlink.RouteProtocol) *netlink.Route {
+	return &netlink.Route{
+		Dst: ips.IPNet(ips.Single(addr)), LinkIndex: veth.Attrs().Index, Scope: netlink.SCOPE_LINK, Protocol: protocol,
+	}
+}
+
+// addrsOf returns the addresses that are routed to a port.
+func (p *routedPods) addrsOf(port netlink.Link) (addrs []netip.Addr) {
+	for addr, behind := range p.behind {
+		if behind == port {
+			addrs = append(addrs, addr)
+		}
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return addrs
+}
+
+// findLeases gives a lease to each port of a network that keeps none on the node. The runtime's cache knows the
+// sandbox, and so does the Pod. Both learn of it only once ADD is over.
+func (p *podsPart) findLeases(ctx context.Context, pods *routedPods, r record) (leases []foreign.Lease, err error) {
+	if len(pods.ports) == 0 {
+		return nil, nil
+	}
+	objects, err := p.Node.API.PodsByAddress(ctx, p.Node.NodeName)
+	if err != nil {
+		return nil, err
+	}
+	cache := slices.Collect(maps.Values(readCache(r.Layout)))
+	slices.SortFunc(cache, func(a, b foreign.Cached) int { return b.Written.Compare(a.Written) })
+	for _, port := range pods.ports {
+		name, lease := port.Attrs().Name, foreign.Lease{IfName: "eth0", Addrs: pods.addrsOf(port)}
+		for _, addr := range lease.Addrs {
+			if object, known := objects[addr]; known && p.network.Veth(object.Pod) == name {
+				lease.ContainerID = object.Annotations[p.network.ContainerAnnotation]
+			}
+		}
+		if i := slices.IndexFunc(cache, func(c foreign.Cached) bool {
+			return slices.Contains(c.HostLinks, name) && len(c.Addrs) > 0 && slices.Contains(lease.Addrs, c.Addrs[0])
+		}); i >= 0 {
+			lease.ContainerID, lease.IfName = cache[i].ContainerID, cache[i].IfName
+		}
+		if i := slices.IndexFunc(r.Waiting, func(l foreign.Lease) bool {
+			return name == owned.PodLinkPrefix+string(l.Owner().Key())
+		}); i >= 0 {
+			lease = r.Waiting[i]
+		}
+		if netconf.IsName(lease.ContainerID) {
+			leases = append(leases, lease)
+		}
+	}
+	return leases, nil
+}
+
+// routePods is adoption backwards, for a network whose rules are in force for each link that gets its old name.
+func (g *Return) routePods(pods []attachment.Record) error {
+	return g.eachVeth(pods, "restoring", func(pod attachment.Record, veth netlink.Link) error {
+		// A pod that Podway started goes on routing through the addresses of its veth.
+		if pod.Origin != nil {
+			if err := g.restoreAddresses(pod, veth); err != nil {
+				return err
+			}
+		}
+		// Removing the last address of a link has taken its routes.
+		if err := g.restoreRoutes(pod, veth); err != nil {
+			return err
+		}
+		if pod.Origin != nil {
+			mac, _ := net.ParseMAC(pod.Origin.MAC)
+			_ = advertise(veth.Attrs().Index, mac, pod.Gateways) // else the pod asks again after some seconds
+		}
+		return g.restoreNames(pod, veth)
+	})
+}
+
+// restoreRoutes writes exactly the routes that the network's daemon wants. That daemon would delete any other, and
+// with it the pod's conntrack entries.
+func (g *Return) restoreRoutes(pod attachment.Record, veth netlink.Link) error {
+	for _, addr := range pod.Addrs {
+		route := podRoute(veth, addr, unix.RTPROT_BOOT)
+		if addr.Is4() {
+			route.Priority = *cmp.Or(g.record.PodMetric, &g.network.Metric)
+		}
+		if err := g.links.RouteReplace(route); err != nil {
+			return err
+		}
+		if err := g.links.RouteDel(podRoute(veth, addr, owned.Protocol)); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	return nil
+}

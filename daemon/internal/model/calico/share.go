@@ -1,0 +1,250 @@
+package calico
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+
+	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/internal/owned"
+)
+
+// grantBits bounds what a node is granted of one podCIDR: its first 512 addresses. Calico lists each address, and an
+// IPv6 range has too many.
+const grantBits = 9
+
+// Addresses is Calico's allocator and the Nodes at one moment.
+type Addresses struct {
+	Nodes  cluster.List[*cluster.Node]
+	Pools  []Pool
+	Blocks []*Block
+}
+
+// Claims returns the blocks to write so that each Podway node holds all that is free in its podCIDRs. An address in
+// another node's block becomes one that is borrowed, for which Calico has a route of its own. It also names the nodes
+// that gain by those writes.
+func (a Addresses) Claims() (writes []*Block, gaining map[string]bool) {
+	blocks, gaining := map[netip.Prefix]*Block{}, map[string]bool{}
+	for _, b := range a.Blocks {
+		blocks[b.CIDR] = b
+	}
+	written := map[netip.Prefix]*Block{}
+	tunnels := a.tunnels()
+	for _, n := range a.Nodes {
+		for _, r := range n.Ranges {
+			if !n.Announced {
+				break
+			}
+			v6 := r.Addr().Is6()
+			window := netip.PrefixFrom(r.Addr(), max(r.Bits(), r.Addr().BitLen()-grantBits))
+			needsTunnel := lacksTunnel(n, v6) && !cluster.OfFamily(tunnels[n.Name], v6).IsValid()
+			// Backwards, so that a tunnel does not get one of the range's first two addresses.
+			for _, cidr := range slices.Backward(a.blocksOver(window)) {
+				if blocks[cidr] == nil && a.isStillInherited(cidr) {
+					continue
+				}
+				b, changes := cmp.Or(blocks[cidr], newBlock(cidr, n.Name)), map[int]*Attribute{}
+				for _, s := range slices.Backward(b.slots()) {
+					if s.holder != nil || !window.Contains(s.addr) || b.Deleted {
+						continue
+					}
+					changes[s.ordinal] = new(grant(n.Name))
+					if needsTunnel {
+						changes[s.ordinal], needsTunnel = new(tunnel(n.Name, v6)), false
+					}
+				}
+				if len(changes) > 0 {
+					blocks[cidr] = b.with(changes)
+					written[cidr], gaining[n.Name] = blocks[cidr], true
+				}
+			}
+		}
+	}
+	return slices.Collect(maps.Values(written)), gaining
+}
+
+// blocksOver returns the ranges of the blocks that Calico could make over a range.
+func (a Addresses) blocksOver(window netip.Prefix) (blocks []netip.Prefix) {
+	for _, pool := range a.Pools {
+		for addr := window.Addr(); pool.Spec.usesVXLAN() && pool.Spec.CIDR.Overlaps(window) && window.Contains(addr); {
+			block := netip.PrefixFrom(addr, pool.Spec.blockBits()).Masked()
+			if !block.IsValid() {
+				break
+			}
+			if pool.Spec.CIDR.Contains(addr) {
+				blocks = append(blocks, block)
+			}
+			addr = netipx.PrefixLastIP(block).Next()
+		}
+	}
+	return blocks
+}
+
+// tunnels returns the addresses that are allocated to each node's VXLAN devices.
+func (a Addresses) tunnels() map[string][]netip.Addr {
+	tunnels := map[string][]netip.Addr{}
+	for _, b := range a.Blocks {
+		for _, s := range b.slots() {
+			if s.holder != nil && s.holder.isTunnel() {
+				tunnels[s.holder.node()] = append(tunnels[s.holder.node()], s.addr)
+			}
+		}
+	}
+	return tunnels
+}
+
+// Departed names the nodes that hold grants, and are gone or have returned to Calico.
+func (a Addresses) Departed() map[string]bool {
+	departed := map[string]bool{}
+	for _, b := range a.Blocks {
+		for _, holder := range b.Attributes {
+			if n := a.Nodes.Find(holder.node()); holder.isGrant() && (n == nil || !n.Announced) {
+				departed[holder.node()] = true
+			}
+		}
+	}
+	return departed
+}
+
+// Release returns the blocks to write so that a departed node holds only the grants that its pods still use.
+func (a Addresses) Release(node string, podAddrs []netip.Addr) (writes []*Block) {
+	used := slices.Clone(podAddrs)
+	if n := a.Nodes.Find(node); n != nil && n.Inherited != nil {
+		for _, r := range n.Ranges {
+			// A pod that Podway started routes through its range's second address.
+			isPodways := func(addr netip.Addr) bool { return r.Contains(addr) && a.isGranted(node, addr) }
+			if slices.ContainsFunc(podAddrs, isPodways) {
+				used = append(used, owned.NodeAddr(r))
+			}
+		}
+	}
+	for _, b := range a.Blocks {
+		changes := map[int]*Attribute{}
+		for _, s := range b.slots() {
+			if s.holder != nil && s.holder.isGrant() && s.holder.node() == node && !slices.Contains(used, s.addr) {
+				changes[s.ordinal] = nil
+			}
+		}
+		if len(changes) > 0 {
+			writes = append(writes, b.with(changes))
+		}
+	}
+	return writes
+}
+
+func (a Addresses) isGranted(node string, addr netip.Addr) bool {
+	for _, b := range a.Blocks {
+		if !b.CIDR.Contains(addr) {
+			continue
+		}
+		return slices.ContainsFunc(b.slots(), func(s slot) bool {
+			return s.addr == addr && s.holder != nil && s.holder.isGrant() && s.holder.node() == node
+		})
+	}
+	return false
+}
+
+// Shares returns what each Node has of Calico's addresses: those that Calico routes to it. Settled and Refusal are
+// left to the caller.
+func (a Addresses) Shares() map[string]*cluster.Inherited {
+	type share struct{ routed, granted netipx.IPSetBuilder }
+	building := map[string]*share{}
+	for _, n := range a.Nodes {
+		building[n.Name] = &share{}
+	}
+	var allBlocks netipx.IPSetBuilder
+	for _, b := range a.Blocks {
+		allBlocks.AddPrefix(b.CIDR)
+		host := building[b.host()]
+		if host != nil {
+			host.routed.AddPrefix(b.CIDR)
+		}
+		for _, s := range b.slots() {
+			if s.holder == nil || s.holder.node() == "" || s.holder.node() == b.host() && !s.holder.isGrant() {
+				continue
+			}
+			if host != nil {
+				host.routed.Remove(s.addr)
+			}
+			if holder := building[s.holder.node()]; holder != nil && s.holder.isGrant() {
+				holder.granted.Add(s.addr)
+			} else if holder != nil {
+				holder.routed.Add(s.addr)
+			}
+		}
+	}
+	view, tunnels, settings := cluster.NewView(a.Nodes), a.tunnels(), settingsOf(a.Pools)
+	inBlocks, _ := allBlocks.IPSet() // the blocks are valid
+	shares := map[string]*cluster.Inherited{}
+	for _, n := range a.Nodes {
+		routed, _ := building[n.Name].routed.IPSet()
+		granted, _ := building[n.Name].granted.IPSet()
+		share := &cluster.Inherited{Version: cluster.InheritedVersion, Settings: settings}
+		for _, r := range routed.Prefixes() {
+			share.Ranges = append(share.Ranges, narrowerThanPodCIDRs(r, view)...)
+		}
+		share.Own = ownAddrs(n, tunnels[n.Name])
+		if n.Announced {
+			share.Granted = granted.Prefixes()
+			keepWithoutBlock(share, n, inBlocks)
+		}
+		shares[n.Name] = share
+	}
+	return shares
+}
+
+// keepWithoutBlock leaves a moved node what it had of blocks that have vanished. They do so when Calico is
+// uninstalled, while its pods still run.
+func keepWithoutBlock(share *cluster.Inherited, n *cluster.Node, inBlocks *netipx.IPSet) {
+	if n.Inherited == nil {
+		return
+	}
+	keep := func(now, before []netip.Prefix) []netip.Prefix {
+		for _, r := range before {
+			var without netipx.IPSetBuilder
+			without.AddPrefix(r)
+			without.RemoveSet(inBlocks)
+			parts, _ := without.IPSet() // the prefixes are valid
+			now = append(now, parts.Prefixes()...)
+		}
+		slices.SortFunc(now, netip.Prefix.Compare)
+		return now
+	}
+	share.Ranges, share.Granted = keep(share.Ranges, n.Inherited.Ranges), keep(share.Granted, n.Inherited.Granted)
+}
+
+// isStillInherited reports whether a moved node may have pods in a range.
+func (a Addresses) isStillInherited(r netip.Prefix) bool {
+	return slices.ContainsFunc(a.Nodes, func(n *cluster.Node) bool {
+		return n.Announced && slices.ContainsFunc(n.InheritedRanges(), r.Overlaps)
+	})
+}
+
+// ownAddrs prefers the tunnel addresses that the Node's annotations give.
+func ownAddrs(n *cluster.Node, allocated []netip.Addr) (own []netip.Addr) {
+	for _, v6 := range []bool{false, true} {
+		addr := cluster.OfFamily(allocated, v6)
+		if n.Foreign != nil {
+			addr = cmp.Or(n.Foreign.End(v6).Addr, addr)
+		}
+		if addr.IsValid() {
+			own = append(own, addr)
+		}
+	}
+	return own
+}
+
+// narrowerThanPodCIDRs halves a range until the route to each part wins over that to any podCIDR.
+func narrowerThanPodCIDRs(r netip.Prefix, view *cluster.View) []netip.Prefix {
+	for podCIDR := range view.RangesOverlapping(r) {
+		if podCIDR.Bits() >= r.Bits() && !r.IsSingleIP() {
+			lower := netip.PrefixFrom(r.Addr(), r.Bits()+1)
+			upper := netip.PrefixFrom(netipx.PrefixLastIP(lower).Next(), r.Bits()+1)
+			return append(narrowerThanPodCIDRs(lower, view), narrowerThanPodCIDRs(upper, view)...)
+		}
+	}
+	return []netip.Prefix{r}
+}

@@ -1,0 +1,81 @@
+//go:build bench
+
+package flannel
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/internal/calicolab"
+)
+
+func init() {
+	slowScenarios = append(slowScenarios, scenario{"CalicoToItsEnd", calicoAcrossKillsRebootsAndItsEnd})
+}
+
+// The podCIDRs are outside the pool. The daemon is killed on the way, a node reboots, one joins, and Calico's objects
+// and the flag go while its pods still run.
+func calicoAcrossKillsRebootsAndItsEnd(w *world) {
+	w.useCalico("calico")
+	w.config.Networks = lab.Prefixes("172.20.0.0/16")
+	w.addPools()
+	a, b := w.addNode(w.Near), w.addNode(w.Far)
+	w.addVaultPolicy(a.Name + "-pod1")
+	for i, n := range w.nodes {
+		block := lab.Prefixes(fmt.Sprintf("172.20.%d.0/24", i))
+		n.registerCalico(at(block, 0))
+		n.startFelix()
+		n.calicoPod("", at(block, 1))
+	}
+	vault := a.calicoPod("app: vault", at(lab.Prefixes("172.20.0.0/24"), 2))
+	a.forget(vault)
+	w.keepTrying(b.pods[0], vault)
+	w.keepTrying(vault, b.pods[0])
+	w.traffic.Open(b.pods[0].Host, echo(a.pods[0].Addrs[0]))
+	controller := w.startController()
+
+	a.stopFelix()
+	for _, moment := range []func(netlink.Link) bool{
+		func(l netlink.Link) bool { return l.Attrs().Alias != "" },
+		func(l netlink.Link) bool { return strings.HasPrefix(l.Attrs().Name, "pwv") },
+		func(l netlink.Link) bool { return l.Attrs().Name == "pw-vxlan" },
+	} {
+		a.killAt(moment)
+	}
+	a.takeOver()
+	w.traffic.Check("the kills")
+	a.registeredPod()
+
+	joined := w.addNode(w.Near)
+	joined.felix = &calicolab.Felix{}
+	joined.takeOver()
+	joined.reboot()
+	joined.takeOver()
+	joined.registeredPod()
+	w.podsReachEachOther()
+
+	b.takeOver()
+	b.waitState("has nothing of Calico's", lacks(ofCalico...))
+	w.API.Delete(calicolab.API + "ipamblocks")
+	w.API.Delete(calicolab.API + "ippools")
+	_ = controller.Stop(syscall.SIGTERM)
+	restart := func(n *node) {
+		_ = n.Daemon.Stop(syscall.SIGTERM)
+		w.StartDaemon(n.Node)
+		n.WaitReady()
+	}
+	for _, n := range w.nodes {
+		restart(n)
+	}
+	w.podsReachEachOther()
+	w.traffic.Check("the end of the flag")
+
+	lab.Must(w.t, "DEL of the last pod that Calico started there", b.pods[0].Del())
+	b.Sh("conntrack -F 2>/dev/null")
+	restart(b)
+	a.waitState("has no route to the vacated block", lacks("172.20.1."))
+}

@@ -1,0 +1,183 @@
+package flannel
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/internal/calicolab"
+	"github.com/podway/podway/test/testkit"
+)
+
+// ofCalico are words that only Calico's links, routes, rules and sets have.
+var ofCalico = []string{"cali", "proto 80"}
+
+// Calico's blocks lie in the podCIDRs of other nodes, and hold the two addresses that Podway would use there.
+func thereAndBackFromCalico(w *world) {
+	w.useCalico("calico")
+	w.addPools()
+	a, b, c := w.addNode(w.Near), w.addNode(w.Near), w.addNode(w.Far)
+	apart := lab.Prefixes("10.244.200.0/24", "fd00:10:244:c8::/64")
+	a.registerCalico(at(c.Ranges, 1))
+	b.registerCalico(at(a.Ranges, 0))
+	c.registerCalico(at(apart, 0))
+	w.addVaultPolicy(a.Name + "-pod1")
+	for _, n := range w.nodes {
+		n.startFelix()
+	}
+	a.calicoPod("", at(c.Ranges, 2))
+	vault := a.calicoPod("app: vault", at(c.Ranges, 3))
+	b.calicoPod("", at(a.Ranges, 1))
+	b.calicoPod("", at(a.Ranges, 3))
+	c.calicoPod("", at(apart, 1))
+	borrowed := c.calicoPod("", at(c.Ranges, 4))
+	a.forget(vault)
+	for _, other := range []*lab.Pod{a.pods[0], borrowed} {
+		w.keepTrying(other, vault)
+		w.keepTrying(vault, other)
+	}
+	a.nodePort(30001, borrowed)
+	w.openPort(a, 30001)
+	for _, n := range w.nodes {
+		w.openEveryKind(n)
+	}
+	w.startController()
+
+	a.takeOver()
+	w.traffic.Check("the first node's move")
+	a.waitState("has none of Felix's rules", lacks("cali-", "cali:", "cali4", "cali6", "proto 80"))
+	born := a.registeredPod()
+	w.wantNoAddressTwice(b)
+	w.podsReachEachOther()
+	testkit.WaitWell(w.t, a.Node)
+	w.keepTrying(born, vault)
+	w.traffic.Open(c.pods[0].Host, echo(born.Addrs[0]))
+	w.traffic.Open(born.Host, echo(b.pods[0].Addrs[1]))
+
+	for _, n := range []*node{c, b} {
+		n.takeOver()
+		w.traffic.Check("the move of " + n.Name)
+		w.route()
+	}
+	for _, n := range w.nodes {
+		n.waitState("has nothing of Calico's", lacks(ofCalico...))
+		testkit.WaitWell(w.t, n.Node)
+	}
+	w.traffic.Check("the end of Calico")
+	c.registeredPod()
+	w.podsReachEachOther()
+
+	for _, n := range w.nodes {
+		n.returnInTwoHalves()
+	}
+	w.podsReachEachOther()
+	w.wantOnlyUsedGrants(append(born.Addrs, c.pods[len(c.pods)-1].Addrs...))
+}
+
+// wantNoAddressTwice has Calico fail to issue the addresses that Podway has issued, and then start a pod elsewhere.
+func (w *world) wantNoAddressTwice(onCalico *node) {
+	seen := map[netip.Addr]bool{}
+	for _, n := range w.nodes {
+		for _, pod := range n.pods {
+			for _, addr := range pod.Addrs {
+				if seen[addr] || onCalico.allocate(addr, calicolab.Attribute{Owner: map[string]string{}}) {
+					w.t.Errorf("%s was issued twice", addr)
+				}
+				seen[addr] = true
+			}
+		}
+	}
+	onCalico.calicoPod("", at(lab.Prefixes("10.244.201.0/24", "fd00:10:244:c9::/64")[:len(onCalico.Ranges)], 9))
+}
+
+// wantOnlyUsedGrants allows for the gateways of the pods that Podway started.
+func (w *world) wantOnlyUsedGrants(used []netip.Addr) {
+	lab.Eventually(w.t, "Calico has its addresses back", func() error {
+		var granted []netip.Addr
+		for _, block := range w.blocks() {
+			for addr, holder := range block.Holders() {
+				if holder.Owner["type"] == "podway" && addr.As16()[15] != 1 {
+					granted = append(granted, addr)
+				}
+			}
+		}
+		slices.SortFunc(granted, netip.Addr.Compare)
+		if !slices.Equal(granted, slices.SortedFunc(slices.Values(used), netip.Addr.Compare)) {
+			return fmt.Errorf("%d addresses are granted, and the pods use %v", len(granted), used)
+		}
+		return nil
+	})
+}
+
+func thereAndBackFromCanal(w *world) {
+	w.useCalico("canal")
+	w.config.Networks = w.config.Networks[:1]
+	a, b := w.addNode(w.Near), w.addNode(w.Far)
+	w.addVaultPolicy(a.Name + "-pod1")
+	for _, n := range w.nodes {
+		n.registerCalico(nil)
+		n.startFlannel()
+		n.startFelix()
+		n.calicoPod("", at(n.Ranges, 2))
+	}
+	vault := a.calicoPod("app: vault", at(a.Ranges, 3))
+	a.forget(vault)
+	w.keepTrying(b.pods[0], vault)
+	w.keepTrying(vault, b.pods[0])
+	for _, n := range w.nodes {
+		w.openEveryKind(n)
+	}
+	for _, n := range w.nodes {
+		n.takeOver()
+		w.traffic.Check("the move of " + n.Name)
+		n.registeredPod()
+		w.podsReachEachOther()
+	}
+	for _, n := range w.nodes {
+		n.waitState("has nothing of Canal's", lacks("cali", "flannel", "FLANNEL", "podway-canal"))
+		testkit.WaitWell(w.t, n.Node)
+	}
+	w.traffic.Check("the end of Canal")
+	for _, n := range w.nodes {
+		n.returnInTwoHalves()
+	}
+	w.podsReachEachOther()
+	lease := filepath.Join(a.flanneld.StateDir, "networks", "k8s-pod-network", a.pods[1].Addrs[0].String())
+	if _, err := os.Stat(lease); err != nil {
+		w.t.Errorf("host-local could issue the address of a pod that Podway started: %v", err)
+	}
+}
+
+// The plan names each obstacle, and the daemon refuses too.
+func calicoObstacles(w *world) {
+	w.useCalico("calico")
+	w.config.Networks = w.config.Networks[:1]
+	w.addPools()
+	w.addCalicoObject("ippools", "IPPool", "old", "cidr: 172.21.0.0/16, ipipMode: Always")
+	w.addCalicoObject("hostendpoints", "HostEndpoint", "edge", "node: any, interfaceName: eth0")
+	w.addCalicoObject("globalnetworkpolicies", "GlobalNetworkPolicy", "default.no-metadata", `order: 10,
+		selector: all(), types: [Egress], egress: [{action: Deny, destination: {nets: [192.0.2.0/24]}},
+		{action: Allow, protocol: ICMP}]`)
+	n := w.addNode(w.Near)
+	n.registerCalico(at(n.Ranges, 0))
+	out, err := w.Router.Try(testkit.Bin("podwayctl"), "migrate", "--dry-run",
+		"--kubeconfig", w.API.Kubeconfig(testkit.AdminToken))
+	words := []string{
+		"IPPool old is routed by BGP or IPIP", "HostEndpoints edge", "kind: ClusterNetworkPolicy",
+		"- 192.0.2.0/24", "Egress rule 2: the protocol ICMP has no equal",
+	}
+	if err == nil || !testkit.ContainsAll(strings.Join(strings.Fields(out), " "), words...) {
+		w.t.Errorf("the dry run should fail, and say %q; it said\n%s", words, out)
+	}
+	w.startController()
+	lab.Eventually(w.t, "the Node has the refusal", func() error {
+		if text := n.object().Annotations["podway.github.io/inherited"]; !strings.Contains(text, "IPPool old") {
+			return fmt.Errorf("it has %q", text)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,2 @@
+// Package flows tests the record of flows, with real packets, daemons and podwayctl.
+package flows

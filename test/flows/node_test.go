@@ -1,0 +1,133 @@
+package flows
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/testkit"
+)
+
+// oneNode has no API server, and a range with room for few pods.
+func oneNode(t *testing.T, podRange string) (scene, *lab.Node) {
+	site := lab.NewThreeNodes(t, lab.IPv4)
+	site.Nodes = site.Nodes[:1]
+	site.Nodes[0].Ranges = lab.Prefixes(podRange)
+	return newScene(t, testkit.NewFileCluster(t, site)), site.Nodes[0]
+}
+
+func TestHistoryOutlivesPodsAndACrash(t *testing.T) {
+	t.Parallel()
+	s, n := oneNode(t, "10.244.1.0/30")
+	s.Start()
+	s.want(s.ctl(n, "flows"), 1, "flows are off", "flows.enabled")
+	_ = n.Daemon.Stop(syscall.SIGTERM)
+	s.Start("--flows", "--fast-path=false", "--masquerade=false")
+
+	s.serve(n.Host, 80)
+	n.Daemon.Signal(syscall.SIGSTOP)                             // the pods come and go before the daemon can list them
+	for _, name := range []string{"first", "second", "second"} { // each gets the one address
+		pod := n.AddPod(name)
+		s.call(pod.Host, n.Addrs[0], 80)
+		lab.Must(t, "deleting the pod", pod.Del())
+	}
+	n.Daemon.Signal(syscall.SIGCONT)
+	s.expect(n, "--pod default/second --port 80", verdicts{"allowed": 2})
+	s.expect(n, "--pod default/first --port 80", verdicts{"allowed": 1})
+
+	_ = n.Daemon.Stop(syscall.SIGKILL)
+	s.want(s.ctl(n, "flows"), 0, "default/first node/node1 80/TCP", "podwayd does not answer")
+	files, _ := filepath.Glob(filepath.Join(n.DataDir, "flows", "recent-*.jsonl"))
+	cutOff, err := os.OpenFile(files[0], os.O_WRONLY|os.O_APPEND, 0)
+	lab.Must(t, "opening the history", err)
+	_, _ = cutOff.WriteString(`{"version":1,"time":"20`)
+	_ = cutOff.Close()
+
+	s.Start("--flows")
+	s.call(n.AddPod("third").Host, n.Addrs[0], 80)
+	_ = n.Daemon.Stop(syscall.SIGTERM) // at once, so that the daemon's last act is to write the flow
+	s.expect(n, "--port 80", verdicts{"allowed": 4})
+	s.want(s.ctl(n, "flows"), 0, "podwayd was not recording")
+
+	s.want(s.ctl(n, "uninstall", "--cni-conf-dir", n.ConfDir, "--cni-bin-dir", n.BinDir), 0)
+	if _, err := os.Stat(filepath.Dir(files[0])); err == nil {
+		t.Error("uninstall has left the history")
+	}
+}
+
+func TestAScanHidesNoOtherPodAndIsSaidInTheAnswer(t *testing.T) {
+	t.Parallel()
+	s, n := oneNode(t, "10.244.1.0/24")
+	s.Start("--flows")
+	dropScans(n)
+	scanner, web := n.AddPod("scanner"), n.AddPod("web")
+	s.serve(n.Host, 80)
+
+	testkit.WaitStatus(t, n, "has a fast path", func(s testkit.DaemonStatus) bool { return s.FastPath.State == "on" })
+
+	const scanned = 10_000
+	n.Daemon.Signal(syscall.SIGSTOP) // so that all of it falls between two readings
+	scan(t, scanner.Host, 0, scanned)
+	s.call(web.Host, n.Addrs[0], 80)
+	n.Daemon.Signal(syscall.SIGCONT)
+
+	s.expect(n, "--pod web", verdicts{"allowed": 1})
+	note := regexp.MustCompile(`(\d+) connections and \d+ bytes from default/scanner`).
+		FindStringSubmatch(s.ctl(n, "flows", "--pod", "web").errOut)
+	if note == nil {
+		t.Fatal("the answer does not say what was not counted")
+	}
+	uncounted, _ := strconv.Atoi(note[1])
+	s.expect(n, "--pod scanner", verdicts{"unanswered": scanned - uncounted})
+
+	n.Run("ip", "link", "add", "kube-ipvs0", "type", "bridge")
+	s.want(s.ctl(n, "flows", "--pod", "web"), 0, "IPVS mode")
+}
+
+func TestAFullDiskCostsHistoryAndNoPod(t *testing.T) {
+	t.Parallel()
+	s, n := oneNode(t, "10.244.1.0/24")
+	lab.Must(t, "making the data folder", os.MkdirAll(n.DataDir, 0o700))
+	lab.Must(t, "mounting a small disk", syscall.Mount("tmpfs", n.DataDir, "tmpfs", 0, "size=1m"))
+	t.Cleanup(func() { _ = syscall.Unmount(n.DataDir, syscall.MNT_DETACH) })
+	s.Start("--flows")
+	dropScans(n)
+	scan(t, n.AddPod("scanner").Host, 0, 4000)
+	testkit.WaitProblem(t, n, "nearly full")
+
+	web := n.AddPod("web")
+	s.serve(n.Host, 80)
+	lab.Must(t, "enlarging the disk", syscall.Mount("", n.DataDir, "", syscall.MS_REMOUNT, "size=64m"))
+	s.call(web.Host, n.Addrs[0], 80)
+	s.expect(n, "--pod web", verdicts{"allowed": 1})
+	lab.Eventually(t, "the loss is said", func() error {
+		if o := s.ctl(n, "flows", "--pod", "web"); !strings.Contains(o.errOut, "disk is full") {
+			return fmt.Errorf("the notes are %q", o.errOut)
+		}
+		return nil
+	})
+	testkit.WaitWell(t, n)
+}
+
+func TestDropsOutliveARestart(t *testing.T) {
+	t.Parallel()
+	s, n := oneNode(t, "10.244.1.0/24")
+	s.Start("--flows")
+	web, db := n.AddPod("web"), n.AddPod("db")
+	s.want(s.ctl(n, "isolate", "default/db"), 0)
+	s.fail(web.Host, db.Addrs[0], 5432)
+	for range 2 {
+		o := s.ctl(n, "drops")
+		if strings.Count(o.out, "5432/TCP") != 1 || !strings.Contains(o.out, "podwayctl isolate") {
+			t.Errorf("want the drop once, got:\n%s%s", o.errOut, o.out)
+		}
+		_ = n.Daemon.Stop(syscall.SIGTERM)
+		s.Start("--flows")
+	}
+}

@@ -1,0 +1,2 @@
+// Package isolate tests "podwayctl isolate" with real daemons and real packets.
+package isolate
