@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const format = 1
@@ -66,15 +67,34 @@ func (s *Store[T]) create() error {
 	return err
 }
 
+// briefWait is how long lockBriefly waits. Whoever holds the lock for longer may hang.
+const briefWait = time.Second
+
+// errLocked is the cause when lockBriefly gives up.
+var errLocked = errors.New("another process keeps it locked")
+
 // lock locks the network's folder itself, which needs no room on the disk.
-func (s *Store[T]) lock() (unlock func(), err error) {
+func (s *Store[T]) lock() (unlock func(), err error) { return s.flock(syscall.LOCK_EX) }
+
+// lockBriefly is lock for work that must not depend on another process.
+func (s *Store[T]) lockBriefly() (unlock func(), err error) {
+	for deadline := time.Now().Add(briefWait); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		unlock, err = s.flock(syscall.LOCK_EX | syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return unlock, err
+		}
+	}
+	return nil, &fs.PathError{Op: "lock", Path: s.dir, Err: errLocked}
+}
+
+func (s *Store[T]) flock(how int) (unlock func(), err error) {
 	fd, err := syscall.Open(s.dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: s.dir, Err: err}
 	}
 	unlock = func() { _ = syscall.Close(fd) }
 	for {
-		err = syscall.Flock(fd, syscall.LOCK_EX)
+		err = syscall.Flock(fd, how)
 		if !errors.Is(err, syscall.EINTR) {
 			break
 		}

@@ -25,7 +25,7 @@ func (s *Store[T]) Mend(recent []Lease[T]) (changed bool, err error) {
 	if err := s.create(); err != nil {
 		return false, err
 	}
-	unlock, err := s.lock()
+	unlock, err := s.lockBriefly()
 	if err != nil {
 		return false, err
 	}

@@ -94,11 +94,14 @@ func valid(addrs []netip.Addr) bool {
 	return len(addrs) > 0
 }
 
-// Release frees a lease. It succeeds if there is none, and on a full disk.
+// Release frees a lease. It succeeds if there is none, on a full disk, and while another process hangs with the lock.
 func (s *Store[T]) Release(key Key) error {
-	unlock, err := s.lock()
+	unlock, err := s.lockBriefly()
 	if absent(err) {
 		return nil
+	}
+	if errors.Is(err, errLocked) {
+		return remove(s.path(key)) // its links now lead nowhere, and Mend removes them
 	}
 	if err != nil {
 		return err

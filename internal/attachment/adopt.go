@@ -35,7 +35,7 @@ type Adoptee struct {
 // Adopt makes attachments of pods that run. Their veths stay on the bridge, and carry packets throughout.
 // It calls recorded once List has the pods, and before their links change. It can be run again after any failure.
 func (s *Store) Adopt(pods []Adoptee, recorded func() error) error {
-	session, err := s.begin()
+	session, err := s.beginInDaemon()
 	if err != nil {
 		return err
 	}

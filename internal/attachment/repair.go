@@ -17,7 +17,7 @@ func (s *Store) Repair() (repaired []string, err error) {
 	if _, err := ipam.Networks(s.dir()); err != nil {
 		return nil, err
 	}
-	session, err := s.begin()
+	session, err := s.beginInDaemon()
 	if err != nil {
 		return nil, err
 	}

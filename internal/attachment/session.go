@@ -35,6 +35,16 @@ func (s *Store) begin() (*session, error) {
 	return &session{Store: s, host: host, locks: locks}, nil
 }
 
+// beginInDaemon is begin for all but the calls of the plugin.
+func (s *Store) beginInDaemon() (*session, error) {
+	session, err := s.begin()
+	if err != nil {
+		return nil, err
+	}
+	session.locks.ofDaemon = true
+	return session, nil
+}
+
 func (s *session) end() {
 	s.host.Close()
 	s.locks.close()

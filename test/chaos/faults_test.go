@@ -12,9 +12,9 @@ import (
 	"github.com/podway/podway/internal/owned"
 )
 
-// longestHang ends a hang that holds up the round: a daemon that is frozen while it repairs an attachment keeps that
-// attachment's lock, and DEL waits for it. On a real node, kubelet's liveness probe ends such a daemon.
-const longestHang = 3 * time.Second
+// longestHang ends a hang that holds up the round: ADD waits for a daemon that is frozen while it frees a lease.
+// On a real node, kubelet's liveness probe ends such a daemon.
+const longestHang = 30 * time.Second
 
 // hang freezes a daemon until the round ends, or for longestHang.
 func hang(_ *world, n *node) func() {
