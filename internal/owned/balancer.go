@@ -26,5 +26,8 @@ const (
 	RuleReplies    = 1129 // a marked reply: its link's table
 )
 
+// RestoredCondition, in a Service's status, has the addresses that the controller last took back from another program.
+const RestoredCondition = "podway.github.io/AddressesRestored"
+
 // BalancerBeats is the Ethernet type of the election's beats. IEEE 802 sets it aside for local use.
 const BalancerBeats = 0x88b5

@@ -62,6 +62,13 @@ func TestServicesGetKeepShareAndLoseAddresses(t *testing.T) {
 	w.waitEvent("moved", `"k3s"`, "10.9.1.2", "--disable=servicelb")
 	w.waitAddresses("moved", "10.9.1.2")
 
+	t.Log("it also stays if the rival writes while no controller runs")
+	lab.Must(t, "stopping the controller", controller.Stop(syscall.SIGTERM))
+	w.API.Patch(services+"/moved/status?fieldManager=metallb",
+		`{"status":{"loadBalancer":{"ingress":[{"ip":"10.9.1.0"}]}}}`)
+	controller = w.startController(ranges)
+	w.waitAddresses("moved", "10.9.1.2")
+
 	t.Log("each waiting Service gets its Event, even after one in a namespace that accepts none")
 	lab.Must(t, "stopping the controller", controller.Stop(syscall.SIGTERM))
 	w.API.Create("/api/v1/namespaces", "metadata: {name: closing}")

@@ -124,10 +124,17 @@ func (p *part) write(ctx context.Context, c change) error {
 	if err != nil {
 		return err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"loadBalancer":{"ingress":%s}}}`,
-		c.service.version, list)
-	request := p.term.API.Core.Patch(types.MergePatchType).Namespace(c.service.Namespace).Resource("services").
-		Name(c.service.Name).SubResource("status").Param("fieldManager", fieldManager).Body(patch)
+	status := fmt.Sprintf(`"loadBalancer":{"ingress":%s}`, list)
+	if now := time.Now(); c.restores || c.service.restored.counts(now) {
+		condition, err := json.Marshal(restoredCondition(c.addrs, now))
+		if err != nil {
+			return err
+		}
+		status += fmt.Sprintf(`,"conditions":[%s]`, condition)
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{%s}}`, c.service.version, status)
+	request := p.term.API.Core.Patch(types.StrategicMergePatchType).Namespace(c.service.Namespace).
+		Resource("services").Name(c.service.Name).SubResource("status").Param("fieldManager", fieldManager).Body(patch)
 	if err := request.Timeout(writeTimeout).Do(ctx).Error(); err != nil {
 		return err
 	}

@@ -41,6 +41,10 @@ func (l *ledger) historiesOf(all []*service, now time.Time) map[string]*history 
 		switch {
 		case h == nil:
 			h = &history{sharing: s.sharing, edited: time.Unix(s.edited, 0)}
+			if s.restored.counts(now) {
+				h.given, h.shown = s.restored.addrs, true
+				h.update(s, now)
+			}
 		case h.version != s.version:
 			h.update(s, now)
 		}

@@ -45,6 +45,7 @@ type service struct {
 	hasOther bool
 	// otherWriter is the field manager that wrote the addresses, unless that is Podway.
 	otherWriter string
+	restored    restored
 	wants       []netip.Addr
 	// badWish is why wants could not be read.
 	badWish error
@@ -100,6 +101,7 @@ func convert(o *corev1.Service) *service {
 		s.hasOther = s.hasOther || err != nil ||
 			ingress.IPMode != nil && *ingress.IPMode != corev1.LoadBalancerIPModeVIP
 	}
+	s.restored = readRestored(o, s.families)
 	_, s.shareKey = firstAnnotation(o, shareKeys)
 	_, s.pool = firstAnnotation(o, poolKeys)
 	origin, wish := firstAnnotation(o, wantKeys)
