@@ -1,6 +1,7 @@
 package balancer
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -205,6 +206,26 @@ func behind(t *testing.T, router *lab.Host) *lab.Host {
 		client.Gateways(gateway.Addr())
 	}
 	return client
+}
+
+func TestHolderWhoseKubeProxyHangsYieldsWhenThePodIsReplaced(t *testing.T) {
+	t.Parallel()
+	l := newLAN(t, false)
+	holder := l.holder(web4, l.Nodes, nil)
+	lab.Eventually(t, "the holder has heard its kube-proxy", func() error {
+		if !strings.Contains(holder.Daemon.Output(), "kube-proxy answers") {
+			return errors.New("its log does not say so")
+		}
+		return nil
+	})
+	l.kubeProxies[holder].Signal(syscall.SIGSTOP)
+	defer l.kubeProxies[holder].Signal(syscall.SIGCONT)
+	l.back("web", l.without(holder)[0].AddPod("successor"))
+	for _, pod := range l.pods {
+		lab.Must(t, "deleting a pod", pod.Del())
+	}
+	l.waitPointsAt(web4, l.holder(web4, l.Nodes, holder))
+	waitServed(t, l.client, web4)
 }
 
 func TestAddressIsServedByPodwaysOwnProxyAndOutlivesItsHolder(t *testing.T) {

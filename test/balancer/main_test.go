@@ -30,7 +30,8 @@ const services = "/api/v1/namespaces/default/services"
 // world is a cluster with the rights that the chart gives for LoadBalancers.
 type world struct {
 	*testkit.Cluster
-	t *testing.T
+	t           *testing.T
+	kubeProxies map[*lab.Node]*lab.Process
 }
 
 func renderChart(values string) ([]byte, error) {
@@ -38,7 +39,7 @@ func renderChart(values string) ([]byte, error) {
 }
 
 func newWorld(t *testing.T, site *lab.Site, ownProxy bool) *world {
-	w := &world{testkit.NewCluster(t, site), t}
+	w := &world{Cluster: testkit.NewCluster(t, site), t: t}
 	manifest, err := renderChart(fmt.Sprint("loadBalancer.cidrs={10.9.0.0/24},serviceProxy.enabled=", ownProxy))
 	lab.Must(t, "rendering the chart", err)
 	w.API.Apply(string(manifest))
@@ -51,8 +52,9 @@ func (w *world) startController(flags ...string) *lab.Process {
 }
 
 func (w *world) startKubeProxies() {
+	w.kubeProxies = map[*lab.Node]*lab.Process{}
 	for _, n := range w.Nodes {
-		n.Start(w.API.KubeProxy(n, "nftables"))
+		w.kubeProxies[n] = n.Start(w.API.KubeProxy(n, "nftables"))
 	}
 }
 

@@ -56,7 +56,7 @@ func allNodesRebootAtOnce(s *scene) {
 	s.passThroughServices()
 	for _, n := range s.Nodes {
 		if log := s.Kubectl("logs", "--namespace=kube-system", s.daemon(n.Name).Name); !strings.Contains(log,
-			"an address seen before") {
+			"using another address") {
 			s.t.Errorf("%s found the API server some other way:\n%s", n.Name, log)
 		}
 	}

@@ -137,7 +137,46 @@ func rebootedNodeFindsTheAPIServerWithoutItsClusterIP(s *scene) {
 	v := s.newService("", s.pods[1][0])
 	s.restart(n, proxyFlag, "--kubeconfig", inPod)
 	s.expect(s.pods[0][0].Host, v.inside(), "a2")
+
+	s.Log("a new node of RKE2 has seen no API server, and has one on its loopback")
+	_ = n.Daemon.Stop(syscall.SIGKILL)
+	n.Run("nft", "delete table inet "+owned.ServicesTable)
+	lab.Must(s, "removing the record", os.Remove(filepath.Join(n.DataDir, owned.ServiceProxyFile)))
+	s.relayToAPIServer(n, "127.0.0.1:6443")
+	s.Setenv("KUBERNETES_SERVICE_HOST", "10.96.0.1")
+	s.Setenv("KUBERNETES_SERVICE_PORT", "443")
+	s.restart(n, proxyFlag, "--kubeconfig", inPod)
+	s.expect(s.pods[0][0].Host, v.inside(), "a2")
 	s.restart(n, proxyFlag)
+}
+
+// relayToAPIServer does what RKE2's agent does, until the test ends.
+func (s *scene) relayToAPIServer(n *lab.Node, address string) {
+	var listener net.Listener
+	lab.Must(s, "listening", n.Do(func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	}))
+	s.Cleanup(func() { _ = listener.Close() })
+	relay := func(client net.Conn) {
+		defer client.Close()
+		var server net.Conn
+		err := n.Do(func() (err error) {
+			server, err = net.Dial("tcp", strings.TrimPrefix(s.api.URL, "https://"))
+			return err
+		})
+		if err != nil {
+			return
+		}
+		defer server.Close()
+		go func() { _, _ = io.Copy(client, server) }()
+		_, _ = io.Copy(server, client)
+	}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go relay(client)
+		}
+	}()
 }
 
 func nodePortConnectionOutlivesUserSpaceWireGuard(s *scene) {

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"syscall"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
 )
 
 // claim makes a Service that asks for one address and port, and returns once the first two nodes have refused it.
@@ -51,4 +53,60 @@ func handWrittenSliceCannotLeadToTheTunnel(s *scene) {
 	s.setSlice(v, "main", tunnelPort, member{backend: backend{addrs: s.Nodes[2].Addrs}})
 	s.expectEvent(v.name, "ServiceEndpointIgnored", s.Nodes[2].Addrs[0].String(), "tunnel")
 	s.expect(s.visitors[0].Host, at(s.Nodes[0].Addrs, v.nodePort), refused)
+}
+
+// addTenantService makes a Service in another namespace, on port 80 and with no externalIP yet. It returns its path.
+func (s *scene) addTenantService(namespace string, b backend) (path string) {
+	s.api.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: %[1]s, namespace: %[1]s},
+  spec: {ports: [{name: tcp, port: 80}, {name: udp, protocol: UDP, port: 80}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, endpoints: [{addresses: ["%s"]}],
+  metadata: {name: %[1]s, namespace: %[1]s, labels: {kubernetes.io/service-name: %[1]s}},
+  ports: [{name: tcp, port: %[3]d}, {name: udp, protocol: UDP, port: %[3]d}]}`, namespace, b.addrs[0], targetPort))
+	path = fmt.Sprintf("/api/v1/namespaces/%s/services/%[1]s", namespace)
+	s.Cleanup(func() { s.api.Delete(path) })
+	return path
+}
+
+func editOfAnOlderServiceTakesNoOtherNamespacesExternalIP(s *scene) {
+	older := s.addTenantService("a-tenant", s.pods[1][1]) // which is also first by name
+	n, victim := s.Nodes[0], s.newService("externalIPs: $EXTERNAL", s.pods[2][0])
+	client, target := s.pods[0][0].Host, victim.outside()[:1]
+	s.expect(client, target, "a3")
+	s.api.Patch(older, fmt.Sprintf(`{"spec": {"externalIPs": ["%s"]}}`, victim.external[0]))
+	s.expectEvent("a-tenant", "ServiceAddressTaken", victim.external[0].String(), victim.name)
+	s.expect(client, target, "a3")
+
+	_ = n.Daemon.Stop(syscall.SIGTERM)
+	n.Run("nft", "delete table inet "+owned.ServicesTable) // as a reboot does
+	s.restart(n, proxyFlag)
+	s.expect(client, target, "a3")
+
+	s.api.Delete(servicesPath + victim.name)
+	s.expect(client, target, "b2")
+}
+
+func externalIPCannotTakeAnotherNamespacesHostPort(s *scene) {
+	const port = 8421
+	n, client := s.Nodes[1], s.pods[0][0].Host
+	s.api.Create("/api/v1/namespaces", "metadata: {name: ingress}")
+	s.api.Create("/api/v1/namespaces/ingress/pods", fmt.Sprintf(`{metadata: {name: edge}, spec: {nodeName: %s,
+  containers: [{name: main, image: none, ports: [{hostPort: %d, containerPort: %d}]}]}}`, n.Name, port, lab.EchoPort))
+	edge := n.NewPod("ingress/edge")
+	edge.Runtime.CapabilityArgs = lab.HostPort(port)
+	lab.Must(s, "adding the pod", edge.Add())
+
+	hostPort := netip.AddrPortFrom(n.Addrs[0], port)
+	s.claim(hostPort, "hostPort of a pod in the namespace ingress")
+	for _, from := range []*lab.Host{client, s.visitors[1].Host} {
+		lab.Eventually(s, from.Name+" reaches the hostPort", func() error {
+			_, err := from.Reach(lab.TCP, hostPort, silence)
+			return err
+		})
+	}
+
+	s.api.Delete("/api/v1/namespaces/ingress/pods/edge")
+	s.expect(client, []netip.AddrPort{hostPort}, "b2")
 }

@@ -11,6 +11,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # Their hostPorts, which no externalIP may capture. They are watched only while an externalIP is a node's address.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   # Events about a Service live in its namespace.
   - apiGroups: [""]
     resources: [events]

@@ -20,6 +20,7 @@ import (
 	"github.com/podway/podway/daemon/internal/lan"
 	"github.com/podway/podway/daemon/internal/model/balancer"
 	"github.com/podway/podway/daemon/internal/model/cluster"
+	"github.com/podway/podway/daemon/internal/model/election"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/publish"
@@ -128,6 +129,10 @@ func (f *Feature) startView(ctx context.Context, restored *balancer.View) {
 	view.feed = node.Services.Follow(ctx, node.API, runner.Wake)
 	view.contact = &kube.Contact{Client: node.API, Changed: runner.Wake}
 	node.Parts.Add(partSpec("load balancer contact"), view.contact)
+	view.kubeProxy.ownProxy = f.Proxy
+	view.kubeProxy.health.Set(new(election.Healthy))
+	view.kubeProxy.health.OnChange(runner.Wake)
+	node.Parts.Add(partSpec("load balancer kube-proxy"), &view.kubeProxy)
 	f.Nodes.OnChange(runner.Wake)
 	f.Proxy.OnChange(runner.Wake)
 	node.Go(func(ctx context.Context) error {

@@ -18,9 +18,10 @@ import (
 // viewPart publishes Outputs.Balancer.
 type viewPart struct {
 	*Feature
-	feed    *servicewatch.Feed
-	contact *kube.Contact
-	book    balancer.Book
+	feed      *servicewatch.Feed
+	contact   *kube.Contact
+	kubeProxy kubeProxyPart
+	book      balancer.Book
 	// restored is the last daemon's view, if the node has not rebooted since.
 	restored *balancer.View
 	// members was made from nodes.
@@ -47,7 +48,7 @@ func (p *viewPart) Sync(context.Context, bool) (reconcile.Result, error) {
 		result.Waiting = true
 		return result, nil
 	}
-	next.Health = p.health(next)
+	next.Health = max(p.health(next), *p.kubeProxy.health.Get())
 	if proxy := p.Proxy.Get(); proxy != nil {
 		next.LeftOut = proxy.LeftOut
 	}

@@ -14,15 +14,12 @@ import (
 	model "github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/source/kubeproxy"
 	"github.com/podway/podway/daemon/internal/wake"
 )
 
-const (
-	// serverName tells Podway's answers from kube-proxy's.
-	serverName = "podway"
-	// A port that is held is tried again this often, and becomes a problem after a while, unless kube-proxy runs.
-	retryPort, portPatience = time.Second, 30 * time.Second
-)
+// A port that is held is tried again this often, and becomes a problem after a while, unless kube-proxy runs.
+const retryPort, portPatience = time.Second, 30 * time.Second
 
 // healthServer is the part that answers load balancers as kube-proxy does: on the
 // node's health port, and on each Service's healthCheckNodePort.
@@ -153,7 +150,7 @@ func (h *healthServer) answerService(w http.ResponseWriter, port uint16) {
 }
 
 func startAnswer(w http.ResponseWriter, ok bool) {
-	w.Header().Set("Server", serverName)
+	w.Header().Set("Server", kubeproxy.PodwayServer)
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if !ok {

@@ -28,13 +28,13 @@ func (h *handBack) readTable() {
 	}
 }
 
-func (h *handBack) Sync(_ context.Context, full bool) (result reconcile.Result, err error) {
+func (h *handBack) Sync(ctx context.Context, full bool) (result reconcile.Result, err error) {
 	const lookAgain = 500 * time.Millisecond // kube-proxy sends no event when it starts
 	result.Planned, result.Waiting, result.Again = true, true, lookAgain
 	if full {
 		h.readTable()
 	}
-	if !kubeProxyRuns(nil) {
+	if !kubeProxyRuns(ctx, nil) {
 		effect := "no Service works on this node"
 		if len(h.families) > 0 {
 			effect = "its last rules stay and no longer follow the Services"

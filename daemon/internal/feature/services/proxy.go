@@ -2,6 +2,7 @@ package services
 
 import (
 	"context"
+	"log/slog"
 	"net/netip"
 	"reflect"
 	"sync"
@@ -20,9 +21,12 @@ const tableName = "nftables table inet " + owned.ServicesTable
 
 // proxy is the part that writes the table.
 type proxy struct {
-	network *wake.Value[plan.Network]
-	self    wake.Value[model.Node]
-	feed    *servicewatch.Feed
+	network   *wake.Value[plan.Network]
+	self      wake.Value[model.Node]
+	feed      *servicewatch.Feed
+	hostPorts hostPortWatch
+	// holders are those that the last daemon recorded.
+	holders model.Holders
 	// apiServers are the addresses that the daemon has dialled for the API server.
 	apiServers *wake.Value[[]netip.AddrPort]
 	// state tells the health checks and other features what is served.
@@ -32,8 +36,9 @@ type proxy struct {
 	clients   clientSweeper
 	followers []*reconcile.Runner
 
-	table  *nft.Writer
-	shared sharedRules
+	table    *nft.Writer
+	shared   sharedRules
+	watchdog watchdog
 	// planned and node are what shared and routes were made from.
 	planned *plan.Network
 	node    model.Node
@@ -54,7 +59,7 @@ func newProxy(f *Feature) *proxy {
 	return p
 }
 
-func (p *proxy) Sync(_ context.Context, full bool) (result reconcile.Result, err error) {
+func (p *proxy) Sync(ctx context.Context, full bool) (result reconcile.Result, err error) {
 	watchErr := p.feed.Err()
 	if watchErr != nil {
 		result.Problems = append(result.Problems, problem.New(Stale, "%v; the Services stay as they are meanwhile. "+
@@ -84,8 +89,12 @@ func (p *proxy) Sync(_ context.Context, full bool) (result reconcile.Result, err
 	}
 	oldShared := p.shared
 	p.survey(node, network)
-	err = p.write(&result, oldShared, node, changes, full)
+	p.watchdog.run(func() { err = p.write(&result, oldShared, node, changes, full) }, p.publishHung)
 	p.publish(model.ProxyState{Serving: err == nil, LeftOut: p.routes.LeftOut()})
+	if watchErr := p.hostPorts.keep(ctx, p.routes.NeedsHostPorts()); watchErr != nil {
+		result.Problems = append(result.Problems,
+			problem.New(Stale, "%v; an externalIP can capture a hostPort meanwhile", watchErr))
+	}
 	result.Problems = append(result.Problems, leftOutProblems(p.state.Get().LeftOut)...)
 	if err == nil {
 		p.flows.start(p.shared)
@@ -121,8 +130,9 @@ func (p *proxy) write(
 	if p.routes != nil {
 		p.retryUnwritable(changes, full)
 		if !reflect.DeepEqual(oldShared.Surroundings, p.shared.Surroundings) {
-			p.reconsider(changes)
+			addUnchanged(changes, p.routes.SetSurroundings(p.shared.Surroundings))
 		}
+		addUnchanged(changes, p.hostPorts.tell(p.routes))
 	}
 	before, after := p.update(node, anew, changes)
 	p.shared = p.shared.grown(after.Routes)
@@ -147,9 +157,9 @@ func (p *proxy) write(
 	return err
 }
 
-// reconsider adds to the changes the Services that the new surroundings have an effect on.
-func (p *proxy) reconsider(changes map[model.Ref]*model.Service) {
-	for _, s := range p.routes.SetSurroundings(p.shared.Surroundings) {
+// addUnchanged adds Services that are judged anew to the changes, unless a later version is there.
+func addUnchanged(changes map[model.Ref]*model.Service, services []*model.Service) {
+	for _, s := range services {
 		if _, changed := changes[s.Ref]; !changed {
 			changes[s.Ref] = s
 		}
@@ -164,7 +174,7 @@ func (p *proxy) update(node model.Node, anew bool, changes map[model.Ref]*model.
 	if p.routes == nil {
 		slots, _ := readSlots() // without them, more is written, and the write reports what is wrong
 		p.flows.noteEarlier(slots)
-		p.routes = model.NewProxy(node, p.shared.Surroundings, changes, slots)
+		p.routes = model.NewProxy(node, p.shared.Surroundings, changes, model.Earlier{Slots: slots, Holders: p.holders})
 		return before, p.routes.All()
 	}
 	before, after = p.routes.Update(changes)
@@ -214,6 +224,15 @@ func (p *proxy) serving() bool { return p.state.Get().Serving }
 func (p *proxy) publish(state model.ProxyState) {
 	if !reflect.DeepEqual(&state, p.state.Get()) {
 		p.state.Set(&state)
+	}
+}
+
+// publishHung makes the node give up its LoadBalancer addresses, and fail the load balancers' health checks.
+// The first write of a daemon has no earlier one to be compared with, so it never counts as hung.
+func (p *proxy) publishHung() {
+	if p.serving() {
+		slog.Warn("the Service proxy has not finished a write; this node stops taking load balancers' traffic")
+		p.publish(model.ProxyState{LeftOut: p.state.Get().LeftOut})
 	}
 }
 

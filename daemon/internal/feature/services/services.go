@@ -24,6 +24,8 @@ import (
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
 	"github.com/podway/podway/daemon/internal/report/status"
+	"github.com/podway/podway/daemon/internal/source/kube"
+	"github.com/podway/podway/daemon/internal/source/kubeproxy"
 	"github.com/podway/podway/daemon/internal/source/servicewatch"
 	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/owned"
@@ -94,7 +96,7 @@ func (s *Settings) Flags(flags *pflag.FlagSet) {
 		"without --service-proxy, remove its rules even though no kube-proxy runs")
 	flags.Var(flagvalue.CIDRs(&s.nodePortCIDRs), "node-port-cidr",
 		"open NodePorts only on the node's addresses in this range (repeatable; default: all but loopback)")
-	flags.StringVar(&s.healthAddress, "service-health-address", ":"+kubeProxyHealthPort,
+	flags.StringVar(&s.healthAddress, "service-health-address", ":"+kubeproxy.HealthPort,
 		"`address` at which load balancers check the Service proxy; empty for none")
 }
 
@@ -126,6 +128,9 @@ func (f *Feature) Start(ctx context.Context) error {
 		f.startOff(stored != nil)
 		return nil
 	}
+	if stored == nil {
+		node.API.SetDetour(kube.LocalDetour())
+	}
 	p := newProxy(f)
 	rules := node.Parts.Add(reconcile.Spec{Name: "services", Failure: Stale}, p)
 	written := []*wake.Latch{rules.Synced}
@@ -138,7 +143,7 @@ func (f *Feature) Start(ctx context.Context) error {
 	checks := &healthServer{address: f.healthAddress, proxy: p, rival: rival, servicePorts: f.HealthPorts}
 	file := &recorder{dataDir: node.Folders.Data, proxy: p, client: node.API}
 	if stored != nil {
-		file.last = *stored
+		file.last, p.holders = *stored, stored.holders()
 	}
 	p.followers = []*reconcile.Runner{
 		node.Parts.Add(reconcile.Spec{Name: "service events"}, events),
@@ -147,6 +152,7 @@ func (f *Feature) Start(ctx context.Context) error {
 	}
 
 	p.feed = node.Services.Follow(ctx, node.API, rules.Wake)
+	p.hostPorts = hostPortWatch{client: node.API, changed: rules.Wake}
 	p.self.OnChange(rules.Wake)
 	servicewatch.FollowNode(ctx, node.API, node.NodeName, p.self.Set)
 	f.Network.OnChange(rules.Wake)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -17,12 +16,13 @@ import (
 	model "github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/source/kubeproxy"
 	"github.com/podway/podway/daemon/internal/wake"
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
 const (
-	kubeProxyMetricsPort, kubeProxyHealthPort = "10249", "10256"
+	kubeProxyMetricsPort = "10249"
 	// kube-proxy sends no event when it starts or ends.
 	lookWhileItRuns, lookOtherwise = time.Second, 5 * time.Second
 	askTimeout                     = time.Second
@@ -43,13 +43,13 @@ type takeOver struct {
 	cleared bool
 }
 
-func (t *takeOver) Sync(context.Context, bool) (result reconcile.Result, err error) {
+func (t *takeOver) Sync(ctx context.Context, _ bool) (result reconcile.Result, err error) {
 	// The rules are found first: a kube-proxy that starts opens its ports before it writes.
 	var rules []leftover
 	if !t.cleared && !t.runs.Load() {
 		rules, err = findKubeProxyRules()
 	}
-	runs := kubeProxyRuns(t.self.Get().Addrs)
+	runs := kubeProxyRuns(ctx, t.self.Get().Addrs)
 	ran := t.runs.Swap(runs)
 	result.Planned, result.Again = true, lookWhileItRuns
 	if runs {
@@ -76,13 +76,9 @@ func (t *takeOver) Sync(context.Context, bool) (result reconcile.Result, err err
 }
 
 // kubeProxyRuns looks for its two ports on this node: on the loopback, and on some more addresses.
-func kubeProxyRuns(addrs []netip.Addr) bool {
-	client := http.Client{Timeout: askTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
-	if response, err := client.Get("http://127.0.0.1:" + kubeProxyHealthPort + "/livez"); err == nil {
-		_ = response.Body.Close()
-		if response.Header.Get("Server") != serverName {
-			return true
-		}
+func kubeProxyRuns(ctx context.Context, addrs []netip.Addr) bool {
+	if kubeproxy.Ask(ctx) != kubeproxy.Silent {
+		return true
 	}
 	for _, addr := range append([]netip.Addr{loopback[nft.IPv4].Addr().Next()}, addrs...) {
 		conn, err := net.DialTimeout("tcp", net.JoinHostPort(addr.String(), kubeProxyMetricsPort), askTimeout)

@@ -17,7 +17,7 @@ func (p *proxy) check(services ...*model.Service) error {
 	for _, s := range services {
 		some[s.Ref] = s
 	}
-	share := model.NewProxy(p.node, p.shared.Surroundings, some, model.Slots{}).All()
+	share := model.NewProxy(p.node, p.shared.Surroundings, some, model.Earlier{}).All()
 	return nft.Check(sharedRules{}.grown(share.Routes).table(share))
 }
 

@@ -31,6 +31,8 @@ type guard struct {
 	nodePorts map[Frontend]Ref
 	// apiEndpoints are those of APIService.
 	apiEndpoints []netip.AddrPort
+	// hostPorts is kept up to date only while Proxy.NeedsHostPorts.
+	hostPorts HostPorts
 }
 
 // IgnoredEndpoint is an endpoint that gets no connections, and why.
@@ -126,6 +128,7 @@ func (g *guard) refusal(r *Route) string {
 func (g *guard) refusalOnNode(r *Route) string {
 	const prefix = "it is a node's address, and this port is "
 	owner, taken := g.nodePorts[Frontend{Protocol: r.Protocol, Port: r.Port}]
+	pod, isHostPort := g.hostPorts.find(g.NodeNames[r.Addr], r.Frontend)
 	switch {
 	case taken && owner != r.Service.Ref:
 		return fmt.Sprintf("%sa NodePort of the Service %s", prefix, owner)
@@ -135,6 +138,8 @@ func (g *guard) refusalOnNode(r *Route) string {
 		return prefix + "that of " + clusterPorts[r.Port]
 	case r.Protocol == TCP && r.Port == sshPort && r.Kind == AtExternalIP:
 		return prefix + "that of SSH"
+	case isHostPort && r.Kind == AtExternalIP && pod.Namespace != r.Service.Namespace:
+		return prefix + "a hostPort of a pod in the namespace " + pod.Namespace
 	}
 	return ""
 }

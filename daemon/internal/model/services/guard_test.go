@@ -17,6 +17,7 @@ var (
 		Pods:          []netip.Prefix{prefix("10.244.0.0/24"), prefix("10.244.2.0/24"), prefix("fd00:244::/56")},
 		ServiceRanges: []netip.Prefix{prefix("10.96.0.0/12")},
 		Nodes:         []netip.Addr{addr("10.244.2.1"), addr("192.168.1.11")},
+		NodeNames:     map[netip.Addr]string{addr("10.244.2.1"): "node1", addr("192.168.1.11"): "node1"},
 		Resolvers:     []netip.Addr{addr("192.168.1.1")}, VXLANPort: 4789, WireGuardPort: 51871,
 		APIServers:     []netip.AddrPort{netip.MustParseAddrPort("192.168.1.5:443")},
 		BalancerRanges: []netipx.IPRange{netipx.RangeOfPrefix(prefix("192.168.1.200/29"))},
@@ -102,7 +103,7 @@ func TestNothingThatTheClusterReliesOnCanBeTaken(t *testing.T) {
 	} {
 		address := c.service.ExternalIPs[0].String()
 		// The claim comes first, so that all that refuses it has to be noticed later.
-		p := NewProxy(here, Surroundings{}, map[Ref]*Service{c.service.Ref: c.service}, Slots{})
+		p := NewProxy(here, Surroundings{}, map[Ref]*Service{c.service.Ref: c.service}, Earlier{})
 		set(p, p.SetSurroundings(around)...)
 		set(p, other)
 		set(p, apiService(apiSlice("kubernetes", "192.168.1.6")))
@@ -124,7 +125,7 @@ func TestNothingThatTheClusterReliesOnCanBeTaken(t *testing.T) {
 func TestANodesPortIsFreeAgainWhenItsNodePortGoes(t *testing.T) {
 	other := sized("other", 2, 1, 1)
 	other.Ports[0].NodePort = 30080
-	p := NewProxy(here, around, nil, Slots{})
+	p := NewProxy(here, around, nil, Earlier{})
 	set(p, other, claiming("tenant", "192.168.1.11", TCP, 30080))
 	before, after := p.Update(map[Ref]*Service{other.Ref: nil})
 	if captures(before, "192.168.1.11") || !captures(after, "192.168.1.11") {
@@ -139,7 +140,7 @@ func TestHandWrittenSlicesCannotReachTheTunnelOrJoinTheAPIServers(t *testing.T) 
 		tunnel.Slices[0].Endpoints = append(tunnel.Slices[0].Endpoints, Endpoint{Addr: addr(a), Ready: true})
 	}
 	api := apiService(apiSlice("extra", "10.244.2.9"), apiSlice("kubernetes", "192.168.1.6"))
-	p := NewProxy(here, around, nil, Slots{})
+	p := NewProxy(here, around, nil, Earlier{})
 	set(p, tunnel, api)
 	for ref, want := range map[Ref]string{tunnel.Ref: "[10.244.2.9:4789]", APIService: "[192.168.1.6:8443]"} {
 		if got := fmt.Sprint(p.RoutesOf(ref)[0].Endpoints); got != want {
@@ -167,7 +168,7 @@ func TestAServicePastALimitIsLeftOutByName(t *testing.T) {
 		{sized("a", 1, MostPortsWithChains+1, 100), "more than 1000 ports"},
 		{sized("a", 1, 5000, 30), "more than 150000 entries"},
 	} {
-		p := NewProxy(here, around, nil, Slots{})
+		p := NewProxy(here, around, nil, Earlier{})
 		_, after := set(p, c.service, sized("a", 2, 1, 1))
 		reason, served := p.LeftOut()[c.service.Ref], c.words == ""
 		if !strings.Contains(reason, c.words) || served != (reason == "") || captures(after, "10.96.0.1") != served {
@@ -180,7 +181,7 @@ func TestAServicePastALimitIsLeftOutByName(t *testing.T) {
 }
 
 func TestAFullNamespaceLosesOnlyItsOwnNewestServices(t *testing.T) {
-	p := NewProxy(here, around, nil, Slots{})
+	p := NewProxy(here, around, nil, Earlier{})
 	newest := sized("greedy", 9, 1, 45_000)
 	set(p, newest, sized("modest", 10, 1, 45_000))
 	var before, after Share
@@ -206,7 +207,7 @@ func TestTheLargestNamespaceThatKubernetesSupportsIsServed(t *testing.T) {
 		s := sized("large", number, 1, 30)
 		all[s.Ref] = s
 	}
-	if leftOut := NewProxy(here, around, all, Slots{}).LeftOut(); leftOut != nil {
+	if leftOut := NewProxy(here, around, all, Earlier{}).LeftOut(); leftOut != nil {
 		t.Errorf("%d Services are left out", len(leftOut))
 	}
 }

@@ -1,7 +1,6 @@
 package services
 
 import (
-	"cmp"
 	"iter"
 	"maps"
 	"net/netip"
@@ -22,6 +21,9 @@ type Proxy struct {
 	// claims has all routes that want a frontend, the winner first.
 	claims    map[Frontend][]*Route
 	contested map[Frontend]bool
+	// holdersRevision counts the changes to holders.
+	holders         Holders
+	holdersRevision uint64
 	// hairpins counts the Services of which an address on this node is an endpoint.
 	hairpins    map[netip.Addr]int
 	healthPorts map[uint16]*Service
@@ -36,23 +38,33 @@ type Share struct {
 	Hairpins []netip.Addr
 }
 
-// NewProxy returns a proxy with all Services. Endpoints keep the slots that they are known to have.
-func NewProxy(node Node, around Surroundings, all map[Ref]*Service, slots Slots) *Proxy {
-	return newProxy(node, guard{Surroundings: around}, map[Ref]string{}, all, slots)
+// Earlier is what a proxy keeps from the one before it. The zero value is for a new node.
+type Earlier struct {
+	Slots   Slots
+	Holders Holders
 }
 
-func newProxy(node Node, g guard, unwritable map[Ref]string, all map[Ref]*Service, slots Slots) *Proxy {
+// NewProxy returns a proxy with all Services.
+func NewProxy(node Node, around Surroundings, all map[Ref]*Service, earlier Earlier) *Proxy {
+	return newProxy(node, guard{Surroundings: around}, map[Ref]string{}, all, earlier)
+}
+
+func newProxy(node Node, g guard, unwritable map[Ref]string, all map[Ref]*Service, earlier Earlier) *Proxy {
 	g.nodePorts = map[Frontend]Ref{}
 	p := &Proxy{
 		node: node, guard: g, unwritable: unwritable, entries: make(map[Ref]*entry, len(all)),
 		external: map[Ref]bool{}, faulty: map[Ref]bool{}, sizes: map[string]int{},
 		claims: make(map[Frontend][]*Route, len(all)), contested: map[Frontend]bool{},
-		hairpins: map[netip.Addr]int{}, healthPorts: map[uint16]*Service{},
+		hairpins: map[netip.Addr]int{}, healthPorts: map[uint16]*Service{}, holders: earlier.Holders,
 	}
 	for _, e := range p.nextEntries(all) {
 		if e != nil {
-			p.add(e, slots)
+			p.add(e, earlier.Slots)
 		}
+	}
+	p.holders = Holders{}
+	for f := range p.claims {
+		p.noteHolder(f)
 	}
 	return p
 }
@@ -88,6 +100,11 @@ func (p *Proxy) Update(changes map[Ref]*Service) (before, after Share) {
 	slots := before.Slots()
 	for _, e := range coming {
 		p.add(e, slots)
+	}
+	for _, e := range slices.Concat(leaving, coming) {
+		for i := range e.routes {
+			p.noteHolder(e.routes[i].Frontend)
+		}
 	}
 	return before, p.share(maps.Keys(affected), maps.Keys(addrs))
 }
@@ -166,7 +183,9 @@ func (p *Proxy) On(node Node) *Proxy {
 	for ref, e := range p.entries {
 		all[ref] = e.given
 	}
-	return newProxy(node, p.guard, p.unwritable, all, p.All().Slots())
+	next := newProxy(node, p.guard, p.unwritable, all, Earlier{p.All().Slots(), p.holders})
+	next.holdersRevision += p.holdersRevision
+	return next
 }
 
 // Fault is what is not served of one Service, apart from the frontends that it lost to another.
@@ -293,7 +312,7 @@ func (p *Proxy) add(e *entry, slots Slots) {
 			continue
 		}
 		claims := append(p.claims[r.Frontend], r)
-		slices.SortStableFunc(claims, compareClaims)
+		slices.SortStableFunc(claims, p.compareClaims)
 		p.setClaims(r.Frontend, claims)
 	}
 	for _, addr := range p.localAddrs(e) {
@@ -329,9 +348,4 @@ func (p *Proxy) setClaims(frontend Frontend, claims []*Route) {
 	} else if len(claims) > 1 {
 		p.contested[frontend] = true
 	}
-}
-
-// compareClaims uses nothing that differs between nodes. What the cluster gave out goes before what a user wrote.
-func compareClaims(a, b *Route) int {
-	return cmp.Or(cmp.Compare(a.Kind, b.Kind), compareAge(a.Service, b.Service))
 }

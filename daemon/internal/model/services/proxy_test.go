@@ -154,7 +154,7 @@ func describe(share Share) map[string]string {
 func TestUpdatesAddUpToTheNaiveModel(t *testing.T) {
 	for seed := range uint64(40) {
 		r := rand.New(rand.NewPCG(seed, 0))
-		all, kernel, proxy := map[Ref]*Service{}, map[string]string{}, NewProxy(here, Surroundings{}, nil, Slots{})
+		all, kernel, proxy := map[Ref]*Service{}, map[string]string{}, NewProxy(here, Surroundings{}, nil, Earlier{})
 		for step := range 40 {
 			changes := map[Ref]*Service{}
 			for range 1 + r.IntN(3) {

@@ -1,6 +1,7 @@
 package services
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -18,6 +19,8 @@ type Surroundings struct {
 	ServiceRanges []netip.Prefix
 	// Nodes are the addresses of all nodes, in order. They include the address that a node has in its pod range.
 	Nodes []netip.Addr
+	// NodeNames has the name of the node at each of those addresses.
+	NodeNames map[netip.Addr]string
 	// Resolvers are this node's DNS servers.
 	Resolvers                []netip.Addr
 	VXLANPort, WireGuardPort uint16
@@ -40,19 +43,26 @@ func Survey(network *plan.Network) (s Surroundings) {
 	for _, r := range slices.Concat(network.Local.Sources(), network.Local.PodsOnly) {
 		pods.AddPrefix(r)
 	}
-	nodes := slices.Concat(network.Self.Addresses(), network.Self.ExternalIPs, network.Local.NodeAddrs())
+	names := map[netip.Addr]string{}
+	addNode := func(name string, addrs ...netip.Addr) {
+		for _, addr := range addrs {
+			names[addr] = name
+		}
+	}
+	self := network.Self
+	addNode(self.Name, slices.Concat(self.Addresses(), self.ExternalIPs, network.Local.NodeAddrs())...)
 	for _, peer := range network.Peers {
 		for _, r := range peer.RoutedRanges() {
 			pods.AddPrefix(r)
 			if own := peer.Node.OwnAddr(r); own.IsValid() && slices.Contains(peer.Node.Ranges, r) {
-				nodes = append(nodes, own)
+				addNode(peer.Node.Name, own)
 			}
 		}
 		for _, addr := range peer.Node.AllAddresses() {
 			services.Remove(addr)
 		}
-		nodes = append(nodes, peer.Node.Addresses()...)
-		nodes = append(nodes, peer.Node.ExternalIPs...)
+		addNode(peer.Node.Name, peer.Node.Addresses()...)
+		addNode(peer.Node.Name, peer.Node.ExternalIPs...)
 	}
 	for _, subnet := range network.Host.Subnets {
 		if !subnet.Prefix.IsSingleIP() { // kube-proxy in IPVS mode makes each ClusterIP one
@@ -62,16 +72,16 @@ func Survey(network *plan.Network) (s Surroundings) {
 	podSet, _ := pods.IPSet()
 	services.RemoveSet(podSet)
 	serviceSet, _ := services.IPSet()
-	slices.SortFunc(nodes, netip.Addr.Compare)
 	return Surroundings{
-		Pods: podSet.Prefixes(), ServiceRanges: serviceSet.Prefixes(), Nodes: slices.Compact(nodes),
+		Pods: podSet.Prefixes(), ServiceRanges: serviceSet.Prefixes(),
+		Nodes: slices.SortedFunc(maps.Keys(names), netip.Addr.Compare), NodeNames: names,
 		Resolvers: network.Host.DNS, VXLANPort: network.VXLANPort, WireGuardPort: network.WireGuardPort,
 	}
 }
 
 // IsNode reports whether a node has the address.
 func (s *Surroundings) IsNode(addr netip.Addr) bool {
-	_, found := slices.BinarySearchFunc(s.Nodes, addr, netip.Addr.Compare)
+	_, found := s.NodeNames[addr]
 	return found
 }
 

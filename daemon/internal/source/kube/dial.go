@@ -2,9 +2,11 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +26,20 @@ const (
 // Detour is where the API servers are, for when their ClusterIP leads nowhere, as it does on a node that has
 // rebooted and has no kube-proxy. The server's certificate is still checked against the ClusterIP.
 type Detour struct{ From, To []netip.AddrPort }
+
+// LocalDetour is for a node that has not seen an API server yet. RKE2 has one at port 6443 of every node's loopback,
+// and k3s at port 6444. The detour applies only to the ClusterIP that a pod is given.
+func LocalDetour() Detour {
+	host := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
+	clusterIP, err := netip.ParseAddrPort(host)
+	if err != nil {
+		return Detour{}
+	}
+	return Detour{
+		From: []netip.AddrPort{clusterIP},
+		To:   []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:6443"), netip.MustParseAddrPort("127.0.0.1:6444")},
+	}
+}
 
 // addresses dials the API server, and knows at which addresses.
 type addresses struct {
@@ -55,13 +71,14 @@ func (a *addresses) dial(ctx context.Context, network, address string) (net.Conn
 	}
 	dialer.Timeout = detourAfter
 	for _, server := range a.detourOf(address) {
-		conn, err = dialer.DialContext(ctx, network, server.String())
-		if err == nil {
+		conn, detourErr := dialer.DialContext(ctx, network, server.String())
+		if detourErr == nil {
 			a.logDetour.Do(func() {
-				slog.Info("the API server's ClusterIP does not answer; using an address seen before", "address", server)
+				slog.Info("the API server's ClusterIP does not answer; using another address", "address", server)
 			})
 			return conn, nil
 		}
+		err = fmt.Errorf("%w; %w", err, detourErr)
 	}
 	return nil, err
 }
