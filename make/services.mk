@@ -4,8 +4,8 @@
 
 NO_KUBE_PROXY := PODWAY_LAB_PROXY=none PODWAY_LAB_VALUES=serviceProxy.enabled=true
 
-e2e-services: ## Run the manifest's scenarios with Podway in place of kube-proxy
-	$(NO_KUBE_PROXY) $(MAKE) e2e TESTFLAGS='-run TestManifest $(TESTFLAGS)'
+e2e-services: ## Run the manifest's scenarios, and helm rollback, with Podway in place of kube-proxy
+	$(NO_KUBE_PROXY) $(MAKE) e2e TESTFLAGS='-run "TestManifest|TestHelmRollback" $(TESTFLAGS)'
 
 conformance-services: ## Run the Conformance specs with Podway in place of kube-proxy
 	$(NO_KUBE_PROXY) $(MAKE) conformance

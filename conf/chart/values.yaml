@@ -80,6 +80,8 @@ encryption:
 loadBalancer:
   # Addresses for LoadBalancer Services, each a prefix or FIRST-LAST. See docs/load-balancer.md.
   cidrs: []
+  # For turning cidrs or BGP off on purpose while Services still have addresses.
+  releaseAddresses: false
 
 egress:
   # Addresses with which namespaces may leave the cluster, each a prefix or FIRST-LAST. See docs/egress.md.

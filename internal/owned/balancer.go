@@ -26,6 +26,9 @@ const (
 	RuleReplies    = 1129 // a marked reply: its link's table
 )
 
+// BalancerFile is in the data folder, and has the settings that Services' addresses rely on.
+const BalancerFile = "load-balancer-settings.json"
+
 // RestoredCondition, in a Service's status, has the addresses that the controller last took back from another program.
 const RestoredCondition = "podway.github.io/AddressesRestored"
 

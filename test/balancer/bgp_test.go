@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/testkit"
 )
 
@@ -160,6 +161,22 @@ func TestRoutersLearnRangesAndAddressesAndKeepThemThroughARestart(t *testing.T) 
 	b.waitVia(routed4+"/32", "node2")
 	b.waitVia(r.Nodes[1].Ranges[0].String(), "node2")
 	mend()
+
+	t.Log("a daemon that has lost its ranges goes on, and is not ready; nor is one that has lost BGP")
+	second := r.Nodes[1]
+	r.restart(second, r.flags[1:]...)
+	waitNotReady(t, second, "loadBalancer.cidrs")
+	b.Ask("restart node2")
+	b.waitVia(routed4+"/32", "node2")
+	r.restart(second, routedRanges)
+	waitNotReady(t, second, "BGP was turned off")
+	r.restart(second, "--release-load-balancer-addresses")
+	second.WaitReady()
+	lab.Eventually(t, "the node has forgotten the settings", func() error {
+		_, err := second.Try("test", "!", "-e", filepath.Join(second.DataDir, owned.BalancerFile))
+		return err
+	})
+	r.restart(second, r.flags...)
 
 	t.Log("a node that leaves withdraws its addresses, and so do all when no endpoint is left")
 	r.API.Patch(services+"/web", `{"spec":{"externalTrafficPolicy":"Cluster"}}`)

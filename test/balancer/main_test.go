@@ -3,6 +3,7 @@ package balancer
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
 	"os/exec"
@@ -141,6 +142,29 @@ func (w *world) cutFromAPI(nodes ...*lab.Node) (mend func()) {
 	}
 	w.Router.Run("nft", "table inet down { chain in { type filter hook input priority 0; "+rules.String()+"}; }")
 	return func() { w.Router.Run("nft", "delete table inet down") }
+}
+
+func (w *world) restart(n *lab.Node, flags ...string) {
+	lab.Must(w.t, "stopping the daemon", n.Daemon.Stop(syscall.SIGTERM))
+	w.StartDaemon(n, flags...)
+}
+
+// waitNotReady waits for a problem, and for the node's pods to be able to start. The node must then not be ready.
+func waitNotReady(t *testing.T, n *lab.Node, words ...string) {
+	t.Helper()
+	testkit.WaitProblem(t, n, words...)
+	lab.Eventually(t, "/readyz names the Services", func() error {
+		response, err := n.HTTP().Get(lab.HealthURL + "/readyz")
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		if err == nil && !strings.Contains(string(body), "not ready: the Services") {
+			err = fmt.Errorf("it says %s", body)
+		}
+		return err
+	})
 }
 
 // restartAll stops every daemon, and only then starts them again.

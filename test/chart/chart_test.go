@@ -52,7 +52,7 @@ func TestEveryFlagHasAValue(t *testing.T) {
 			"masquerade.exceptCIDRs={10.0.0.0/8},networkPolicy.clusterDNS={169.254.20.10}")
 	// The pod has its own credentials, and learns its node from NODE_NAME.
 	set := []string{"help", "version", "kubeconfig", "cluster-file", "node-name"}
-	proxyOff := daemon(t, "serviceProxy.removeRules=true")
+	proxyOff := daemon(t, "serviceProxy.removeRules=true,loadBalancer.releaseAddresses=true")
 	for _, arg := range slices.Concat(container.Args, proxyOff.Args) {
 		name, _, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
 		set = append(set, name)

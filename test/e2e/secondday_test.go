@@ -20,12 +20,10 @@ func (s *scene) passThroughServices() {
 	}
 }
 
-// The default manifest is the chart without the value that turned the proxy on.
-func lostValueStopsTheRollout(s *scene) {
-	s.Kubectl("apply", "--filename="+kubelab.Repo("conf/podway.yaml"))
+// expectStoppedRollout waits until the first upgraded node names the lost value, and checks that Services work.
+func (s *scene) expectStoppedRollout(problem, value string) {
 	s.await("a node says why it is not ready", func() error {
-		events := s.Kubectl("get", "events", "--field-selector=reason=ServiceProxyTurnedOff")
-		return holds(events, "serviceProxy.enabled")
+		return holds(s.Kubectl("get", "events", "--field-selector=reason="+problem), value)
 	})
 	s.passThroughServices()
 	counts := s.Kubectl("get", "daemonset/podway", "--namespace=kube-system",
@@ -33,6 +31,12 @@ func lostValueStopsTheRollout(s *scene) {
 	if want := fmt.Sprint(1, " ", len(s.Nodes)-1); strings.TrimSpace(counts) != want {
 		s.t.Errorf("the updated and the ready pods are %q, want %q", counts, want)
 	}
+}
+
+// The default manifest is the chart without the value that turned the proxy on.
+func lostValueStopsTheRollout(s *scene) {
+	s.Kubectl("apply", "--filename="+kubelab.Repo("conf/podway.yaml"))
+	s.expectStoppedRollout("ServiceProxyTurnedOff", "serviceProxy.enabled")
 	s.Kubectl("rollout", "undo", "daemonset/podway", "--namespace=kube-system")
 	s.AwaitRollout()
 }

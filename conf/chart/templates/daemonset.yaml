@@ -100,6 +100,9 @@ spec:
             {{- range (.Values.loadBalancer).cidrs }}
             - {{ print "--load-balancer-cidr=" . | quote }}
             {{- end }}
+            {{- if (.Values.loadBalancer).releaseAddresses }}
+            - --release-load-balancer-addresses=true
+            {{- end }}
             {{- range (.Values.egress).cidrs }}
             - {{ print "--egress-cidr=" . | quote }}
             {{- end }}

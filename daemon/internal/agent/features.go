@@ -63,16 +63,20 @@ func (s *Settings) Check(cfg feature.Config) error {
 
 // features are all of a daemon's, and those of their outputs that the agent itself reports.
 type features struct {
-	all     []feature.Feature
-	routing routing.Outputs
-	proxy   services.Outputs
-	health  health.Outputs
-	install install.Outputs
+	all      []feature.Feature
+	routing  routing.Outputs
+	proxy    services.Outputs
+	balancer announce.Outputs
+	health   health.Outputs
+	install  install.Outputs
 }
 
 // newFeatures hands each feature the outputs of others. It changes nothing on the node, but for the record with
 // which a takeover begins. So a node that cannot be taken over stays as it was.
 func newFeatures(ctx context.Context, node *feature.Node, s Settings) (*features, error) {
+	if err := s.balancer.Recall(node.Folders.Data); err != nil {
+		return nil, err
+	}
 	// Routing makes the plan that the others follow, and some of them add to the next plan.
 	routes := routing.NewOutputs()
 	nodes, network, routed := routes.Nodes, routes.Network, routes.Routed
@@ -132,6 +136,7 @@ func newFeatures(ctx context.Context, node *feature.Node, s Settings) (*features
 			router, encryption, probes, extraRanges, plugin, attachments, fastPath, firewall,
 			policy, isolation, ending, refused, record, proxy, balancer, routers, waysOut, takeOver,
 		},
-		routing: routes, proxy: proxy.Outputs, health: probes.Outputs, install: plugin.Outputs,
+		routing: routes, proxy: proxy.Outputs, balancer: balancer.Outputs,
+		health: probes.Outputs, install: plugin.Outputs,
 	}, nil
 }

@@ -21,10 +21,11 @@ func (a *agent) status() status.Node {
 	return s
 }
 
-// servesServices is true also where another program is the Service proxy.
+// servesServices is true also where another program is the Service proxy. It is false while a lost setting
+// would end LoadBalancer addresses if the rollout went on.
 func (a *agent) servesServices() bool {
 	proxy := a.features.proxy.Proxy.Get()
-	return proxy == nil || proxy.Serving
+	return (proxy == nil || proxy.Serving) && !a.features.balancer.SettingLost.Load()
 }
 
 // peers describes the named peers, or all if none is named.

@@ -154,6 +154,13 @@ allowedUnsafeSysctls: [net.ipv4.ip_forward, net.ipv6.conf.all.forwarding]
 `, n.c.dnsAddr())+kubeletSettings))
 }
 
+// StopProxy ends kube-proxy on every node, and leaves its rules.
+func (c *Cluster) StopProxy() {
+	for _, n := range c.Nodes {
+		n.Shell(fmt.Sprintf(`rm %[1]s/kube-proxy.args; kill "$(<%[1]s/kube-proxy.pid)"; rm %[1]s/kube-proxy.pid`, n.Dir))
+	}
+}
+
 // StartProxy runs kube-proxy on every node, in place of one that runs in another mode.
 func (c *Cluster) StartProxy(mode ProxyMode) {
 	if mode == NoProxy {

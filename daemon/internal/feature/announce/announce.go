@@ -2,8 +2,8 @@
 // node knows of the addresses as Outputs.Balancer, and makes exactly one node answer ARP and NDP for each, on the
 // link whose subnet holds it. The Service proxy does the rest.
 //
-// It writes the nftables table owned.BalancerTable, the routes and rules of owned.ReplyProtocol, and two files in
-// the run folder.
+// It writes the nftables table owned.BalancerTable, the routes and rules of owned.ReplyProtocol, the file
+// owned.BalancerFile, and two files in the run folder.
 package announce
 
 import (
@@ -12,6 +12,7 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"sync/atomic"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
@@ -37,6 +38,7 @@ const (
 	Failed     problem.Kind = "LoadBalancerFailed"
 	Conflict   problem.Kind = "LoadBalancerAddressConflict"
 	Unanswered problem.Kind = "LoadBalancerAddressUnanswered"
+	TurnedOff  problem.Kind = "LoadBalancerTurnedOff"
 )
 
 // Inputs are what the feature needs of the daemon and of other features.
@@ -54,6 +56,8 @@ type Outputs struct {
 	// Balancer is what this node knows of the addresses. It is nil while there is no range, and until the
 	// Services have been read or an earlier daemon's view is restored.
 	Balancer *wake.Value[balancer.View]
+	// SettingLost says that Services rely on a setting that is gone. The node is then not ready, which stops a rollout.
+	SettingLost *atomic.Bool
 }
 
 // Feature is the announcement on the LAN.
@@ -64,19 +68,25 @@ type Feature struct {
 
 // New touches nothing.
 func New(in Inputs) *Feature {
-	return &Feature{in, Outputs{Balancer: new(wake.Value[balancer.View])}}
+	return &Feature{in, Outputs{Balancer: new(wake.Value[balancer.View]), SettingLost: new(atomic.Bool)}}
 }
 
 // Settings are the feature's flags.
 type Settings struct {
 	// BalancerRanges hold the LoadBalancer addresses that this node announces.
 	BalancerRanges balancer.Ranges
+	release        bool
+	// Recall sets these. rangesLost says that BalancerRanges is from relied, and not from the flag.
+	relied     reliance
+	rangesLost bool
 }
 
-// Flags defines --load-balancer-cidr.
+// Flags defines --load-balancer-cidr, and the flag for turning it off.
 func (s *Settings) Flags(flags *pflag.FlagSet) {
 	flags.Var(&s.BalancerRanges, "load-balancer-cidr",
 		"announce LoadBalancer addresses in this prefix, or from FIRST-LAST (repeatable)")
+	flags.BoolVar(&s.release, "release-load-balancer-addresses", false,
+		"without --load-balancer-cidr or --bgp-asn, stop announcing addresses even though Services have them")
 }
 
 // Check refuses a cluster file, which has no Services.
@@ -94,7 +104,9 @@ func partSpec(name string) reconcile.Spec { return reconcile.Spec{Name: name, Fa
 func (f *Feature) Start(ctx context.Context) error {
 	node := f.Node
 	if len(f.BalancerRanges) == 0 {
-		if _, err := os.Stat(holdingsPath(node.Folders.Data)); err == nil {
+		_, holdingsErr := os.Stat(holdingsPath(node.Folders.Data))
+		_, relianceErr := os.Stat(relianceFile(node.Folders.Data).Path)
+		if holdingsErr == nil || relianceErr == nil {
 			node.ClearAway(partSpec("load balancer"), Remove)
 		}
 		return nil
@@ -104,6 +116,8 @@ func (f *Feature) Start(ctx context.Context) error {
 	f.startView(ctx, before.View)
 	elections := f.startLAN(store, before)
 	f.startRules()
+	f.SettingLost.Store(len(f.lostSettings()) > 0)
+	f.Balancer.OnChange(node.Parts.Add(partSpec("load balancer settings"), &reliancePart{Feature: f}).Wake)
 
 	diagnosis := &diagnosisPart{Feature: f, lan: elections}
 	diagnosis.warnings.Set(new([]publish.Warning))
@@ -196,6 +210,6 @@ func Remove(folders feature.Folders) (removed []string, err error) {
 	if err := errors.Join(tableErr, routesErr); err != nil {
 		return removed, err
 	}
-	files, err := feature.RemoveFiles(store.file.Path, holdingsPath(folders.Data))
+	files, err := feature.RemoveFiles(store.file.Path, holdingsPath(folders.Data), relianceFile(folders.Data).Path)
 	return append(removed, files...), err
 }
