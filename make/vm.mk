@@ -7,12 +7,13 @@ VM_TESTS ?= \
 	'test/policy:RealTwoEndsWithIPVS' \
 	'test/hostfw:Restore|NoAlarm' \
 	'test/plugin:WithoutADaemon|FirstPacket|HostPortAnswers|UDPSender|OnlyFromItsOwn|DelSucceeds|GCRemoves|DamageOnTheNode|DamagedStore' \
+	'test/flows:OldKernel' \
 	internal/kernel/nft \
 	'test/vm::Measure|RealDrivers'
 
 # On the newest long-term kernel, what differs from 6.1.
 VM_LTS_TESTS ?= 'test/fastpath:TunnelAgrees/over_IPv4|ShortConnections' \
-	'test/flows:AScan' \
+	'test/flows:AScan|WithIPVS' \
 	'test/vm:MeasureKernelWireGuard|RealDrivers'
 
 .PHONY: test-vm test-arm64 test-cgroup2

@@ -3,7 +3,6 @@ package ctl
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -11,12 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
-	"github.com/podway/podway/test/policymodel"
 	"github.com/podway/podway/test/testkit"
 )
 
@@ -238,27 +235,7 @@ func explainFollowsEveryWayIn(s shop) {
 // serveDNS answers every name that is in the zone, through two CNAMEs.
 func (s shop) serveDNS(zone map[string]netip.Addr) {
 	dns := s.runPod(1, "kube-system", "dns", nil)
-	var conn net.PacketConn
-	lab.Must(s.t, "listening", dns.Do(func() (err error) {
-		conn, err = net.ListenPacket("udp", ":53")
-		return err
-	}))
-	s.t.Cleanup(func() { _ = conn.Close() })
-	go func() {
-		for buffer := make([]byte, 512); ; {
-			size, from, err := conn.ReadFrom(buffer)
-			var query dnsmessage.Message
-			if err != nil || query.Unpack(buffer[:size]) != nil {
-				return
-			}
-			var addrs []netip.Addr
-			name := query.Questions[0].Name.String()
-			if addr, known := zone[name]; known {
-				addrs = append(addrs, addr)
-			}
-			_, _ = conn.WriteTo(policymodel.Answer(query.ID, name, 5, addrs...), from)
-		}
-	}()
+	testkit.ServeDNS(s.t, dns.Host, zone)
 	s.API.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service,
   metadata: {name: rke2-coredns, namespace: kube-system, labels: {k8s-app: kube-dns}},
   spec: {clusterIP: 10.96.0.10, ports: [{name: udp-53, port: 53, protocol: UDP}]}}
@@ -270,17 +247,11 @@ func (s shop) serveDNS(zone map[string]netip.Addr) {
 
 // lookUp asks cluster DNS from a pod, and waits a while for the answer.
 func (s shop) lookUp(pod *lab.Pod, name string) {
-	query := dnsmessage.Message{Questions: []dnsmessage.Question{
-		{Name: dnsmessage.MustNewName(name), Type: dnsmessage.TypeA, Class: dnsmessage.ClassINET},
-	}}
-	packed, err := query.Pack()
-	lab.Must(s.t, "encoding a query", err)
 	conn, err := pod.DialContext(s.t.Context(), "udp", "10.96.0.10:53")
 	lab.Must(s.t, "opening a socket", err)
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	_, _ = conn.Write(packed)
-	_, _ = conn.Read(make([]byte, 512))
+	_ = testkit.LookUp(conn, name)
 }
 
 func explainTakesADomainName(s shop) {

@@ -12,8 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
-
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/testkit"
 )
@@ -22,15 +20,9 @@ import (
 func TestFlows(t *testing.T) {
 	t.Parallel()
 	c := testkit.NewCluster(t, lab.NewThreeNodes(t, lab.DualStack))
-	c.API.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: proxy},
-  rules: [{apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}]}
----
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: proxy},
-  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: proxy},
-  subjects: [{kind: ServiceAccount, name: podway, namespace: kube-system}]}`)
+	allowProxy(c)
 	c.Start("--flows", "--service-proxy")
 	shared := newScene(t, c)
-	t.Run("NodePortWithoutPolicies", func(t *testing.T) { otherNodesPortCountsOnce(shared.in(t, "ports")) })
 	var running sync.WaitGroup
 	for name, scenario := range map[string]func(tenant){
 		"counts":   eachConnectionCountsOnceWithItsBytes,
@@ -43,6 +35,16 @@ func TestFlows(t *testing.T) {
 		running.Go(func() { t.Run(name, func(t *testing.T) { scenario(shared.in(t, name)) }) })
 	}
 	running.Wait()
+}
+
+// allowProxy gives the daemons the rights that --service-proxy needs.
+func allowProxy(c *testkit.Cluster) {
+	c.API.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: proxy},
+  rules: [{apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: proxy},
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: proxy},
+  subjects: [{kind: ServiceAccount, name: podway, namespace: kube-system}]}`)
 }
 
 // tenant is a scene with a namespace.
@@ -62,16 +64,24 @@ func (s scene) in(t *testing.T, namespace string) tenant {
 // addingPod is held since a lab's node takes one pod at a time.
 var addingPod sync.Mutex
 
-// pod starts APP-5d8f-N of the Deployment APP on node N.
-func (s tenant) pod(app string, node int) *lab.Pod {
+// pod starts APP-5d8f-N of the Deployment APP on node N. Its hostPorts lead to lab.EchoPort.
+func (s tenant) pod(app string, node int, hostPorts ...uint16) *lab.Pod {
+	var ports []string
+	for _, port := range hostPorts {
+		ports = append(ports, fmt.Sprintf("{containerPort: %d, hostPort: %d}", lab.EchoPort, port))
+	}
 	n, name := s.Nodes[node-1], fmt.Sprintf("%s-5d8f-%d", app, node)
 	pods := "/api/v1/namespaces/" + s.namespace + "/pods"
 	s.API.Create(pods, fmt.Sprintf(`{metadata: {name: %s, labels: {app: %s, pod-template-hash: 5d8f}, ownerReferences:
   [{apiVersion: apps/v1, kind: ReplicaSet, name: %[2]s-5d8f, uid: x, controller: true}]},
-  spec: {nodeName: %s, containers: [{name: main, image: none}]}}`, name, app, n.Name))
+  spec: {nodeName: %s, containers: [{name: main, image: none, ports: [%s]}]}}`,
+		name, app, n.Name, strings.Join(ports, ",")))
 	addingPod.Lock()
 	defer addingPod.Unlock()
 	pod := n.NewPod(s.namespace + "/" + name)
+	for _, port := range hostPorts {
+		pod.Runtime.CapabilityArgs = lab.HostPort(port)
+	}
 	lab.Must(s.t, "adding "+name, pod.Add())
 	s.API.Patch(pods+"/"+name+"/status", fmt.Sprintf(`{"status": {"podIP": %q, "podIPs": [{"ip": %[1]q}, {"ip": %q}]}}`,
 		pod.Addrs[0], pod.Addrs[1]))
@@ -79,8 +89,8 @@ func (s tenant) pod(app string, node int) *lab.Pod {
 }
 
 // service leads port 80 and a NodePort to port 5432 of a pod, and waits until all nodes reach it.
-func (s tenant) service(name string, number byte, backend *lab.Pod) (clusterIP netip.Addr, nodePort uint16) {
-	clusterIP, nodePort = netip.AddrFrom4([4]byte{10, 96, 0, number}), 30000+uint16(number)
+func (s tenant) service(name string, number byte, backend *lab.Pod) netip.Addr {
+	clusterIP, nodePort := netip.AddrFrom4([4]byte{10, 96, 0, number}), 30000+uint16(number)
 	s.API.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: %s}, spec: {type: NodePort,
   clusterIP: %s, ports: [{name: a, port: 80, nodePort: %d}, {name: b, port: 7, protocol: UDP}]}}
 ---
@@ -94,30 +104,10 @@ func (s tenant) service(name string, number byte, backend *lab.Pod) (clusterIP n
 			return err
 		})
 	}
-	return clusterIP, nodePort
+	return clusterIP
 }
 
 func (s tenant) filters(more string) string { return "-n " + s.namespace + " " + more }
-
-func otherNodesPortCountsOnce(s tenant) {
-	web, db := s.pod("web", 1), s.pod("db", 3)
-	s.serve(db.Host, 5432)
-	_, nodePort := s.service("db", 51, db)
-	s.call(web.Host, s.Nodes[1].Addrs[0], nodePort)
-	s.until(s.Nodes[2], s.filters("--port 5432"), isNotEmpty)
-	s.until(s.Nodes[0], s.filters("--from web"), isNotEmpty)
-	got := s.expect(nil, s.filters("--port 5432"), verdicts{"allowed": 1})
-	if got.From.Workload != "web" || got.To.Workload != "db" || got.Service != "ports/db" {
-		s.t.Errorf("got %+v", got)
-	}
-}
-
-func isNotEmpty(flows []flow) error {
-	if len(flows) == 0 {
-		return errors.New("there is none")
-	}
-	return nil
-}
 
 func eachConnectionCountsOnceWithItsBytes(s tenant) {
 	web, db := s.pod("web", 1), s.pod("db", 3)
@@ -126,7 +116,7 @@ func eachConnectionCountsOnceWithItsBytes(s tenant) {
 		s.serve(server.Host, 6000)
 	}
 	s.serve(db.Host, 5432)
-	clusterIP, _ := s.service("db", 50, db)
+	clusterIP := s.service("db", 50, db)
 	cmd, host := s.command(nil, "flows", "-n", s.namespace, "--port", "6000", "-f", "-o", "json")
 	follower := host.Start(cmd)
 	for _, server := range servers {
@@ -253,6 +243,7 @@ func policiesAreNamed(s tenant) {
 	s.call(web.Host, api.Addrs[1], 8080)
 	s.fail(guest.Host, db.Addrs[0], 5432)
 	s.fail(guest.Host, web.Addrs[1], 81)
+	s.fail(s.Nodes[0].Host, db.Addrs[0], 82)
 
 	for _, where := range []*lab.Node{nil, s.Nodes[2]} {
 		got := s.expect(where, s.filters("--port 5432 --from guest"), verdicts{"denied": 1})
@@ -269,59 +260,50 @@ func policiesAreNamed(s tenant) {
 		s.t.Errorf("got %+v", got)
 	}
 	s.want(s.ctl(nil, "flows", "--pod", "policy/guest"), 0, "denied", "isolated by policy/db")
-}
 
-// serveDNS answers each question with one address.
-func (s scene) serveDNS(h *lab.Host, addr netip.Addr) {
-	var conn net.PacketConn
-	lab.Must(s.t, "listening", h.Do(func() (err error) {
-		conn, err = net.ListenPacket("udp", ":53")
-		return err
-	}))
-	s.t.Cleanup(func() { _ = conn.Close() })
-	go func() {
-		for buffer := make([]byte, 512); ; {
-			size, from, err := conn.ReadFrom(buffer)
-			var m dnsmessage.Message
-			if err != nil || m.Unpack(buffer[:size]) != nil {
-				return
-			}
-			m.Response, m.Answers = true, []dnsmessage.Resource{{
-				Header: dnsmessage.ResourceHeader{Name: m.Questions[0].Name, Class: dnsmessage.ClassINET},
-				Body:   &dnsmessage.AResource{A: addr.As4()},
-			}}
-			answer, _ := m.Pack()
-			_, _ = conn.WriteTo(answer, from)
-		}
-	}()
+	// Through the tunnel a node has another address, and the log and the record must agree on who it is.
+	for _, where := range []*lab.Node{nil, s.Nodes[2]} {
+		s.expect(where, s.filters("--port 82 --from node/node1"), verdicts{"denied": 1})
+	}
+	if o := s.ctl(nil, "drops", "-n", s.namespace); strings.Count(o.out, " 82/TCP") != 1 {
+		s.t.Errorf("want the node's drop once, got:\n%s", o.out)
+	}
 }
 
 func (s scene) lookUp(resolver net.Conn, name string) {
-	question, _ := (&dnsmessage.Message{Questions: []dnsmessage.Question{
-		{Name: dnsmessage.MustNewName(name), Type: dnsmessage.TypeA, Class: dnsmessage.ClassINET},
-	}}).Pack()
-	_, err := resolver.Write(question)
-	if err == nil {
-		_, err = resolver.Read(make([]byte, 512))
-	}
-	lab.Must(s.t, "looking up "+name, err)
+	s.t.Helper()
+	lab.Must(s.t, "looking up "+name, testkit.LookUp(resolver, name))
 }
 
 func outsidePeersHaveTheirNames(s tenant) {
 	web, other, dns := s.pod("web", 1), s.pod("other", 1), s.pod("dns", 2)
 	outside := netip.MustParseAddr("192.168.2.1") // the router
-	s.serveDNS(dns.Host, outside)
+	const odd = "\x1b[2j<b>\"a b\xff.test."
+	testkit.ServeDNS(s.t, dns.Host, map[string]netip.Addr{
+		"api.example.test.": outside, "pay.example.test.": outside, "tcp.test.": outside, odd: outside,
+	})
 	s.serve(s.Router, 443)
 	s.serve(s.Router, 444)
 	resolver := s.dial(web.Host, "udp", dns.Addrs[0], 53)
 	s.lookUp(resolver, "API.example.test.")
 	s.call(web.Host, outside, 443)
 	s.call(other.Host, outside, 443)
+	overTCP, careless := s.pod("tcp", 2), s.pod("careless", 2)
+	s.lookUp(s.dial(overTCP.Host, "tcp", dns.Addrs[1], 53), "tcp.test.")
+	s.call(overTCP.Host, outside, 443)
+	s.lookUp(s.dial(careless.Host, "udp", dns.Addrs[0], 53), odd)
+	s.call(careless.Host, outside, 443)
 	if got := s.expect(nil, s.filters("--to api.example.test"), verdicts{"allowed": 1}); got.To.Address != outside {
 		s.t.Errorf("got %+v", got)
 	}
 	if got := s.expect(nil, s.filters("--from other"), verdicts{"allowed": 1}); got.To.Name != "" {
 		s.t.Errorf("a pod that looked nothing up has %+v", got)
+	}
+	s.expect(nil, s.filters("--to tcp.test"), verdicts{"allowed": 1})
+	s.expect(nil, s.filters("--from careless --port 443"), verdicts{"allowed": 1})
+	o := s.ctl(nil, "flows", "--from", "careless")
+	if !strings.Contains(o.out, "<b>") || strings.Contains(o.out, "\x1b") {
+		s.t.Errorf("want the name as text, got %q", o.out)
 	}
 
 	// By now the resolver's socket is old enough for the fast path.
@@ -358,9 +340,12 @@ func anIsolatedPodsAttemptsShow(s tenant) {
 	s.want(s.ctl(s.Nodes[1], "isolate", "isolated/db-5d8f-2"), 0)
 	_, _ = s.dial(db.Host, "udp", web.Addrs[0], 9).Write([]byte("out"))
 	s.fail(web.Host, db.Addrs[0], 10)
+	s.fail(s.pod("guest", 1).Host, db.Addrs[0], 11)
 	for _, port := range []string{"9", "10"} {
 		if got := s.expect(nil, s.filters("--port "+port), verdicts{"denied": 1}); !got.Isolated {
 			s.t.Errorf("got %+v", got)
 		}
 	}
+	s.expect(s.Nodes[1], s.filters("--port 11"), verdicts{"denied": 1})
+	s.want(s.ctl(nil, "flows", "--from", "isolated/guest"), 0, "isolate has denied connections to isolated/db-5d8f-2")
 }

@@ -1,7 +1,9 @@
 package flows
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/testkit"
 )
 
@@ -85,9 +88,6 @@ func TestAScanHidesNoOtherPodAndIsSaidInTheAnswer(t *testing.T) {
 	}
 	uncounted, _ := strconv.Atoi(note[1])
 	s.expect(n, "--pod scanner", verdicts{"unanswered": scanned - uncounted})
-
-	n.Run("ip", "link", "add", "kube-ipvs0", "type", "bridge")
-	s.want(s.ctl(n, "flows", "--pod", "web"), 0, "IPVS mode")
 }
 
 func TestAFullDiskCostsHistoryAndNoPod(t *testing.T) {
@@ -115,19 +115,85 @@ func TestAFullDiskCostsHistoryAndNoPod(t *testing.T) {
 	testkit.WaitWell(t, n)
 }
 
-func TestDropsOutliveARestart(t *testing.T) {
+func TestDropsAreAViewOfTheRecord(t *testing.T) {
 	t.Parallel()
 	s, n := oneNode(t, "10.244.1.0/24")
 	s.Start("--flows")
 	web, db := n.AddPod("web"), n.AddPod("db")
 	s.want(s.ctl(n, "isolate", "default/db"), 0)
-	s.fail(web.Host, db.Addrs[0], 5432)
+	cmd, host := s.command(n, "drops", "-f", "-o", "json")
+	follower := host.Start(cmd)
+	// counts has the count of each port's last line.
+	counts := func(lines string) map[int]int {
+		counts := map[int]int{}
+		for line := range strings.Lines(lines) {
+			var drop struct{ Port, Count int }
+			if json.Unmarshal([]byte(line), &drop) == nil { // or else it is a note
+				counts[drop.Port] = drop.Count
+			}
+		}
+		return counts
+	}
+	drops := func() string { return s.ctl(n, "drops", "-o", "json").out }
+
+	s.fail(web.Host, db.Addrs[0], 5432) // with two packets
+	want := map[int]int{5432: 1}
+	if got := counts(drops()); !maps.Equal(got, want) {
+		t.Errorf("at once the drops are %v, want %v", got, want)
+	}
+	// The log takes 50 packets of one sender at once, and keeps 32 drops of one pod.
+	for port := 1; port <= 40; port++ {
+		want[port] = 5
+		for range 5 {
+			_, _ = s.dial(web.Host, "udp", db.Addrs[0], uint16(port)).Write([]byte("x"))
+		}
+	}
+	s.expect(n, "--verdict denied", verdicts{"denied": 201})
+	lab.Eventually(t, "the follower has each connection", func() error {
+		if got := counts(follower.Output()); !maps.Equal(got, want) {
+			return fmt.Errorf("it has %v", got)
+		}
+		return nil
+	})
 	for range 2 {
-		o := s.ctl(n, "drops")
-		if strings.Count(o.out, "5432/TCP") != 1 || !strings.Contains(o.out, "podwayctl isolate") {
-			t.Errorf("want the drop once, got:\n%s%s", o.errOut, o.out)
+		if got := drops(); !maps.Equal(counts(got), want) || strings.Count(got, "\n") != len(want) {
+			t.Errorf("want each drop once with %v, got:\n%s", want, got)
 		}
 		_ = n.Daemon.Stop(syscall.SIGTERM)
 		s.Start("--flows")
 	}
+
+	_ = n.Daemon.Stop(syscall.SIGTERM)
+	s.Start()
+	lab.Eventually(t, "with flows off, the log alone answers", func() error {
+		_, _ = s.dial(web.Host, "udp", db.Addrs[0], 99).Write([]byte("x"))
+		if got := counts(drops()); len(got) != 1 || got[99] == 0 {
+			return fmt.Errorf("the drops are %v", got)
+		}
+		return nil
+	})
+}
+
+func TestHistoryOutlivesAReboot(t *testing.T) {
+	t.Parallel()
+	s, n := oneNode(t, "10.244.1.0/30")
+	s.Start("--flows")
+	s.serve(n.Host, 80)
+	before := n.AddPod("before")
+	s.call(before.Host, n.Addrs[0], 80)
+	s.expect(n, "--port 80", verdicts{"allowed": 1})
+
+	_ = n.Daemon.Stop(syscall.SIGKILL)
+	before.Destroy()
+	n.Sh(`ip -brief link | grep -o '^pw[^ @]*' | xargs -r -n 1 ip link delete
+		ip route flush table all proto 112; nft flush ruleset`)
+	lab.Must(t, "emptying conntrack", n.Netlink.ConntrackTableFlush(1))
+	lab.Must(t, "emptying the run folder", os.RemoveAll(owned.RunDir(n.DataDir)))
+	s.Start("--flows")
+	lab.Must(t, "deleting the old pod, as the runtime does", before.Del())
+	after := n.AddPod("after") // with the same address
+	s.call(after.Host, n.Addrs[0], 80)
+	s.expect(n, "--pod after", verdicts{"allowed": 1})
+	s.expect(n, "--pod before", verdicts{"allowed": 1})
+	s.want(s.ctl(n, "flows"), 0, "podwayd was not recording")
 }

@@ -19,7 +19,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("nft"), testkit.Tool("ip"))
+	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("nft"), testkit.Tool("ip"),
+		testkit.Tool("kube-proxy"), testkit.Tool("iptables"), testkit.Tool("helm"))
 }
 
 // flow has the keys that the docs promise.
@@ -27,6 +28,7 @@ type flow struct {
 	Time, First                           time.Time
 	Node, Protocol, Service, Verdict      string
 	From, To                              end
+	Via                                   netip.Addr
 	Port                                  uint16
 	Connections, BytesSent, BytesReceived int
 	Direction                             string

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	networkingv1 "k8s.io/api/networking/v1"
 
-	"github.com/podway/podway/daemon/internal/ctl/observe/follow"
+	"github.com/podway/podway/daemon/internal/ctl/observe/flows"
 	"github.com/podway/podway/daemon/internal/ctl/observe/suggest"
 	"github.com/podway/podway/daemon/internal/ctl/reach/session"
 	"github.com/podway/podway/daemon/internal/report/status"
@@ -78,11 +78,11 @@ func (o dropsOptions) run(cmd *cobra.Command, t target) error {
 	if err != nil {
 		return err
 	}
-	poll := follow.Poll[int64, []status.Drop]{Nodes: nodes, Follow: o.follow, Warn: warn(cmd), Read: readDrops}
-	return poll.Run(ctx, func(answers [][]status.Drop, first bool) error {
-		drops := slices.DeleteFunc(slices.Concat(answers...), func(d status.Drop) bool {
-			return !o.chosen.Selects(d.From.Pod) && !o.chosen.Selects(d.To.Pod)
-		})
+	return flows.ReadDrops(ctx, nodes, o.chosen.Ref, o.follow, warn(cmd), func(answer flows.Drops, first bool) error {
+		for _, note := range answer.Notes {
+			cmd.PrintErrln(escape(note))
+		}
+		drops := answer.Drops
 		if first && len(drops) == 0 {
 			if err := o.chosen.mustExist(ctx, nodes); err != nil {
 				return err
@@ -96,15 +96,6 @@ func (o dropsOptions) run(cmd *cobra.Command, t target) error {
 		}
 		return o.print(cmd, drops, first)
 	})
-}
-
-// readDrops returns a node's drops after a time by its own clock, and moves that time on.
-func readDrops(ctx context.Context, node follow.Node, after *int64) ([]status.Drop, error) {
-	drops, err := session.Drops.Call(ctx, node.Client, *after)
-	if len(drops) > 0 {
-		*after = drops[len(drops)-1].Time.UnixNano()
-	}
-	return drops, err
 }
 
 // warn prints an error that does not end the command.

@@ -12,6 +12,8 @@ import (
 type Isolated struct {
 	// Pods names all pods of the node, by address.
 	Pods map[netip.Addr]status.Ref
+	// Since has the pods that are cut off.
+	Since map[status.Ref]time.Time
 	// Refused returns what was dropped before netfilter could log it.
 	Refused func() []RefusedFlow
 }

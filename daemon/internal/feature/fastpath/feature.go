@@ -57,11 +57,11 @@ func (f *Feature) Start(ctx context.Context) error {
 	p := &part{Feature: f, path: newPath(string(node.Folders.Sysctls)), store: attachment.Open(node.Folders.Data)}
 	p.status.Store(&status.FastPath{State: status.FastPathOff})
 	node.Status.AddNode(func(s *status.Node) { s.FastPath = *p.status.Load() })
-	// At once: an earlier daemon's programs could carry flows past the rules of encryption.
+	// At once: an earlier daemon's programs could carry flows past the rules of encryption, or past this one's tally.
 	// If this fails, so does the part below, which reports it.
 	if !f.enabled {
 		_, _ = Remove(node.Folders)
-	} else if node.UsesWireGuard() {
+	} else if node.UsesWireGuard() || f.Tally() != nil {
 		_ = p.path.Pause()
 	}
 	// An error recurs in routing, which writes the same file and reports it.

@@ -1,6 +1,7 @@
 package flows
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"sync"
@@ -29,6 +30,7 @@ type directory struct {
 	pods      timeline[status.Ref, *workload.Pod]
 	addresses timeline[netip.Addr, *workload.Pod]
 	frontends timeline[frontend, status.Ref]
+	hostPorts hostPorts
 	// nodes is an index of nodeList.
 	nodeList *cluster.List[*cluster.Node]
 	nodes    *cluster.View
@@ -110,12 +112,14 @@ func (d *directory) changePod(before, after *workload.Pod, now time.Time) {
 		for _, addr := range before.Addrs {
 			d.addresses.end(addr, before, now)
 		}
+		d.hostPorts.end(before, now)
 	}
 	if after != nil {
 		d.pods.begin(status.Ref(after.Ref), after, now)
 		for _, addr := range after.Addrs {
 			d.addresses.begin(addr, after, now)
 		}
+		d.hostPorts.begin(after, now)
 	}
 }
 
@@ -193,6 +197,7 @@ func (d *directory) forget(now time.Time) {
 	d.pods.forget(before)
 	d.addresses.forget(before)
 	d.frontends.forget(before)
+	d.hostPorts.pods.forget(before)
 }
 
 // knows reports whether a name selects a pod, a workload or a Service of the cluster.
@@ -222,11 +227,22 @@ func (d *directory) identify(r route, veths links, at time.Time) status.Identity
 	if client := d.local[veths.client]; client != nil && id.To.Pod.Name == "" && id.To.Node == "" {
 		id.To.Name = client.lookups.nameAt(r.server.Addr(), at)
 	}
-	if isPod := id.From.Pod.Name != "" || id.From.Unknown; isPod && id.From.Node != d.node {
-		id.AlsoOn = id.From.Node
+	// In the tunnel a node sends from an address in its pod range. People and policies know it by its InternalIP.
+	if !isPod(id.From) && d.nodes.LikeliestHolder(r.client) == nil {
+		id.From.Address = cmp.Or(d.addressOf(id.From.Node, r.client.Is6()), r.client)
 	}
 	id.Service = d.service(r, at)
 	return id
+}
+
+func isPod(end status.FlowEnd) bool { return end.Pod.Name != "" || end.Unknown }
+
+// addressOf returns a node's InternalIP, or the zero address.
+func (d *directory) addressOf(name string, v6 bool) netip.Addr {
+	if node := d.nodes.Node(name); node != nil {
+		return cluster.OfFamily(node.Addresses(), v6)
+	}
+	return netip.Addr{}
 }
 
 // end names an address as of a time. link is the index of its veth, if the kernel saw one.

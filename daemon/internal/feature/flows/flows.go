@@ -4,6 +4,7 @@
 package flows
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -83,6 +84,8 @@ type Feature struct {
 	runner    *reconcile.Runner
 	// failure is why flows are not counted or not written, or empty.
 	failure atomic.Pointer[string]
+	// caveat is why some of the flows that are recorded are wrong, or empty.
+	caveat atomic.Pointer[string]
 }
 
 // New touches nothing.
@@ -107,6 +110,7 @@ func (f *Feature) Start(ctx context.Context) error {
 	node := f.Node
 	f.started, f.directory, f.metrics = time.Now(), newDirectory(node.NodeName), newMetrics(node.Metrics)
 	f.failure.Store(new(""))
+	f.caveat.Store(new(""))
 	p := &part{Feature: f, store: attachment.Open(node.Folders.Data), ready: make(chan *recorder, 1)}
 	if node.API != nil {
 		p.watchFailure = workloadwatch.Watch{
@@ -129,7 +133,7 @@ func (f *Feature) Start(ctx context.Context) error {
 	})
 
 	feature.Answer(node, "GET "+status.FlowsPath, func(*http.Request) (status.Recording, error) {
-		return status.Recording{Started: f.started, Failure: *f.failure.Load(), Caveat: caveat()}, nil
+		return status.Recording{Failure: *f.failure.Load(), Caveat: *f.caveat.Load()}, nil
 	})
 	feature.Answer(node, "POST "+status.FlowsKnowPath, func(r *http.Request) (bool, error) {
 		var name status.Ref
@@ -143,6 +147,8 @@ func (f *Feature) Start(ctx context.Context) error {
 func (f *Feature) noteLink(_ uint16, event []byte) {
 	if index, record, isPod := attachment.FromLinkEvent(event); isPod {
 		f.directory.glimpseLocal(index, localPodOf(record), time.Now())
+	} else if bytes.Contains(event, []byte(machine.IPVSLink)) {
+		f.runner.Hurry()
 	}
 }
 
@@ -151,22 +157,17 @@ func localPodOf(r attachment.Record) localPod {
 }
 
 func (f *Feature) setFailure(err error) {
-	text := ""
-	if err != nil {
-		text = err.Error()
-	}
+	text := textOf(err)
 	if *f.failure.Swap(&text) != text {
 		f.runner.Wake()
 	}
 }
 
-// caveat says what makes the flows wrong on this node, if anything does.
-func caveat() string {
-	if _, err := netlink.LinkByName(machine.IPVSLink); err != nil {
+func textOf(err error) string {
+	if err == nil {
 		return ""
 	}
-	return "flows do not support kube-proxy's IPVS mode, and connections through Services may show as unanswered; " +
-		"use another mode, or Podway's Service proxy"
+	return err.Error()
 }
 
 // Remove deletes the history.
@@ -185,27 +186,24 @@ type part struct {
 	store        *attachment.Store
 	watchFailure func() error
 	// ready takes the recorder, once it could be made.
-	ready       chan *recorder
-	isRecording bool
+	ready chan *recorder
+	// hooks is set from then on.
+	hooks *hooks
 }
 
 // Sync tells the directory of the node's pods. It reports failures as problems, since they must not hold up pods.
 func (p *part) Sync(_ context.Context, full bool) (result reconcile.Result, _ error) {
 	listErr := p.listPods(&result)
 	result.Report(NotRecorded, listErr)
-	if !p.isRecording && (full || *p.failure.Load() == "") {
-		err := p.startRecorder()
-		p.isRecording = err == nil
-		if err != nil {
+	if p.hooks == nil && (full || *p.failure.Load() == "") {
+		if err := p.startRecorder(); err != nil {
 			p.setFailure(err)
 		}
 	}
 	if failure := *p.failure.Load(); failure != "" {
 		result.Report(NotRecorded, errors.New(failure))
 	}
-	if caveat := caveat(); caveat != "" {
-		result.Report(NotRecorded, errors.New(caveat))
-	}
+	result.Report(NotRecorded, p.followIPVS())
 	if p.watchFailure != nil && p.watchFailure() != nil {
 		result.Report(NotRecorded, fmt.Errorf("flows may lack the names of pods and Services: %w", p.watchFailure()))
 	}
@@ -225,8 +223,18 @@ func (p *part) startRecorder() error {
 	if err != nil {
 		return fmt.Errorf("no flow is recorded, which takes Linux 6.4 with BTF, and CAP_SYS_ADMIN: %w", err)
 	}
+	p.hooks = r.hooks
 	p.ready <- r
 	return nil
+}
+
+// followIPVS acts once kube-proxy has made the link of its IPVS mode.
+func (p *part) followIPVS() (err error) {
+	if _, linkErr := netlink.LinkByName(machine.IPVSLink); linkErr == nil && p.hooks != nil {
+		err = p.hooks.followIPVS()
+	}
+	p.caveat.Store(new(textOf(err)))
+	return err
 }
 
 func (p *part) listPods(result *reconcile.Result) error {

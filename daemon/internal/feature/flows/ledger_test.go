@@ -77,7 +77,8 @@ func TestAnAddressIsNamedByThePodThatHeldItThen(t *testing.T) {
 	d.changePod(nil, next, second(12))
 	d.changePod(nil, last, second(20)) // before the API shows that next has gone
 	for at, want := range map[int]string{9: "first", 11: "next", 19: "next", 21: "last"} {
-		id := d.identify(routeOf(policy.Flow{Src: addr, Dst: netip.MustParseAddr("192.0.2.1")}), links{}, second(at))
+		r := routeOf(policy.Flow{Src: addr, Dst: netip.MustParseAddr("192.0.2.1")})
+		id := d.describe(entry{route: r, Counts: status.Counts{First: second(at)}})
 		if id.From.Pod.Name != want || id.AlsoOn != "b" {
 			t.Errorf("at second %d the flow is %+v, want one from %s", at, id, want)
 		}

@@ -71,19 +71,32 @@ func readLookups(ring *ringbuf.Reader, clock clock, each func(link int, at time.
 		}
 		header, order := record.RawSample[:headerSize], binary.NativeEndian
 		segment := record.RawSample[headerSize:][:order.Uint16(header[12:])]
-		answer := names.ParseAnswer(dnsMessage(uint8(order.Uint16(header[14:])), segment))
-		if len(answer.Addrs) > 0 {
-			each(int(order.Uint32(header[8:])), clock.at(int64(order.Uint64(header))), answer)
+		for _, message := range dnsMessages(uint8(order.Uint16(header[14:])), segment) {
+			if answer := names.ParseAnswer(message); len(answer.Addrs) > 0 {
+				each(int(order.Uint32(header[8:])), clock.at(int64(order.Uint64(header))), answer)
+			}
 		}
 	}
 }
 
-// dnsMessage returns the message in a UDP datagram, or the start of one in a TCP segment.
-func dnsMessage(protocol uint8, segment []byte) []byte {
+// dnsMessages returns what may be messages in a UDP datagram or a TCP segment. In TCP each follows its length,
+// and a segment may hold several. A server may also have sent the length in a segment of its own.
+func dnsMessages(protocol uint8, segment []byte) (messages [][]byte) {
 	const udpHeader, tcpHeader, tcpOffsetAt, lengthSize = 8, 20, 12, 2
-	start := udpHeader
-	if protocol == packet.TCP && len(segment) >= tcpHeader {
-		start = int(segment[tcpOffsetAt]>>4)*4 + lengthSize
+	if protocol != packet.TCP || len(segment) < tcpHeader {
+		return [][]byte{segment[min(udpHeader, len(segment)):]}
 	}
-	return segment[min(start, len(segment)):]
+	payload := segment[min(int(segment[tcpOffsetAt]>>4)*4, len(segment)):]
+	rest := payload
+	for len(rest) > lengthSize {
+		end := lengthSize + int(binary.BigEndian.Uint16(rest))
+		if end > len(rest) || end == lengthSize {
+			break
+		}
+		messages, rest = append(messages, rest[lengthSize:end]), rest[end:]
+	}
+	if len(rest) > 0 {
+		messages = append(messages, payload)
+	}
+	return messages
 }

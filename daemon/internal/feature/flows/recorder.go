@@ -103,7 +103,7 @@ func (r *recorder) drain(silentBefore time.Time) {
 	r.drained = r.now
 	r.learnNames()
 	r.directory.setNodes(r.Nodes.Get())
-	r.judge.begin(r.now.Add(-lookBack), r.Drops(r.now.Add(-lookBack)))
+	r.judge.begin(r.now.Add(-lookBack), r.Drops(r.now.Add(-lookBack)), r.Isolated.Get())
 
 	unnamed := r.unnamed
 	r.unnamed = nil
@@ -128,7 +128,9 @@ func (r *recorder) drain(silentBefore time.Time) {
 
 func (r *recorder) take(c count) {
 	if c.client.IsValid() {
-		r.ledger.add(c)
+		if r.directory.concernsPod(c.route, c.links, c.first) {
+			r.ledger.add(c)
+		}
 		return
 	}
 	flow := status.Flow{Counts: c.span()}
@@ -139,7 +141,7 @@ func (r *recorder) take(c count) {
 }
 
 func (r *recorder) record(e entry) {
-	id := r.directory.identify(e.route, e.links, e.First)
+	id := r.directory.describe(e)
 	// Without an API server, only the pods of this node ever get a name.
 	awaitsName := func(end status.FlowEnd) bool { return end.Unknown && (r.Node.API != nil || end.Node == id.Node) }
 	mayBeNamedSoon := (awaitsName(id.From) || awaitsName(id.To)) && r.now.Sub(e.First) < apiLag

@@ -88,10 +88,6 @@ type route struct {
 	protocol        policy.Protocol
 }
 
-func (r route) flow() policy.Flow {
-	return policy.Flow{Src: r.client, Dst: r.server.Addr(), Protocol: r.protocol, Port: r.server.Port()}
-}
-
 func routeOf(f policy.Flow) route {
 	server := netip.AddrPortFrom(f.Dst, f.Port)
 	return route{client: f.Src, dialled: server, server: server, protocol: f.Protocol}

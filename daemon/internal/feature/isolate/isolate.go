@@ -173,7 +173,10 @@ func forDrops(now outcome) *feature.Isolated {
 	if len(now.sandboxes) == 0 {
 		return nil
 	}
-	isolated := &feature.Isolated{Pods: map[netip.Addr]status.Ref{}}
+	isolated := &feature.Isolated{Pods: map[netip.Addr]status.Ref{}, Since: map[status.Ref]time.Time{}}
+	for _, pod := range now.pods {
+		isolated.Since[pod.Pod] = pod.Since
+	}
 	for _, r := range now.records {
 		for _, addr := range r.Addrs {
 			isolated.Pods[addr] = sandbox{Record: r}.ref()

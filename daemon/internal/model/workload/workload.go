@@ -15,8 +15,10 @@ type Pod struct {
 	policy.Ref
 	Workload string
 	// Labels are only those that the function Labels keeps.
-	Labels map[string]string
-	Addrs  []netip.Addr
+	Labels    map[string]string
+	Addrs     []netip.Addr
+	Node      string
+	HostPorts []policy.HostPort
 }
 
 // Owner is a pod's controller.

@@ -99,9 +99,9 @@ func TestADayOfSteadyFlowsFitsAndAFollowerGetsEachOnce(t *testing.T) {
 		t.Errorf("%d bytes hold %d connections, and %d were followed; want %d",
 			sizeOf(dir), all, followed, flows*rounds)
 	}
-	hour := status.FlowQuery{Since: noon.Add(time.Hour), Until: noon.Add(2*time.Hour - time.Second)}
-	if got, _ := connections(must(Read(dir, hour))); got != flows*20 {
-		t.Errorf("the second hour has %d connections, want %d", got, flows*20)
+	later := status.FlowQuery{Since: noon.Add(time.Hour)}
+	if got, _ := connections(must(Read(dir, later))); got != flows*(rounds-20) {
+		t.Errorf("%d connections came after the first hour, want %d", got, flows*(rounds-20))
 	}
 	if late := must(Read(dir, status.FlowQuery{After: status.FlowCursor{File: 2}})); len(late.Notes) == 0 {
 		t.Error("a follower that has fallen behind is not told")

@@ -138,7 +138,7 @@ func (r *reading) read(f openFile) error {
 		return nil
 	}
 	result, err := scan(io.NewSectionReader(f, start, f.size-start), func(c status.Counts, id []byte) {
-		if !c.Time.Before(r.query.Since) && (r.query.Until.IsZero() || !c.First.After(r.query.Until)) {
+		if !c.Time.Before(r.query.Since) {
 			r.sums.add(c, id)
 		}
 	})
@@ -194,6 +194,16 @@ func isNote(id []byte) bool {
 	return bytes.Contains(id[max(bytes.LastIndex(id, []byte(`"node":`)), 0):], []byte(`"notCounted":`))
 }
 
+// noteIsolated explains a verdict that the client's node gets wrong, since only a pod's own node knows of an isolation.
+func (r *reading) noteIsolated(flow status.Identity) {
+	unanswered := flow
+	unanswered.Verdict = status.Unanswered
+	if r.query.Selects(&flow) || r.query.Selects(&unanswered) {
+		r.note("podwayctl isolate has denied connections to %s, and those from other nodes show as unanswered",
+			flow.To.Pod)
+	}
+}
+
 // selector decodes only as much as the query needs.
 func (r *reading) selector() func(id []byte) bool {
 	q, decoder := r.query, newDecoder()
@@ -209,6 +219,9 @@ func (r *reading) selector() func(id []byte) bool {
 		if err != nil {
 			r.note(damagedLines)
 			return false
+		}
+		if asked[flow.AlsoOn] && flow.Isolated {
+			r.noteIsolated(flow)
 		}
 		return flow.NotCounted != "" || !asked[flow.AlsoOn] && q.Selects(&flow)
 	}

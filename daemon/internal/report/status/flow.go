@@ -16,8 +16,6 @@ const FlowsKnowPath = "/v1/flows/knows"
 
 // Recording is the state of a daemon's flow record.
 type Recording struct {
-	// Started is when this daemon started.
-	Started time.Time `json:"started"`
 	// Failure says why flows are not counted or not written just now.
 	Failure string `json:"failure,omitempty"`
 	// Caveat says why some of the flows that are recorded are wrong.
@@ -45,8 +43,11 @@ type Flow struct {
 	Identity
 }
 
-// AsDrop is the view that "podwayctl drops" has of a flow. Each connection counts as one packet.
+// AsDrop is the view that "podwayctl drops" has of a flow: its ends are those that policy sees.
 func (f Flow) AsDrop() Drop {
+	if f.Via.IsValid() {
+		f.From = FlowEnd{DropEnd: DropEnd{Address: f.Via}}
+	}
 	return Drop{
 		Time: f.Time, First: f.First, Node: f.Node, Direction: f.Direction, From: f.From.DropEnd, To: f.To.DropEnd,
 		Protocol: f.Protocol, Port: f.Port, Count: f.Connections, DryRun: f.Verdict == DryRun,
@@ -93,9 +94,11 @@ type Identity struct {
 	Service string `json:"service"`
 	// Dialled is the address that the client used, if the node translated it.
 	Dialled netip.AddrPort `json:"dialled,omitzero"`
-	Verdict Verdict        `json:"verdict,omitempty"`
+	// Via is the node's address, if the node has passed on a client that is no pod, and the server saw the node.
+	Via     netip.Addr `json:"via,omitzero"`
+	Verdict Verdict    `json:"verdict,omitempty"`
 	Cause
-	// Node has recorded the flow. AlsoOn is the client's node, if the client is a pod of another one.
+	// Node has recorded the flow. AlsoOn is another node that has the same connections, and speaks for them.
 	Node   string `json:"node"`
 	AlsoOn string `json:"alsoOn,omitempty"`
 	// NotCounted is set in a line that is no flow, but says what is missing from the record, and why.
@@ -161,9 +164,8 @@ func (e FlowEnd) Group() string {
 
 // FlowQuery selects flows. Each part that is set must match.
 type FlowQuery struct {
-	// Since leaves out the lines that ended before it, and Until those that began after it.
+	// Since leaves out the lines that ended before it.
 	Since time.Time `json:"since,omitzero"`
-	Until time.Time `json:"until,omitzero"`
 	// Pod must select one of the two ends. Its name may also be a workload's.
 	Pod      Ref       `json:"pod,omitzero"`
 	From     EndFilter `json:"from,omitzero"`
@@ -171,7 +173,7 @@ type FlowQuery struct {
 	Port     uint16    `json:"port,omitempty"`
 	Protocol string    `json:"protocol,omitempty"`
 	Verdicts []Verdict `json:"verdicts,omitempty"`
-	// Asked has the nodes that get this query too. A node leaves out what one of them has as the client's node.
+	// Asked has the nodes that get this query too. A node leaves out what one of them speaks for.
 	Asked []string `json:"asked,omitempty"`
 	// After, if set, asks only for what was recorded since an earlier answer.
 	After FlowCursor `json:"after,omitzero"`

@@ -45,5 +45,6 @@ func pod(object *corev1.Pod) *workload.Pod {
 	}
 	return &workload.Pod{
 		Ref: p.Ref, Workload: workload.Name(p.Name, owner, p.Labels), Labels: workload.Labels(p.Labels), Addrs: p.Addrs,
+		Node: p.Node, HostPorts: p.HostPorts,
 	}
 }

@@ -20,7 +20,7 @@ func ForFlows(flows []status.Flow, nodes []netip.Addr, covers func(status.FlowEn
 	for _, flow := range flows {
 		ends := map[policy.Direction]status.FlowEnd{policy.Egress: flow.From, policy.Ingress: flow.To}
 		for direction, own := range ends {
-			fromOwnNode := flow.From.Group() == "node/"+own.Node && flow.From.Pod.Name == ""
+			fromOwnNode := flow.From.Group() == "node/"+own.Node && flow.From.Pod.Name == "" && !flow.Via.IsValid()
 			needsNoRule := flow.From.Address == flow.To.Address || fromOwnNode
 			if own.Pod.Name == "" || needsNoRule || covers != nil && !covers(own, direction) {
 				continue

@@ -7,3 +7,6 @@ import (
 
 // Flows reads the node's history of flows. It needs no daemon.
 const Flows Op[status.FlowQuery, history.Excerpt] = "flows"
+
+// RecordsFlows tells whether the node's daemon runs with --flows.
+const RecordsFlows Op[None, bool] = "records-flows"

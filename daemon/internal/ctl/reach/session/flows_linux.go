@@ -3,8 +3,6 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/podway/podway/daemon/internal/ctl/reach/local"
@@ -43,33 +41,8 @@ func (n Node) flows(ctx context.Context, query status.FlowQuery) (history.Excerp
 	return excerpt, err
 }
 
-// drops returns the daemon's own. While flows are recorded, the first answer begins with those of earlier daemons.
-func (n Node) drops(ctx context.Context, after int64) ([]status.Drop, error) {
-	daemon := local.Client{DataDir: n.DataDir}
-	drops, err := local.Get[[]status.Drop](ctx, daemon, fmt.Sprint(status.DropsPath, "?after=", after))
-	if err != nil || after != 0 {
-		return drops, err
-	}
-	recording, err := local.Get[status.Recording](ctx, daemon, status.FlowsPath)
-	if err != nil || recording.Failure != "" {
-		return drops, nil
-	}
-	excerpt, err := history.Read(owned.FlowsDir(n.DataDir), status.FlowQuery{
-		Until: recording.Started, Verdicts: []status.Verdict{status.Denied, status.DryRun},
-	})
-	if err != nil && !errors.Is(err, history.ErrNone) {
-		return nil, err
-	}
-	flows, err := excerpt.Flows()
-	for _, flow := range flows {
-		judged := flow.To
-		if flow.Direction == "egress" {
-			judged = flow.From
-		}
-		if flow.NotCounted == "" && flow.Connections > 0 && judged.Node == flow.Node { // else it is another node's drop
-			drops = append(drops, flow.AsDrop())
-		}
-	}
-	slices.SortStableFunc(drops, func(a, b status.Drop) int { return a.Time.Compare(b.Time) })
-	return drops, err
+// recordsFlows reports whether the daemon runs with --flows.
+func (n Node) recordsFlows(ctx context.Context) bool {
+	_, err := local.Get[status.Recording](ctx, local.Client{DataDir: n.DataDir}, status.FlowsPath)
+	return err == nil
 }

@@ -71,7 +71,10 @@ func (n Node) newServer(ctx context.Context) *server {
 	handle(s, Services, func(None) ([]status.Service, error) {
 		return local.Get[[]status.Service](ctx, daemon, status.ServicesPath)
 	})
-	handle(s, Drops, func(after int64) ([]status.Drop, error) { return n.drops(ctx, after) })
+	handle(s, Drops, func(after int64) ([]status.Drop, error) {
+		return local.Get[[]status.Drop](ctx, daemon, fmt.Sprint(status.DropsPath, "?after=", after))
+	})
+	handle(s, RecordsFlows, func(None) (bool, error) { return n.recordsFlows(ctx), nil })
 	handle(s, Flows, func(query status.FlowQuery) (history.Excerpt, error) { return n.flows(ctx, query) })
 	handle(s, Knows, func(name status.Ref) (bool, error) { return n.knows(ctx, name) })
 	handle(s, Leases, func(None) ([]status.Lease, error) { return local.ReadLeases(n.DataDir) })

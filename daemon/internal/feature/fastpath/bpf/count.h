@@ -17,12 +17,19 @@ INLINE bool is_lookup(const struct packet *p, const struct flow *f)
 	return counts_flows && (f->reply ? f->ends.sport : p->ends.dport) == htons(53);
 }
 
+INLINE bool is_masqueraded(const struct ends *in, const struct flow *f, bool v6)
+{
+	u32 differ = 0;
+	EACH(i, v6 ? 4 : 1) differ |= f->reply ? in->dst[i] ^ f->ends.dst[i] : in->src[i] ^ f->ends.src[i];
+	return differ;
+}
+
 // slot_of returns the slot of the flow that a memo is of. It makes the same key as the netfilter hooks do.
 INLINE u32 slot_of(const struct visit *v, const struct flow_memo *m, bool v6)
 {
 	const struct ends *in = &v->packet.ends, *out = &m->flow.ends;
 	u32 from = v->side == POD ? v->link : 0, to = m->flow.exit == POD ? m->route.out : 0;
-	if (!from && !to)
+	if (!from && !to && !is_masqueraded(in, &m->flow, v6))
 		return NO_SLOT;
 	union tally_key key = {};
 	key.protocol = v->packet.proto;

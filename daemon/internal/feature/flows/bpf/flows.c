@@ -3,8 +3,7 @@
 // Counting what passes netfilter to and from pods, and copying the DNS answers
 // that pods get. These programs change no packet, and hold none back.
 
-#include "netfilter.h"
-#include "tally.h"
+#include "attempts.h"
 
 char _license[] SEC("license") = "Dual BSD/GPL";
 
@@ -12,27 +11,6 @@ char _license[] SEC("license") = "Dual BSD/GPL";
 const volatile char pod_link_prefix[3] = {};
 
 #define DNS_PORT 53
-
-// An attempt is a connection that has had no answer. It is noted so that its repeated packets do not count as more.
-struct attempt {
-	u32 tag;   // a hash of its ends, or 0; the lowest bit is the half of the tally that counted it
-	u32 stamp; // the sequence number of a SYN, or else the second of the last packet
-};
-
-#define ATTEMPT_BUCKETS 8192
-#define ATTEMPT_WAYS 4
-#define ATTEMPT_SECONDS 30
-
-struct bucket {
-	struct attempt ways[ATTEMPT_WAYS];
-};
-
-struct {
-	int (*type)[BPF_MAP_TYPE_ARRAY];
-	int (*max_entries)[ATTEMPT_BUCKETS];
-	u32 *key;
-	struct bucket *value;
-} podway_attempts SEC(".maps");
 
 // lookup comes before a DNS answer in podway_lookups. The answer starts with its UDP or TCP header.
 struct lookup {
@@ -46,15 +24,25 @@ struct {
 	int (*max_entries)[1 << 20];
 } podway_lookups SEC(".maps");
 
-// sighting is a packet of a pod's connection.
-struct sighting {
-	union tally_key key;
-	struct bpf_dynptr data;
-	u32 size, transport; // the packet's size, and the offset of its transport header
-	u32 status;          // of its conntrack entry
-	u16 client_port;
-	bool v6, half;
+// receipt says how a CPU has counted its latest packet at the input hook, in case IPVS takes that packet.
+struct receipt {
+	u64 entry; // the packet's _nfct, or 0 if no request was counted
+	u32 slot;
+	bool began_attempt;
 };
+
+struct {
+	int (*type)[BPF_MAP_TYPE_PERCPU_ARRAY];
+	int (*max_entries)[1];
+	u32 *key;
+	struct receipt *value;
+} podway_receipts SEC(".maps");
+
+INLINE struct receipt *own_receipt(void)
+{
+	u32 only = 0;
+	return bpf_map_lookup_elem(&podway_receipts, &only);
+}
 
 INLINE u32 pod_link(const struct net_device *dev)
 {
@@ -63,111 +51,6 @@ INLINE u32 pod_link(const struct net_device *dev)
 	bool is_pod = dev->name[0] == pod_link_prefix[0] && dev->name[1] == pod_link_prefix[1] &&
 		      dev->name[2] == pod_link_prefix[2];
 	return is_pod ? dev->ifindex : 0;
-}
-
-INLINE struct bucket *bucket_of(const struct sighting *p, u32 *tag)
-{
-	// A Service may choose another backend for a repeated packet, so only what the client dialled counts.
-	u64 hash = (u64)p->key.protocol << 32 | (u32)p->client_port << 16 | p->key.dialled_port;
-	EACH(i, 4) hash = mix(hash, p->key.words[i]);
-	*tag = (hash >> 32 | 2) & ~1;
-	u32 index = hash % ATTEMPT_BUCKETS;
-	return bpf_map_lookup_elem(&podway_attempts, &index);
-}
-
-// note_attempt returns false for a packet that repeats an attempt.
-INLINE bool note_attempt(const struct sighting *p, u32 stamp, u32 tolerance)
-{
-	u32 tag;
-	struct bucket *b = bucket_of(p, &tag);
-	if (!b)
-		return true;
-	struct attempt *place = &b->ways[tag >> 8 & (ATTEMPT_WAYS - 1)];
-	EACH(i, ATTEMPT_WAYS) {
-		struct attempt *a = &b->ways[i];
-		if ((a->tag & ~1) == tag && stamp - a->stamp <= tolerance) {
-			a->stamp = stamp;
-			return false;
-		}
-		if ((a->tag & ~1) == tag) {
-			place = a;
-			break;
-		}
-		if (!a->tag)
-			place = a;
-	}
-	*place = (struct attempt){tag | p->half, stamp};
-	return true;
-}
-
-// end_attempt returns whether the connection was noted as an attempt.
-INLINE bool end_attempt(const struct sighting *p, struct slot *s)
-{
-	u32 tag;
-	struct bucket *b = bucket_of(p, &tag);
-	if (!b)
-		return false;
-	EACH(i, ATTEMPT_WAYS) {
-		u32 noted = b->ways[i].tag;
-		if ((noted & ~1) != tag)
-			continue;
-		b->ways[i].tag = 0;
-		if ((noted & 1) != p->half)
-			__sync_fetch_and_add(&s->late, 1);
-		return true;
-	}
-	return false;
-}
-
-INLINE void count_request(struct sighting *p, struct slot *s, struct nf_conn___flows *ct)
-{
-	__sync_fetch_and_add(p->status & IPS_SEEN_REPLY ? &s->sent : &s->opening, p->size);
-	bool is_first = !(p->status & IPS_CONFIRMED); // also each repeat of a first packet that was dropped
-	if (p->key.protocol != IPPROTO_TCP) {
-		if (is_first && note_attempt(p, bpf_ktime_get_ns() >> 30, ATTEMPT_SECONDS))
-			__sync_fetch_and_add(&s->attempts, 1);
-		return;
-	}
-	struct tcp tcp = {};
-	bpf_dynptr_read(&tcp, sizeof(tcp), &p->data, p->transport, 0);
-	// Conntrack also recognises a SYN behind IPv6 extension headers.
-	bool is_syn = (tcp.flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ||
-		      (is_first && ct->proto.tcp.state == TCP_CONNTRACK_SYN_SENT);
-	if (!is_syn)
-		return;
-	bool answer_was_lost = p->status & IPS_SEEN_REPLY && ntohl(tcp.seq) + 1 == ct->proto.tcp.seen[0].td_end;
-	if (!answer_was_lost && note_attempt(p, tcp.seq, 0))
-		__sync_fetch_and_add(&s->attempts, 1);
-}
-
-INLINE void count_refusal(const struct sighting *p, struct slot *s)
-{
-	bool was_noted = end_attempt(p, s);
-	// A rule may reject the first packet before these programs see it.
-	bool was_unseen = !was_noted && !(p->status & IPS_CONFIRMED);
-	if (was_unseen)
-		__sync_fetch_and_add(&s->attempts, 1);
-	if (was_noted || was_unseen || p->key.protocol == IPPROTO_TCP)
-		__sync_fetch_and_add(&s->refusals, 1);
-}
-
-INLINE void count_reply(struct sighting *p, struct slot *s)
-{
-	struct tcp tcp = {};
-	if (p->key.protocol == IPPROTO_TCP)
-		bpf_dynptr_read(&tcp, sizeof(tcp), &p->data, p->transport, 0);
-	// Conntrack ends an entry at once if the first reply is an RST.
-	if (tcp.flags & TCP_RST && p->status & IPS_DYING) {
-		count_refusal(p, s);
-		return;
-	}
-	__sync_fetch_and_add(&s->received, p->size);
-	if (tcp.flags & TCP_SYN) {
-		end_attempt(p, s);
-		__sync_fetch_and_add(&s->answers, 1);
-	} else if (p->key.protocol != IPPROTO_TCP && end_attempt(p, s)) {
-		__sync_fetch_and_add(&s->answers, 1);
-	}
 }
 
 INLINE u8 protocol_of_packet(struct sighting *p)
@@ -240,49 +123,137 @@ INLINE void read_key(struct sighting *p, struct nf_conn___flows *ct)
 	}
 }
 
-// podway_flows runs at the hooks input and forward, before any policy, and at postrouting for the node's own packets.
-SEC("netfilter") int podway_flows(struct bpf_nf_ctx *ctx)
+INLINE bool read_packet(struct sighting *p, const struct bpf_nf_ctx *ctx)
 {
-	const struct nf_hook_state *state = ctx->state;
 	struct sk_buff *skb = ctx->skb;
-	bool from_node = state->hook == NF_INET_POST_ROUTING;
-	if (from_node && skb->skb_iif)
-		return NF_ACCEPT;
-	u32 from = from_node ? 0 : pod_link(state->in), to = pod_link(state->out);
-	if (!from && !to)
-		return NF_ACCEPT;
+	p->size = skb->len;
+	p->v6 = ctx->state->pf == NFPROTO_IPV6;
+	p->transport = (u16)(skb->transport_header - skb->network_header);
+	return !bpf_dynptr_from_skb((struct __sk_buff *)skb, 0, &p->data);
+}
 
-	struct sighting p = {.size = skb->len, .v6 = state->pf == NFPROTO_IPV6};
-	p.transport = (u16)(skb->transport_header - skb->network_header);
-	if (bpf_dynptr_from_skb((struct __sk_buff *)skb, 0, &p.data))
-		return NF_ACCEPT;
-	u64 entry = skb->_nfct & ~7ul, info = skb->_nfct & 7;
-	if (!entry) {
-		if (from_node && info == IP_CT_UNTRACKED)
-			copy_untracked_answer(&p, to);
-		return NF_ACCEPT;
+INLINE struct nf_conn___flows *connection_of(u64 nfct)
+{
+	return bpf_rdonly_cast((void *)(nfct & ~7ul), KERNEL_TYPE_ID(struct nf_conn___flows));
+}
+
+// may_lead_to_pod is for a packet that passes no pod of this node. A node counts the connections that another
+// node's pod would take for the node's own, and those that it translates. The daemon drops those that reach no pod.
+INLINE bool may_lead_to_pod(const struct sighting *p, const struct bpf_nf_ctx *ctx, bool is_reply)
+{
+	if (ctx->state->hook == NF_INET_LOCAL_IN)
+		return is_reply || is_redirected(&p->key);
+	if (ctx->skb->skb_iif)
+		return p->status & IPS_SRC_NAT;
+	return !is_reply || is_redirected(&p->key);
+}
+
+// count adds a packet to the tally. from and to are the veths that it passes, or 0. receipt may be null.
+INLINE void count(const struct bpf_nf_ctx *ctx, u32 from, u32 to, struct receipt *receipt)
+{
+	u64 nfct = ctx->skb->_nfct, info = nfct & 7;
+	bool is_tracked = nfct & ~7ul, may_be_answer = to && info == IP_CT_UNTRACKED && !ctx->skb->skb_iif;
+	struct sighting p = {};
+	if ((!is_tracked && !may_be_answer) || !read_packet(&p, ctx))
+		return;
+	if (!is_tracked) {
+		copy_untracked_answer(&p, to);
+		return;
 	}
-	struct nf_conn___flows *ct = bpf_rdonly_cast((void *)entry, KERNEL_TYPE_ID(struct nf_conn___flows));
+	struct nf_conn___flows *ct = connection_of(nfct);
 	p.status = ct->status;
 	if (info == IP_CT_RELATED_REPLY && (p.status & IPS_SEEN_REPLY || !is_refusal(&p)))
-		return NF_ACCEPT;
+		return;
 
 	bool is_reply = info >= IP_CT_IS_REPLY;
 	read_key(&p, ct);
+	if (!from && !to && !may_lead_to_pod(&p, ctx, is_reply))
+		return;
 	p.key.client_link = is_reply ? to : from;
 	p.key.server_link = is_reply ? from : to;
 	u32 index = find_slot(&p.key);
 	p.half = index >= HALF_SLOTS;
 	struct slot *s = slot_at(index);
 	if (!s)
-		return NF_ACCEPT;
-	if (!is_reply)
-		count_request(&p, s, ct);
-	else if (info == IP_CT_RELATED_REPLY)
+		return;
+	if (!is_reply) {
+		bool began_attempt = count_request(&p, s, ct);
+		if (receipt)
+			*receipt = (struct receipt){nfct, index, began_attempt};
+	} else if (info == IP_CT_RELATED_REPLY) {
 		count_refusal(&p, s);
-	else
+	} else {
 		count_reply(&p, s);
+	}
 	if (info == IP_CT_IS_REPLY && to && p.key.dialled_port == htons(DNS_PORT))
 		copy_answer(&p, to, p.key.protocol);
+}
+
+INLINE bool is_loopback(const struct net_device *dev)
+{
+	return dev && dev->ifindex == LOOPBACK_LINK;
+}
+
+// podway_input runs before any policy.
+SEC("netfilter") int podway_input(struct bpf_nf_ctx *ctx)
+{
+	struct receipt *receipt = own_receipt();
+	if (receipt)
+		receipt->entry = 0;
+	if (!is_loopback(ctx->state->in))
+		count(ctx, pod_link(ctx->state->in), 0, receipt);
+	return NF_ACCEPT;
+}
+
+// podway_forward runs before any policy.
+SEC("netfilter") int podway_forward(struct bpf_nf_ctx *ctx)
+{
+	u32 from = pod_link(ctx->state->in), to = pod_link(ctx->state->out);
+	if (from || to)
+		count(ctx, from, to, 0);
+	return NF_ACCEPT;
+}
+
+// podway_leave runs at postrouting, after source NAT. It counts the node's own packets, and those that it passes on.
+SEC("netfilter") int podway_leave(struct bpf_nf_ctx *ctx)
+{
+	u32 to = pod_link(ctx->state->out);
+	bool is_counted = ctx->skb->skb_iif && (to || pod_link(ctx->state->in));
+	if (!is_counted && !is_loopback(ctx->state->out))
+		count(ctx, 0, to, 0);
+	return NF_ACCEPT;
+}
+
+// take_back undoes what podway_input has counted for a packet.
+INLINE void take_back(const struct bpf_nf_ctx *ctx)
+{
+	struct receipt *receipt = own_receipt();
+	u64 nfct = ctx->skb->_nfct;
+	if (!receipt || receipt->entry != nfct)
+		return;
+	receipt->entry = 0;
+	struct slot *s = slot_at(receipt->slot);
+	struct sighting p = {.half = receipt->slot >= HALF_SLOTS};
+	if (!s || !read_packet(&p, ctx))
+		return;
+	struct nf_conn___flows *ct = connection_of(nfct);
+	p.status = ct->status;
+	read_key(&p, ct);
+	uncount_request(&p, s, receipt->began_attempt);
+}
+
+// podway_ipvs counts a request again once IPVS has chosen its backend. IPVS takes it at input, after podway_input,
+// and on the same CPU either leaves it there or sends it to postrouting. So this runs at both, before any policy.
+SEC("netfilter") int podway_ipvs(struct bpf_nf_ctx *ctx)
+{
+	const struct nf_hook_state *state = ctx->state;
+	struct sk_buff *skb = ctx->skb;
+	bool is_request = skb->_nfct & ~7ul && (skb->_nfct & 7) < IP_CT_IS_REPLY;
+	if (!is_from_ipvs(skb) || !is_request || !skb->skb_iif || is_loopback(state->in))
+		return NF_ACCEPT;
+	take_back(ctx);
+	u32 from = pod_link(state->in), to = pod_link(state->out);
+	if (from || to || state->hook == NF_INET_LOCAL_IN) // podway_leave counts the others
+		count(ctx, from, to, 0);
 	return NF_ACCEPT;
 }

@@ -7,11 +7,12 @@
 
 #define KERNEL_TYPE_ID(type) __builtin_btf_type_id(*(typeof(type) *)0, 1)
 
-enum { NF_ACCEPT = 1, NF_INET_POST_ROUTING = 4, NFPROTO_IPV6 = 10 };
+enum { NF_ACCEPT = 1, NF_INET_LOCAL_IN = 1, NF_INET_POST_ROUTING = 4, NFPROTO_IPV6 = 10, LOOPBACK_LINK = 1 };
 enum { IP_CT_IS_REPLY = 3, IP_CT_RELATED_REPLY = 4, IP_CT_UNTRACKED = 7 };
 enum { IPS_SEEN_REPLY = 1 << 1, IPS_CONFIRMED = 1 << 3, TCP_CONNTRACK_SYN_SENT = 1 };
 enum { IPPROTO_SCTP = 132, ICMP_UNREACHABLE = 3, ICMP_TOO_BIG = 4, ICMP6_UNREACHABLE = 1 };
 enum { BPF_MAP_TYPE_RINGBUF = 27, BPF_RB_NO_WAKEUP = 1 };
+enum { FIELD_OFFSET = 0, FIELD_EXISTS = 2, FIELD_LEFT_SHIFT = 4 };
 
 struct bpf_dynptr {
 	u64 opaque[2];
@@ -34,6 +35,7 @@ struct sk_buff {
 	unsigned int len;
 	int skb_iif;
 	u16 transport_header, network_header;
+	u8 ipvs_property : 1; // only in a kernel with IPVS
 };
 
 struct nf_hook_state {
@@ -73,6 +75,15 @@ struct nf_conn___flows {
 };
 
 #pragma clang attribute pop
+
+// is_from_ipvs reads a field of one bit, whose place the loader gives as a byte and a shift.
+INLINE bool is_from_ipvs(const struct sk_buff *skb)
+{
+	if (!__builtin_preserve_field_info(skb->ipvs_property, FIELD_EXISTS))
+		return false;
+	u64 byte = *((const u8 *)skb + __builtin_preserve_field_info(skb->ipvs_property, FIELD_OFFSET));
+	return byte << __builtin_preserve_field_info(skb->ipvs_property, FIELD_LEFT_SHIFT) >> 63;
+}
 
 extern int bpf_dynptr_from_skb(struct __sk_buff *, u64 flags, struct bpf_dynptr *) KFUNC;
 extern void *bpf_rdonly_cast(const void *, u32 type_id) KFUNC;

@@ -14,7 +14,7 @@
 // The first slot of each half counts what finds no other. The slot after both halves is the control slot.
 #define CONTROL_SLOT (2 * HALF_SLOTS)
 
-// IPv4 addresses are mapped into IPv6. A key with a link alone is that of a pod's share.
+// IPv4 addresses are mapped into IPv6. A key with no protocol is that of a share.
 union tally_key {
 	struct {
 		u32 client[4], dialled[4], server[4];
@@ -90,6 +90,14 @@ INLINE bool same_key(const union tally_key *a, const union tally_key *b)
 	return !differ;
 }
 
+// is_redirected says that the connection does not end where its client sent it.
+INLINE bool is_redirected(const union tally_key *key)
+{
+	u32 differ = key->dialled_port ^ key->server_port;
+	EACH(i, 4) differ |= key->dialled[i] ^ key->server[i];
+	return differ;
+}
+
 // probe returns a key's slot in the half that starts at base, or 0. If two CPUs add the same
 // key at once it may get two slots, which the daemon sums.
 GLOBAL int probe(const union tally_key *key, u64 seed, u32 base, bool may_add)
@@ -121,12 +129,15 @@ GLOBAL int probe(const union tally_key *key, u64 seed, u32 base, bool may_add)
 }
 
 // add_slot gives a key a slot, if its pod has taken fewer than half as many as are left. So pods that flood
-// always leave room for the others. Beyond that, the pod's share counts the flow without its peer.
+// always leave room for the others. Beyond that, the pod's share counts the flow without its peer. Of the flows that
+// pass no pod here, those through one translated port have a share, and all others have one together.
 INLINE u32 add_slot(const union tally_key *key, u64 seed, u32 base)
 {
 	union tally_key of_share = {};
 	of_share.client_link = key->client_link;
 	of_share.server_link = key->client_link ? 0 : key->server_link;
+	if (!key->client_link && !key->server_link && is_redirected(key))
+		of_share.dialled_port = key->dialled_port;
 	u32 index = probe(&of_share, seed, base, true);
 	struct slot *share = slot_at(index), *rest = slot_at(base);
 	if (!index || !share || !rest)
