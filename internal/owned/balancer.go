@@ -26,6 +26,9 @@ const (
 	RuleReplies    = 1129 // a marked reply: its link's table
 )
 
+// BalancerARPTable, of family netdev, answers ARP while the daemon of a node that is alone on its link restarts.
+const BalancerARPTable = "podway-balancer-arp"
+
 // BalancerFile is in the data folder, and has the settings that Services' addresses rely on.
 const BalancerFile = "load-balancer-settings.json"
 

@@ -151,6 +151,18 @@ func TestAddressIsAnsweredOnTheLANByOneNodeThroughRestartsAndFailures(t *testing
 		t.Error("it is answered on the first link too")
 	}
 
+	t.Log("the only node on that link has its kernel answer while its daemon is away")
+	lab.Must(t, "stopping the daemon", l.Nodes[2].Daemon.Stop(syscall.SIGTERM))
+	guest.Run("ip", "neigh", "flush", "all")
+	waitServed(t, guest, "172.30.0.200")
+	l.StartDaemon(l.Nodes[2], l.flags...)
+	lab.Eventually(t, "the daemon answers in the kernel's place", func() error {
+		if tables := l.Nodes[2].Run("nft", "list", "tables"); strings.Contains(tables, "netdev") {
+			return fmt.Errorf("there are:\n%s", tables)
+		}
+		return nil
+	})
+
 	t.Log("replies to a client behind that link's router leave by that link, with or without a default route on it")
 	remote := behind(t, guest)
 	for _, addr := range []string{"172.30.0.200", "fd00:30::200"} {

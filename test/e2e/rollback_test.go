@@ -33,6 +33,7 @@ func TestHelmRollback(t *testing.T) {
 	}
 	s.StopProxy()
 	s.RouteToPods()
+	s.InstallDNS()
 	s.startPods()
 
 	backend, addrs := s.backends()[0], []netip.Addr{ranges[0].Addr(), ranges[1].Addr()}

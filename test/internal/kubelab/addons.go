@@ -115,7 +115,7 @@ func (c *Cluster) Complete(mode ProxyMode) {
 	c.t.Helper()
 	c.StartProxy(mode)
 	c.InstallPodway()
-	c.Apply(strings.NewReplacer("$PROGRAM", c.Program("coredns"), "$ADDRESS", c.dnsAddr().String()).Replace(coreDNS))
+	c.InstallDNS()
 	c.AwaitRollout()
 	for _, n := range c.Nodes {
 		n.AwaitReady()
@@ -128,4 +128,10 @@ func (c *Cluster) Complete(mode ProxyMode) {
 		}
 		return err
 	})
+}
+
+// InstallDNS applies CoreDNS, and does not wait for it.
+func (c *Cluster) InstallDNS() {
+	c.t.Helper()
+	c.Apply(strings.NewReplacer("$PROGRAM", c.Program("coredns"), "$ADDRESS", c.dnsAddr().String()).Replace(coreDNS))
 }

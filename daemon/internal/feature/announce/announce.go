@@ -2,8 +2,8 @@
 // node knows of the addresses as Outputs.Balancer, and makes exactly one node answer ARP and NDP for each, on the
 // link whose subnet holds it. The Service proxy does the rest.
 //
-// It writes the nftables table owned.BalancerTable, the routes and rules of owned.ReplyProtocol, the file
-// owned.BalancerFile, and two files in the run folder.
+// It writes the nftables tables owned.BalancerTable and owned.BalancerARPTable, the routes and rules of
+// owned.ReplyProtocol, the file owned.BalancerFile, and two files in the run folder.
 package announce
 
 import (
@@ -12,6 +12,7 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"sync/atomic"
 
 	"github.com/spf13/pflag"
@@ -206,8 +207,9 @@ func Remove(folders feature.Folders) (removed []string, err error) {
 	}
 	table, tableErr := feature.RemoveTable(owned.BalancerTable)
 	routes, routesErr := applyReplyRoutes(nil, folders.Sysctls)
-	removed = append(table, routes...)
-	if err := errors.Join(tableErr, routesErr); err != nil {
+	answers, answersErr := removeAnswers()
+	removed = slices.Concat(table, routes, answers)
+	if err := errors.Join(tableErr, routesErr, answersErr); err != nil {
 		return removed, err
 	}
 	files, err := feature.RemoveFiles(store.file.Path, holdingsPath(folders.Data), relianceFile(folders.Data).Path)

@@ -25,10 +25,11 @@ type kubeProxyPart struct {
 }
 
 func (p *kubeProxyPart) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
-	if own := p.ownProxy.Get(); own != nil && own.Serving {
-		return reconcile.Result{Done: true}, nil
-	}
 	result := reconcile.Result{Again: askKubeProxyEvery}
+	if own := p.ownProxy.Get(); own != nil { // a proxy that does not serve may yet hand back to kube-proxy
+		result.Done = own.Serving
+		return result, nil
+	}
 	answer := kubeproxy.Ask(ctx)
 	confirmed := answer == p.last
 	p.last = answer
@@ -38,7 +39,7 @@ func (p *kubeProxyPart) Sync(ctx context.Context, _ bool) (reconcile.Result, err
 	}
 	health := election.Healthy
 	switch {
-	case p.ownProxy.Get() != nil || !p.answered || answer == kubeproxy.Healthy:
+	case !p.answered || answer == kubeproxy.Healthy:
 	case !confirmed:
 		return result, nil
 	case answer == kubeproxy.Failing:

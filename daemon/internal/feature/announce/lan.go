@@ -3,6 +3,7 @@ package announce
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"net/netip"
 	"slices"
@@ -98,7 +99,8 @@ func (p *lanPart) openSegments() error {
 	})
 	p.before, p.unsaved = stored{}, p.unsaved || closed
 	p.changes.Add(1)
-	return err
+	_, removeErr := removeAnswers()
+	return errors.Join(err, removeErr)
 }
 
 func (p *lanPart) inputs(place lan.Place) election.Inputs {
@@ -135,4 +137,15 @@ func (p *lanPart) stop() {
 	}
 	p.links.SayGoodbye()
 	p.save()
+	stored := p.links.Stored()
+	for _, segment := range p.links.Segments() {
+		held := slices.Collect(maps.Keys(stored[segment.Link.Name].Held))
+		held = slices.DeleteFunc(held, netip.Addr.Is6)
+		if len(held) == 0 || len(p.inputs(segment.Place).Nodes) > 0 {
+			continue
+		}
+		if err := leaveAnswers(segment.Link, held); err != nil {
+			slog.Warn("new clients get no answer until the daemon is back", "link", segment.Link.Name, "error", err)
+		}
+	}
 }

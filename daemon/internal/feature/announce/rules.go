@@ -144,7 +144,6 @@ func render(addresses []netip.Addr, links []replyLink) (table nft.Table) {
 // addReplyMarks marks each connection that comes in by a link through which the node has no route to the client.
 func addReplyMarks(table *nft.Table, links []replyLink) {
 	var requests, replies []nft.Rule
-	senderMAC := nft.Payload(expr.PayloadBaseLLHeader, 6, 6)
 	for _, link := range links {
 		f, arrives := link.family, nft.Join(link.family.Match(), nft.InName.Is(nft.Name(link.Name)))
 		foreign := nft.Join(arrives, nft.ConnState.HasAny(expr.CtStateBitNEW), f.Dest().In(addressesSet(f)),
@@ -155,7 +154,7 @@ func addReplyMarks(table *nft.Table, links []replyLink) {
 			table.Sets = append(table.Sets, nft.Set{
 				Name: link.routersSet(), Key: []nftables.SetDatatype{nftables.TypeEtherAddr}, Dynamic: true,
 			})
-			requests = append(requests, nft.Join(foreign, senderMAC.Remember(link.routersSet(), routerMemory),
+			requests = append(requests, nft.Join(foreign, frameSource.read().Remember(link.routersSet(), routerMemory),
 				nft.Comment("the sender is this link's router")))
 		}
 		replies = append(replies, nft.Join(f.Match(), hasConnMark(link.mark()), nft.Reply(), nft.SetMark(link.mark()),

@@ -102,7 +102,7 @@ func (e *Election) dueBeats(now time.Time) (beats []Beat) {
 	hasNews := len(e.held.ranks) > 0 || now.Sub(out.lastChange) < lostAfter || len(e.newBeat().StandsInFor) > 0
 	heartbeatDue := hasNews && now.Sub(out.lastHeartbeat) >= BeatEvery-Tick/2
 	listAsked := out.asked && now.Sub(out.lastList) >= BeatEvery
-	listExpected := len(e.inputs.Unversioned) > 0 || now.Sub(e.heardUnversioned) < restartWithin
+	listExpected := len(e.inputs.Unversioned) > 0 || now.Sub(e.heardUnversioned) < RestartWithin
 	switch {
 	case listAsked || heartbeatDue && listExpected:
 		out.asked, out.lastList, out.lastHeartbeat = false, now, now

@@ -241,7 +241,7 @@ func TestHolderYieldsToAHealthyNodeInTimeAndDoesNotTakeItsAddressesBack(t *testi
 			l.setHealth(Stale, m)
 			l.changeAll(l.machines[1:]...)
 		}, 15 * time.Second},
-		"stopped": {func(l *link, m *machine) { l.stop(m) }, restartWithin + 2*time.Second},
+		"stopped": {func(l *link, m *machine) { l.stop(m) }, RestartWithin + 2*time.Second},
 		"stopped, and it missed a change": {func(l *link, m *machine) {
 			l.stop(m)
 			l.changeAll(l.machines[1:]...)
@@ -307,7 +307,7 @@ func TestOnlyNodeThatCanServeIsAnsweredForWhileItsDaemonIsAway(t *testing.T) {
 	l.allowOnly(only, l.machines...)
 	l.run(2 * time.Second)
 	l.stop(only)
-	for _, d := range []time.Duration{time.Second, 2 * restartWithin} {
+	for _, d := range []time.Duration{time.Second, 2 * RestartWithin} {
 		l.run(d)
 		if count := l.count(only); count != 30 {
 			t.Errorf("after %s clients are pointed at it for %d addresses", d, count)

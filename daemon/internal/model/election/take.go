@@ -16,10 +16,10 @@ const (
 	longTurnsFor   = 8 * time.Second
 	longTurn       = time.Second
 
-	// A silent holder whose kernel answers pings is replaced by a healthy node after hungAfter. If its daemon said
-	// goodbye and the address has not changed since, that time is restartWithin.
-	hungAfter     = 12 * time.Second
-	restartWithin = 2 * time.Minute
+	// A silent holder whose kernel answers pings is replaced by a healthy node after hungAfter.
+	hungAfter = 12 * time.Second
+	// RestartWithin takes the place of hungAfter if the daemon said goodbye and the address has not changed since.
+	RestartWithin = 2 * time.Minute
 	// releaseWithin is how long a holder has for releasing an address that it may no longer hold.
 	releaseWithin = 500 * time.Millisecond
 	// A stale holder that may have missed a change to the address is replaced after missedChangePatience. It notices
@@ -126,7 +126,7 @@ func (e *Election) replaceFrom(c claim, changed, now time.Time) (from time.Time,
 		// A peer whose beats have no version never says goodbye.
 		restarting := (p.stopped || p.listed != nil) && changed.Before(p.heard)
 		hung := upToDate && !restarting && silence > hungAfter
-		return now, hung || silence > restartWithin || upToDate && c.forbidden
+		return now, hung || silence > RestartWithin || upToDate && c.forbidden
 	}
 	if upToDate && !c.revoked.IsZero() {
 		return c.revoked.Add(releaseWithin), true
