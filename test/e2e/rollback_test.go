@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"testing"
@@ -37,16 +38,15 @@ func TestHelmRollback(t *testing.T) {
 	s.startPods()
 
 	backend, addrs := s.backends()[0], []netip.Addr{ranges[0].Addr(), ranges[1].Addr()}
-	expose := func(port string) {
-		s.Apply(service("public", "type: LoadBalancer, selector: {name: "+backend.name+"}, ports: ["+
-			"{name: tcp, port: "+port+", targetPort: 3000}, "+
-			"{name: udp, port: "+port+", targetPort: 3000, protocol: UDP}]"))
+	ports := func(port int) string {
+		return fmt.Sprintf(`[{"name": "tcp", "port": %d, "targetPort": 3000}, `+
+			`{"name": "udp", "port": %[1]d, "targetPort": 3000, "protocol": "UDP"}]`, port)
 	}
 	passThroughAddresses := func(port uint16) {
 		s.Control.Run("ip", "neigh", "flush", "all")
 		s.passSoon(trips(s.outside, addrs, port, backend, false)...)
 	}
-	expose("80")
+	s.Apply(service("public", "type: LoadBalancer, selector: {name: "+backend.name+"}, ports: "+ports(80)))
 	passThroughAddresses(80)
 
 	for _, c := range []struct{ revision, problem, value string }{
@@ -59,6 +59,7 @@ func TestHelmRollback(t *testing.T) {
 		s.RunHelm("rollback", "podway", withAddresses)
 		s.AwaitRollout()
 	}
-	expose("81")
+	// "kubectl apply" merges ports by their number, and would lose one of the two.
+	s.Kubectl("patch", "service/public", "--type=merge", "--patch", `{"spec": {"ports": `+ports(81)+"}}")
 	passThroughAddresses(81)
 }
