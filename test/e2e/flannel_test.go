@@ -160,7 +160,8 @@ func (s *scene) mustMigrate(args ...string) {
 	s.t.Logf("podwayctl migrate %s took %s:\n%s", args, time.Since(began).Round(time.Second), out)
 }
 
-func (s *scene) startFlannel() (flannelds []*flannellab.Flanneld) {
+// buildReferencePlugins returns their folder.
+func (s *scene) buildReferencePlugins() string {
 	const reference = "github.com/containernetworking/plugins/plugins/"
 	plugins := filepath.Join(os.Getenv("PODWAY_LAB_DIR"), "cni") + "/"
 	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", plugins, reference+"main/bridge",
@@ -168,6 +169,11 @@ func (s *scene) startFlannel() (flannelds []*flannellab.Flanneld) {
 	if out, err := build.CombinedOutput(); err != nil {
 		s.t.Fatalf("building the reference plugins: %v\n%s", err, out)
 	}
+	return plugins
+}
+
+func (s *scene) startFlannel() (flannelds []*flannellab.Flanneld) {
+	plugins := s.buildReferencePlugins()
 	for _, n := range s.Nodes {
 		object, err := n.Object()
 		lab.Must(s.t, "reading a Node", err)

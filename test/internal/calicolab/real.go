@@ -25,17 +25,26 @@ const confine = `mount --bind /proc/sys/net /proc/sys/net
 	[ "$CALICO_NETWORKING_BACKEND" = none ] || "$0" -allocate-tunnel-addrs -allocate-tunnel-addrs-run-once
 	exec "$0" -felix`
 
+// confinedFelix keeps Felix from reporting its use, from asking a cloud, and from touching the machine's cgroups.
+var confinedFelix = map[string]string{
+	"FELIX_USAGEREPORTINGENABLED": "false", "FELIX_METADATAADDR": "none", "FELIX_XDPENABLED": "false",
+	"FELIX_BPFCONNECTTIMELOADBALANCING": "Disabled", "FELIX_LOGFILEPATH": "none", "FELIX_LOGSEVERITYSYS": "none",
+	"FELIX_DEFAULTENDPOINTTOHOSTACTION": "ACCEPT",
+	"FELIX_DebugSkipCTLBCleanup":        "true", // a Felix that was built without cgo would crash there
+}
+
 // Command returns calico-node as its pod would run it.
 func (f *Felix) Command(kubeconfig string) *exec.Cmd {
 	cmd := exec.Command("unshare", "--mount", "sh", "-ec", confine, filepath.Join(Real, "calico-node"))
 	cmd.Env = []string{
 		"PATH=/usr/sbin:/usr/bin", "DATASTORE_TYPE=kubernetes", "KUBECONFIG=" + kubeconfig, "NODENAME=" + f.Host.Name,
-		"FELIX_FELIXHOSTNAME=" + f.Host.Name, "NO_DEFAULT_POOLS=true", "FELIX_DEFAULTENDPOINTTOHOSTACTION=ACCEPT",
-		"FELIX_USAGEREPORTINGENABLED=false", "FELIX_METADATAADDR=none", "FELIX_XDPENABLED=false",
-		"FELIX_BPFCONNECTTIMELOADBALANCING=Disabled", "FELIX_LOGFILEPATH=none", "FELIX_LOGSEVERITYSYS=none",
+		"FELIX_FELIXHOSTNAME=" + f.Host.Name, "NO_DEFAULT_POOLS=true",
 		"FELIX_LOGSEVERITYSCREEN=Warning", "FELIX_VXLANMTU=1400", "FELIX_VXLANMTUV6=1400",
 		"FELIX_NFTABLESMODE=" + cmp.Or(os.Getenv("FELIX_NFTABLESMODE"), "Disabled"),
 		fmt.Sprint("FELIX_IPV6SUPPORT=", len(f.Addrs) > 1),
+	}
+	for name, value := range confinedFelix {
+		cmd.Env = append(cmd.Env, name+"="+value)
 	}
 	if len(f.Tunnels) == 0 {
 		cmd.Env = append(cmd.Env, "CALICO_NETWORKING_BACKEND=none", "USE_POD_CIDR=true", "IP=")

@@ -1,10 +1,13 @@
 package flannellab
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
+	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"time"
 
@@ -57,6 +60,37 @@ func (traffic *Traffic) Add(name string, exchange func() error) {
 // Watch repeats a check with no pause, until it fails.
 func (traffic *Traffic) Watch(name string, check func() error) { traffic.repeat(name, check, 0) }
 
+// Deny sends one datagram after another, from the moment that they are refused. None may ever arrive, even if
+// its answer would be dropped.
+func (traffic *Traffic) Deny(from, to *lab.Host, addrs []netip.Addr) {
+	for _, addr := range addrs {
+		var listener *net.UDPConn
+		var sender net.Conn
+		lab.Must(traffic.t, "listening", to.Do(func() (err error) {
+			listener, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))
+			return err
+		}))
+		lab.Must(traffic.t, "dialling", from.Do(func() (err error) {
+			sender, err = net.Dial("udp", listener.LocalAddr().String())
+			return err
+		}))
+		traffic.t.Cleanup(func() { _, _ = listener.Close(), sender.Close() })
+		try := func() error {
+			const tries, pause = 10, 5 * time.Millisecond
+			for range tries {
+				_, _ = sender.Write([]byte("?"))
+				_ = listener.SetReadDeadline(time.Now().Add(pause))
+				if _, err := listener.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+					return cmp.Or(err, errors.New("a datagram arrived"))
+				}
+			}
+			return nil
+		}
+		lab.Eventually(traffic.t, "the policy holds", try)
+		traffic.Watch(fmt.Sprintf("%s is denied %s", from.Name, addr), try)
+	}
+}
+
 func (traffic *Traffic) repeat(name string, exchange func() error, pause time.Duration) {
 	c := &connection{name: name, timed: pause > 0}
 	traffic.connections = append(traffic.connections, c)
@@ -77,15 +111,22 @@ func (c *connection) state() (exchanges int, err error) {
 	return c.exchanges, c.err
 }
 
-// Check fails unless every connection makes an exchange that begins from now on. It logs the longest silence.
+// Check is Measure, and in a benchmark also fails for a silence that is over the limit.
 func (traffic *Traffic) Check(after string) {
+	traffic.t.Helper()
+	if longest := traffic.Measure(after); *silenceLimit > 0 && longest > *silenceLimit {
+		traffic.t.Fatalf("%s: that silence is over the limit of %s", after, *silenceLimit)
+	}
+}
+
+// Measure fails unless every connection makes an exchange that begins from now on. It logs the longest silence.
+func (traffic *Traffic) Measure(after string) (longest time.Duration) {
 	traffic.t.Helper()
 	before := make([]int, len(traffic.connections))
 	for i, c := range traffic.connections {
 		before[i], _ = c.state()
 	}
 	var broken []error
-	var longest time.Duration
 	var slowest string
 	for i, c := range traffic.connections {
 		exchanges, err := c.state()
@@ -105,7 +146,5 @@ func (traffic *Traffic) Check(after string) {
 	lab.Must(traffic.t, "connections broke after "+after, errors.Join(broken...))
 	traffic.t.Logf("%s: %d connections held, and the longest silence was %s (%s)", after, len(before),
 		longest.Round(time.Millisecond), slowest)
-	if *silenceLimit > 0 && longest > *silenceLimit {
-		traffic.t.Fatalf("%s: that silence is over the limit of %s", after, *silenceLimit)
-	}
+	return longest
 }

@@ -1,0 +1,102 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/internal/calicolab"
+	"github.com/podway/podway/test/internal/kubelab"
+	"github.com/podway/podway/test/internal/report"
+)
+
+// Calico's manifest gives its pods no grace period, so their objects go while Felix still runs.
+func TestCalicoByManifest(t *testing.T) {
+	s := newCalicoScene(t, lab.DualStack, calicolab.Install{Backend: calicolab.VXLAN})
+	s.start(kubelab.IPTables, nil)
+	s.mustMigrate("--node", "node1")
+	s.traffic.Check("the first node's move")
+	s.addPod("born", "node1")
+	s.addPod("late", "node3")
+	s.moveAndReturnWithKills("calico-node", "Calico")
+}
+
+// This cluster also has Felix and kube-proxy in their nftables modes, and Podway records flows.
+func TestCalicoByOperator(t *testing.T) {
+	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.VXLAN, NFTables: true, GraceSeconds: 5})
+	s.start(kubelab.NFTables, s.startOperator("VXLANCrossSubnet"), "flows.enabled=true")
+	s.mustMigrate("--node", "node1")
+	s.traffic.Check("the first node's move")
+	s.addPod("born", "node1")
+	s.mustMigrate()
+	s.awaitNothing(ofCalico)
+	s.traffic.Check("the other nodes' move")
+	s.mustMigrate("--rollback")
+	s.finish()
+}
+
+// Felix writes to legacy iptables here, and flanneld to the other back end.
+func TestCalicoAsCanal(t *testing.T) {
+	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.Canal, Legacy: true})
+	s.start(kubelab.IPTables, nil)
+	for _, client := range s.clients {
+		s.keepConnecting(client, s.outside)
+	}
+	s.mustMigrate("--node", "node1")
+	s.traffic.Check("the first node's move")
+	s.addPod("born", "node1")
+	s.moveAndReturnWithKills("canal", "Canal")
+}
+
+func (s *calicoScene) moveAndReturnWithKills(daemon, title string) {
+	for _, step := range []string{"stopping " + daemon, "running podwayd alone", "moved"} {
+		s.killMigrateAt(step)
+	}
+	s.mustMigrate()
+	s.awaitNothing(ofCalico)
+	s.traffic.Check("the other nodes' move")
+	for _, step := range []string{"giving the pods to " + title, "starting " + daemon, "testing the promises"} {
+		s.killMigrateAt(step, "--rollback")
+	}
+	s.mustMigrate("--rollback")
+	s.finish()
+}
+
+// keepConnecting makes one new connection after another, each of which needs the masquerade.
+func (s *calicoScene) keepConnecting(from, to peer) {
+	inPod, target := s.inPod(from), hostAndPort(to.addrs[0], report.Port)
+	s.traffic.Watch(from.name+" anew to "+to.name, func() error {
+		time.Sleep(50 * time.Millisecond)
+		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+		defer cancel()
+		conn, err := inPod.DialContext(ctx, "tcp", target)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}
+
+// With plain BGP, migrate first has Calico switch to VXLAN. BIRD goes on running, so the first node to return has no
+// peer, and its pod is not ready.
+func TestCalicoWithBGP(t *testing.T) {
+	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.BIRD, GraceSeconds: 5})
+	s.start(kubelab.IPTables, s.startOperator("None"))
+	out, err := s.migrate()
+	if err == nil {
+		t.Fatal("it switched without consent")
+	}
+	lab.Must(t, "reading the refusal", holds(out, "No obstacle found", "--switch-to-vxlan"))
+	s.mustMigrate("--switch-to-vxlan", "--node", "node1")
+	s.traffic.Measure("the switch and the first node's move")
+	lab.Must(t, "reading the Installation", holds(s.Kubectl("get", "--raw", installationPath), `"VXLANCrossSubnet"`))
+	s.addPod("born", "node1")
+	s.mustMigrate()
+	s.awaitNothing(ofCalico)
+	s.traffic.Check("the other nodes' move")
+	s.mustMigrate("--rollback")
+	s.finish()
+}

@@ -1,0 +1,231 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/test/internal/calicolab"
+	"github.com/podway/podway/test/internal/flannellab"
+	"github.com/podway/podway/test/internal/kubelab"
+	"github.com/podway/podway/test/internal/report"
+)
+
+// calicoScene is a cluster that runs Calico's real programs, with Podway's chart beside them.
+type calicoScene struct {
+	*scene
+	calicolab.Install
+	traffic *flannellab.Traffic
+	// containers are those that must never restart.
+	containers map[string]string
+}
+
+// newCalicoScene has a pool so small that most of Calico's blocks lie in some Node's podCIDRs.
+func newCalicoScene(t *testing.T, stack lab.Stack, install calicolab.Install) *calicoScene {
+	if calicolab.Real == "" {
+		t.Skip(`this needs Calico's own programs; see "make e2e-calico" in docs/development.md`)
+	}
+	install.Pools = stack.Pick("10.244.0.0/22", "fd00:10:244::/56")
+	c := kubelab.Start(t, kubelab.Options{Stack: stack, PodCIDRs: install.Pools, Flat: install.Backend == calicolab.BIRD})
+	s := &calicoScene{scene: newScene(t, c), Install: install}
+	plugins := s.buildReferencePlugins()
+	for _, n := range s.Nodes {
+		n.Shell(calicolab.Prepare(n.Dir+"/kubeconfig", plugins))
+	}
+	s.Kubectl("create", "--filename="+filepath.Join(calicolab.Real, "crds"))
+	t.Cleanup(func() {
+		if t.Failed() {
+			logs, _ := s.TryKubectl("logs", "--namespace=kube-system", "--selector=app=calico", "--all-containers",
+				"--prefix", "--tail=5", "--ignore-errors")
+			t.Log(logs)
+			for _, n := range s.Nodes {
+				t.Log(n.Name, n.Shell("ip -brief address; ip route; ip -6 route"))
+			}
+		}
+	})
+	return s
+}
+
+// start runs Calico and the workloads, and opens the connections.
+func (s *calicoScene) start(proxy kubelab.ProxyMode, owners []metav1.OwnerReference, values ...string) {
+	set := s.DaemonSet()
+	set.OwnerReferences = owners
+	manifest, _ := json.Marshal(set)
+	s.Apply(string(manifest))
+	network := "calico"
+	if s.Backend == calicolab.Canal {
+		network = "canal"
+	}
+	s.Helm(append(values, "takeOver="+network)...)
+	s.StartProxy(proxy)
+	s.awaitReadySet(s.Name())
+	s.startCollector()
+	s.Apply(pod("vault", "vault", "node1", tester, "") + vaultPolicy)
+	s.startPods()
+	s.traffic = s.openConnections()
+	vault := s.pods("vault", 1)[0]
+	for _, client := range s.clients {
+		s.traffic.Deny(s.inPod(client), s.inPod(vault), vault.addrs)
+		s.traffic.Deny(s.inPod(vault), s.inPod(client), client.addrs)
+	}
+	s.containers = s.containerIDs("app in (client,backend,vault)")
+	s.awaitReadySet("podway-migrate")
+	s.traffic.Check("the start")
+}
+
+func (s *calicoScene) awaitReadySet(name string) {
+	s.await("the DaemonSet "+name+" is ready", func() error {
+		set, err := kubelab.Get[appsv1.DaemonSet](s.Cluster, setsPath+name)
+		if err == nil && int(set.Status.NumberReady) != len(s.Nodes) {
+			return fmt.Errorf("%d pods are", set.Status.NumberReady)
+		}
+		return err
+	})
+}
+
+const setsPath = "/apis/apps/v1/namespaces/kube-system/daemonsets/"
+
+const vaultPolicy = `---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: vault}
+spec: {podSelector: {matchLabels: {app: vault}}, policyTypes: [Ingress, Egress]}
+`
+
+// startCollector runs Calico's kube-controllers, which frees the addresses that it takes for leaked. Its grace period
+// is seconds here, in place of 15 minutes.
+func (s *calicoScene) startCollector() {
+	s.Apply(`---
+{apiVersion: crd.projectcalico.org/v1, kind: KubeControllersConfiguration, metadata: {name: default},
+spec: {healthChecks: Disabled, prometheusMetricsPort: 0, controllers: {node: {leakGracePeriod: 10s}}}}`)
+	cmd := s.Command(filepath.Join(calicolab.Real, "kube-controllers"),
+		"-status-file="+filepath.Join(s.Dir, "status.json"))
+	cmd.Env = append(cmd.Env, "DATASTORE_TYPE=kubernetes", "ENABLED_CONTROLLERS=node", "LOG_LEVEL=warning")
+	collector := s.Control.Start(cmd)
+	s.t.Cleanup(func() {
+		if collector.Exited() {
+			s.t.Errorf("kube-controllers ended: %s", collector.Output())
+		}
+	})
+}
+
+const installationPath = "/apis/operator.tigera.io/v1/installations/default"
+
+// startOperator stands in for Calico's operator, with that operator's definition of an Installation. The API server
+// drops any field that the definition lacks. The stand-in keeps the DaemonSet's affinity as the Installation has it.
+func (s *calicoScene) startOperator(encapsulation string) []metav1.OwnerReference {
+	s.Kubectl("create", "--filename="+filepath.Join(calicolab.Real, "installations.yaml"))
+	s.await("Installations are served", func() error {
+		_, err := s.TryKubectl("get", "installations")
+		return err
+	})
+	s.Apply(fmt.Sprintf(`---
+{apiVersion: operator.tigera.io/v1, kind: Installation, metadata: {name: default},
+spec: {calicoNetwork: {ipPools: [{cidr: %s, encapsulation: %s}]}}}`, s.Pools[0], encapsulation))
+	object, err := kubelab.Get[metav1.PartialObjectMetadata](s.Cluster, installationPath)
+	lab.Must(s.t, "reading the Installation", err)
+	go func() {
+		for ctx := s.t.Context(); ctx.Err() == nil; time.Sleep(2 * time.Second) {
+			s.operate()
+		}
+	}()
+	return []metav1.OwnerReference{*metav1.NewControllerRef(&object, object.GroupVersionKind())}
+}
+
+// operate leaves a failure to its next call.
+func (s *calicoScene) operate() {
+	type installation struct {
+		Spec struct{ CalicoNodeDaemonSet appsv1.DaemonSet }
+	}
+	wanted, wantedErr := kubelab.Get[installation](s.Cluster, installationPath)
+	set, setErr := kubelab.Get[appsv1.DaemonSet](s.Cluster, setsPath+"calico-node")
+	want, _ := json.Marshal(wanted.Spec.CalicoNodeDaemonSet.Spec.Template.Spec.Affinity)
+	have, _ := json.Marshal(set.Spec.Template.Spec.Affinity)
+	if wantedErr == nil && setErr == nil && !slices.Equal(want, have) {
+		_, _ = s.TryKubectl("patch", "--namespace=kube-system", "daemonset/calico-node", "--type=merge",
+			fmt.Sprintf(`--patch={"spec":{"template":{"spec":{"affinity":%s}}}}`, want))
+	}
+}
+
+// addPod starts a pod on whichever network the node runs, and keeps connections open to and from every client.
+func (s *calicoScene) addPod(name, node string) peer {
+	s.Apply(pod(name, name, node, tester, ""))
+	born := s.pods(name, 1)[0]
+	for _, client := range s.clients {
+		s.keepOpen(s.traffic, s.inPod(client), born.addrs, report.Port)
+	}
+	s.keepOpen(s.traffic, s.inPod(born), s.clients[2].addrs, report.Port)
+	s.keepOpen(s.traffic, s.inPod(born), s.outside.addrs, report.Port)
+	vault := s.pods("vault", 1)[0]
+	s.traffic.Deny(s.inPod(born), s.inPod(vault), vault.addrs)
+	maps.Copy(s.containers, s.containerIDs("app="+name))
+	return born
+}
+
+// The words that only the links, routes, rules, sets and files of one network have.
+var (
+	ofCalico = regexp.MustCompile(`.*(cali[^c]|calico[^-]|calico-arp|canal|flannel|FLANNEL|proto (80|bird)).*`)
+	ofPodway = regexp.MustCompile(`.*(podway|\bpw[-v]|proto 112).*`)
+)
+
+func (s *calicoScene) awaitNothing(of *regexp.Regexp) {
+	s.t.Helper()
+	for _, n := range s.Nodes {
+		s.await(n.Name+" has nothing left", func() error {
+			state := n.Shell(`ip -brief link; ip route show table all; ip rule; nft list ruleset 2>&1
+				iptables-legacy-save; ip6tables-legacy-save; ipset list -name; ls /etc/cni/net.d`)
+			if left := of.FindAllString(state, 20); left != nil {
+				return fmt.Errorf("it has %q", left)
+			}
+			return nil
+		})
+		n.AwaitReady()
+	}
+}
+
+// finish checks the end of a rollback.
+func (s *calicoScene) finish() {
+	s.traffic.Check("the rollback")
+	s.awaitNothing(ofPodway)
+	s.addPod("after", "node1")
+	s.traffic.Check("a new pod of Calico's")
+	now := s.containerIDs("name")
+	if !maps.Equal(now, s.containers) {
+		s.t.Errorf("the containers were\n%v\nand are\n%v", s.containers, now)
+	}
+	if s.Backend != calicolab.Canal {
+		s.wantAllocated()
+	}
+}
+
+// wantAllocated fails if Calico could issue the address of a running pod again.
+func (s *calicoScene) wantAllocated() {
+	for _, pod := range s.list("name") {
+		for _, addr := range s.podPeer(pod).addrs {
+			if !s.isAllocated(addr) {
+				s.t.Errorf("Calico has freed %s, which %s has", addr, pod.Name)
+			}
+		}
+	}
+}
+
+func (s *calicoScene) isAllocated(addr netip.Addr) bool {
+	blocks, err := kubelab.Get[struct{ Items []calicolab.Block }](s.Cluster, calicolab.API+"ipamblocks")
+	lab.Must(s.t, "listing Calico's blocks", err)
+	return slices.ContainsFunc(blocks.Items, func(b calicolab.Block) bool {
+		_, held := b.Holders()[addr]
+		return held
+	})
+}
