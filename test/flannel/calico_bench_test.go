@@ -14,7 +14,8 @@ import (
 )
 
 func init() {
-	slowScenarios = append(slowScenarios, scenario{"CalicoToItsEnd", calicoAcrossKillsRebootsAndItsEnd})
+	slowScenarios = append(slowScenarios, scenario{"CalicoToItsEnd", calicoAcrossKillsRebootsAndItsEnd},
+		scenario{"CalicoHazards", calicoHazards})
 }
 
 // The podCIDRs are outside the pool. The daemon is killed on the way, a node reboots, one joins, and Calico's objects

@@ -167,7 +167,7 @@ func calicoObstacles(w *world) {
 	out, err := w.Router.Try(testkit.Bin("podwayctl"), "migrate", "--dry-run",
 		"--kubeconfig", w.API.Kubeconfig(testkit.AdminToken))
 	words := []string{
-		"IPPool old is routed by BGP or IPIP", "HostEndpoints edge", "kind: ClusterNetworkPolicy",
+		"IPPool old gets the vxlanMode CrossSubnet", "HostEndpoints edge", "kind: ClusterNetworkPolicy",
 		"- 192.0.2.0/24", "Egress rule 2: the protocol ICMP has no equal",
 	}
 	if err == nil || !testkit.ContainsAll(strings.Join(strings.Fields(out), " "), words...) {

@@ -1,11 +1,9 @@
 package flannel
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -40,6 +38,7 @@ func (w *world) useCalico(network string) {
 	_, _ = w.API.Request("POST", "/api/v1/namespaces/default/serviceaccounts", "application/json",
 		`{"metadata": {"name": "default"}}`)
 	w.t.Cleanup(func() {
+		_ = os.Remove("/run/flannel/subnet.env") // a return to Canal writes it, and all nodes share the lab's /run
 		kinds := []string{"ipamblocks", "ippools", "globalnetworkpolicies", "hostendpoints", "blockaffinities"}
 		for _, kind := range kinds {
 			_, _ = w.API.Request("DELETE", calicolab.API+kind, "", "")
@@ -214,36 +213,7 @@ func (w *world) addVaultPolicy(pod string) {
 	w.isolated = append(w.isolated, pod)
 }
 
-// keepTrying sends one datagram after another, from the moment that they are refused. None may ever arrive, even if
-// its answer would be dropped.
-func (w *world) keepTrying(from, to *lab.Pod) {
-	for _, addr := range to.Addrs {
-		var listener *net.UDPConn
-		var sender net.Conn
-		lab.Must(w.t, "listening", to.Do(func() (err error) {
-			listener, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))
-			return err
-		}))
-		lab.Must(w.t, "dialling", from.Do(func() (err error) {
-			sender, err = net.Dial("udp", listener.LocalAddr().String())
-			return err
-		}))
-		w.t.Cleanup(func() { _, _ = listener.Close(), sender.Close() })
-		try := func() error {
-			const tries, pause = 10, 5 * time.Millisecond
-			for range tries {
-				_, _ = sender.Write([]byte("?"))
-				_ = listener.SetReadDeadline(time.Now().Add(pause))
-				if _, err := listener.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
-					return cmp.Or(err, errors.New("a datagram arrived"))
-				}
-			}
-			return nil
-		}
-		lab.Eventually(w.t, "the policy holds", try)
-		w.traffic.Watch(fmt.Sprintf("%s is denied %s", from.Name, addr), try)
-	}
-}
+func (w *world) keepTrying(from, to *lab.Pod) { w.traffic.Deny(from.Host, to.Host, to.Addrs) }
 
 // returnInTwoHalves starts Felix between the two runs that a network with policy needs.
 func (n *node) returnInTwoHalves() {

@@ -62,6 +62,7 @@ func TestFlannel(t *testing.T) {
 		{"Canal", thereAndBackFromCanal},
 		{"Calico", thereAndBackFromCalico},
 		{"CalicoObstacles", calicoObstacles},
+		{"CanalsOwnPolicies", canalsOwnPolicies},
 	}, slowScenarios...) {
 		t.Run(scenario.name, func(t *testing.T) {
 			config := flannellab.Config{

@@ -21,6 +21,16 @@ k3s-config: /var/lib/rancher/k3s/agent/etc
 {{- end }}
 {{- end }}
 
+{{/* The rights to find what Felix enforces and Podway would not. Under Canal, podwayd has them. */}}
+{{- define "podway.calicoPolicyRights" -}}
+- apiGroups: [crd.projectcalico.org]
+  resources: [networkpolicies, globalnetworkpolicies, hostendpoints, felixconfigurations]
+  verbs: [list]
+- apiGroups: [policy.networking.k8s.io]
+  resources: [adminnetworkpolicies, baselineadminnetworkpolicies]
+  verbs: [list]
+{{- end }}
+
 {{/* The controller's rights to share Calico's addresses, and to find what Podway cannot carry on with. */}}
 {{- define "podway.calicoRights" -}}
 - apiGroups: [crd.projectcalico.org]
@@ -30,12 +40,9 @@ k3s-config: /var/lib/rancher/k3s/agent/etc
   resources: [ippools]
   verbs: [list, create, delete]
 - apiGroups: [crd.projectcalico.org]
-  resources: [networkpolicies, globalnetworkpolicies, hostendpoints, felixconfigurations, bgppeers, bgpconfigurations,
-    ipreservations]
+  resources: [bgppeers, bgpconfigurations, ipreservations]
   verbs: [list]
-- apiGroups: [policy.networking.k8s.io]
-  resources: [adminnetworkpolicies, baselineadminnetworkpolicies]
-  verbs: [list]
+{{ include "podway.calicoPolicyRights" . }}
 # The addresses that are still in use on a node that has returned.
 - apiGroups: [""]
   resources: [pods]

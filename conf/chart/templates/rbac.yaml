@@ -38,6 +38,9 @@ rules:
     resources: [pods]
     verbs: [list]
   {{- end }}
+  {{- if eq (include "podway.takesOver" .) "canal" }}
+  {{- include "podway.calicoPolicyRights" . | nindent 2 }}
+  {{- end }}
   {{- if include "podway.speaksFlannel" . }}
   # flannel's settings, for a node that never ran it.
   - apiGroups: [""]

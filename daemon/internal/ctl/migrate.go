@@ -24,6 +24,7 @@ type migrateOptions struct {
 	output                           *format
 	nodes                            []string
 	dryRun, rollback, enforce, force bool
+	switchBackend                    bool
 	timeout                          time.Duration
 }
 
@@ -48,6 +49,7 @@ func migrateCommand() *cobra.Command {
 	f.StringSliceVar(&o.nodes, "node", nil, "`names` of the nodes (default: all)")
 	f.BoolVar(&o.rollback, "rollback", false, "return nodes to the network that they ran before")
 	f.BoolVar(&o.enforce, "enforce-policies", false, "agree that NetworkPolicies which nothing enforced start to hold")
+	f.BoolVar(&o.switchBackend, "switch-to-vxlan", false, "agree that Calico first changes from IPIP or BGP to VXLAN")
 	f.BoolVar(&o.force, "force", false, "go ahead despite obstacles")
 	f.DurationVar(&o.timeout, "timeout", 5*time.Minute, "how long a daemon may take to start or stop")
 	_ = f.MarkHidden("cluster-file")
@@ -88,6 +90,8 @@ func (o *migrateOptions) run(cmd *cobra.Command) error {
 	case run.Plan.NeedsConsent && !o.enforce && !agrees(cmd, "Enforce these policies from now on?"):
 		return errors.New("nothing has changed; to enforce the policies, pass --enforce-policies, and to try them " +
 			"first, set the chart's networkPolicy.dryRun to true and watch \"podwayctl drops\"")
+	case run.Plan.Switch != nil && !o.switchBackend && !agrees(cmd, "Switch the whole cluster to VXLAN now?"):
+		return errors.New("nothing has changed; to have all nodes switch to VXLAN first, pass --switch-to-vxlan")
 	}
 	run.Progress = func(node, step string) { fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", node, escape(step)) }
 	if err := carryOut(run, ctx); err != nil {

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -64,10 +63,11 @@ type sharer struct {
 	objects objects
 	blocks  *kube.Mirror[model.Block]
 
-	// pools and refusal were read at the time polled.
-	polled  time.Time
-	pools   []model.Pool
-	refusal string
+	// The pools and the review were read at the time polled.
+	polled    time.Time
+	pools     []model.Pool
+	review    foreign.Review
+	reviewErr error
 	// departed has, for each node that has left with grants, when its pods are to be looked at next.
 	departed map[string]time.Time
 }
@@ -89,6 +89,10 @@ func (s *sharer) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
 	if !slices.ContainsFunc(s.pools, func(p model.Pool) bool { return !p.IsPodways() }) {
 		return result, nil
 	}
+	result.Report(Failed, s.reviewErr)
+	if slices.ContainsFunc(now.Nodes, func(n *cluster.Node) bool { return n.Announced }) {
+		result.Report(foreign.PolicyIgnored, s.review.Ignored())
+	}
 	poolsErr := s.addPools(ctx, now.Nodes)
 	state := model.Addresses{Nodes: now.Nodes, Pools: s.pools, Blocks: blocks}
 	claims, gaining := state.Claims()
@@ -106,15 +110,21 @@ func (s *sharer) readPolled(ctx context.Context, nodes []*cluster.Node) (err err
 	if err != nil {
 		return err
 	}
-	var review foreign.Review
-	if foreign.Remains(nodes) {
-		review, err = model.Review(ctx, s.term.API.GetJSON, nodes)
-	}
-	if err != nil {
-		return err
-	}
-	s.polled, s.refusal = time.Now(), strings.Join(review.Obstacles[:min(len(review.Obstacles), 1)], "")
+	// The nodes that have moved need their addresses, even if some tenant's policy cannot be read.
+	s.review, s.reviewErr = model.Review(ctx, s.term.API.GetJSON, nodes)
+	s.polled = time.Now()
 	return nil
+}
+
+// refusal is why no more nodes may move, or empty.
+func (s *sharer) refusal() string {
+	if s.reviewErr != nil {
+		return "the controller cannot tell whether Podway can carry on with all of Calico's: " + s.reviewErr.Error()
+	}
+	if len(s.review.Obstacles) > 0 {
+		return s.review.Obstacles[0]
+	}
+	return ""
 }
 
 func (s *sharer) addPools(ctx context.Context, nodes []*cluster.Node) error {
@@ -133,7 +143,7 @@ func (s *sharer) publish(ctx context.Context, state model.Addresses, gaining map
 		share := shares[n.Name]
 		share.Settled = n.Announced && (!gaining[n.Name] || n.Inherited != nil && n.Inherited.Settled)
 		if !n.Announced {
-			share.Refusal = s.refusal
+			share.Refusal = s.refusal()
 		}
 		annotations := model.Annotations(n, share)
 		if n.Inherited == nil || n.Inherited.String() != share.String() {

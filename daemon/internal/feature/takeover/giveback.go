@@ -132,14 +132,8 @@ func (g *Return) HandOver(ctx context.Context) error {
 			return err
 		}
 	}
-	if g.network.Enforcing != "" {
-		chains, err := chainsOf(g.network.Policy)
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(chains, func(name string) bool { return strings.Contains(name, g.network.Enforcing) }) {
-			return ErrAwaitsPolicy
-		}
+	if err := g.checkEnforcing(); err != nil {
+		return err
 	}
 	if err := g.restorePods(); err != nil {
 		return err

@@ -116,6 +116,9 @@ func (t *traces) check(self *cluster.Node) []error {
 // begin looks at a node for the first time, and stores what it finds.
 func (f *Feature) begin(ctx context.Context, links device.Links) error {
 	node, network := f.Node, f.network
+	if err := awaitStopped(ctx, network); err != nil {
+		return err
+	}
 	t, err := inspect(network, links, node.Folders.CNIConf)
 	if err != nil {
 		return err
@@ -138,6 +141,9 @@ func (f *Feature) begin(ctx context.Context, links device.Links) error {
 	if err := f.checkInherited(self); err != nil {
 		return err
 	}
+	if err := f.checkObjects(ctx, nodes); err != nil {
+		return err
+	}
 	if obstacles := t.check(self); len(obstacles) > 0 {
 		return errors.Join(obstacles...)
 	}
@@ -145,9 +151,13 @@ func (f *Feature) begin(ctx context.Context, links device.Links) error {
 	if err != nil {
 		return err
 	}
+	onlyIPv4, err := leavesOutIPv6(network)
+	if err != nil {
+		return err
+	}
 	return f.records.update(func(r *record) {
 		t.fill(r, self)
-		r.Settings.DirectRouting = direct
+		r.Settings.DirectRouting, r.IPv6Unenforced = direct, onlyIPv4
 	})
 }
 

@@ -78,13 +78,26 @@ func (p *peersPart) Sync(ctx context.Context, full bool) (reconcile.Result, erro
 		p.TakeOver.Foreign.Set(&now)
 	}
 	if r.Own != nil {
-		r.Settings.Open = now.Open
+		r.Settings.Open, r.Settings.Readdressed = now.Open, readdressed(r, self)
 		p.Node.Publisher.SetForeign(&r.Settings)
 	}
 	if now.Open && p.network.Annotations != nil && (self.Foreign == nil || *self.Foreign != *r.Own) {
 		err = errors.Join(err, p.annotate(ctx, r.Own, &result))
 	}
 	return result, err
+}
+
+// readdressed returns the addresses that the controller has yet to write into the node's annotations.
+func readdressed(r record, self *cluster.Node) (addrs []netip.Addr) {
+	if r.network.Annotations != nil || self.Foreign == nil {
+		return nil
+	}
+	for _, v6 := range []bool{false, true} {
+		if public := r.Own.End(v6).Public; public.IsValid() && public != self.Foreign.End(v6).Public {
+			addrs = append(addrs, public)
+		}
+	}
+	return addrs
 }
 
 const tunnelsWritten = "the other network's tunnel"

@@ -45,6 +45,8 @@ type record struct {
 	OldPorts []netconf.HostPort `json:"oldPorts,omitempty"`
 	// PolicyRetired says that the network's policy rules no longer hold the links of its pods.
 	PolicyRetired bool `json:"policyRetired,omitempty"`
+	// IPv6Unenforced says that the network had no policy rules for IPv6, so that a return does not wait for any.
+	IPv6Unenforced bool `json:"ipv6Unenforced,omitempty"`
 	// Finished says that no node ran the network any more, so that its links and rules were removed.
 	Finished bool `json:"finished,omitempty"`
 	// Returning says that the pods are being given back, and Returned that they are the network's again.

@@ -96,8 +96,10 @@ func removeChains(left foreign.Leftovers) (changed bool, err error) {
 }
 
 // legacyChains returns the names of the chains in legacy iptables.
-func legacyChains() (names []string) {
-	for _, family := range nft.Families {
+func legacyChains() []string { return legacyChainsIn(nft.Families[:]) }
+
+func legacyChainsIn(families []nft.Family) (names []string) {
+	for _, family := range families {
 		for _, table := range iptablesTables {
 			chains, _ := xtables.Chains(family, table) // the next look may succeed
 			names = append(names, chains...)
@@ -111,16 +113,21 @@ func hasLegacyChain(prefix string) bool {
 }
 
 // chainsOf returns the names of the chains that a program has, wherever they are.
-func chainsOf(left foreign.Leftovers) (names []string, err error) {
+func chainsOf(left foreign.Leftovers) ([]string, error) {
+	return chainsIn(left, nft.Families[:], allFamilies)
+}
+
+// chainsIn looks in iptables of some families, and in the program's own tables of some.
+func chainsIn(left foreign.Leftovers, shared, own []nft.Family) (names []string, err error) {
 	collect := func(table *iptables.Table) {
 		for _, chain := range table.Chains {
 			names = append(names, chain.Name)
 		}
 	}
-	names = legacyChains()
-	_, sharedErr := changeTables(nft.Families[:], []string{filterTable}, collect)
+	names = legacyChainsIn(shared)
+	_, sharedErr := changeTables(shared, []string{filterTable}, collect)
 	names = slices.DeleteFunc(names, func(name string) bool { return !hasPrefix(name, left.Chains...) })
-	_, ownErr := changeTables(allFamilies, left.Tables, collect)
+	_, ownErr := changeTables(own, left.Tables, collect)
 	return names, errors.Join(sharedErr, ownErr)
 }
 

@@ -171,6 +171,9 @@ func (f *Feature) Start(context.Context) error {
 		return nil
 	}
 	addPodsPart(f.pods)
+	if f.pods.asked && f.reviewsItself() {
+		f.addReviewPart()
+	}
 	return f.addPeersPart()
 }
 

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
@@ -72,7 +73,8 @@ func tunnelMAC(name, annotated string, v6 bool) [6]byte {
 	return [6]byte(append([]byte{0x66}, sum[:5]...))
 }
 
-// Annotations returns those that a node that never ran Calico still lacks, for Calico's nodes to reach it.
+// Annotations returns those that Calico's nodes need to reach a Podway node that never ran Calico, or whose address
+// has changed since.
 func Annotations(n *cluster.Node, share *cluster.Inherited) map[string]string {
 	missing := map[string]string{}
 	for _, addr := range share.Own {
@@ -80,7 +82,21 @@ func Annotations(n *cluster.Node, share *cluster.Inherited) map[string]string {
 			missing[keysOf(v6).address], missing[keysOf(v6).tunnel] = ips.Single(n.Underlay(v6)).String(), addr.String()
 		}
 	}
+	for _, v6 := range []bool{false, true} {
+		if hasNewAddress(n, v6) {
+			missing[keysOf(v6).address] = ips.Single(n.Underlay(v6)).String()
+		}
+	}
 	return missing
+}
+
+// hasNewAddress needs the node's word, since Calico may use another of its addresses than the InternalIP.
+func hasNewAddress(n *cluster.Node, v6 bool) bool {
+	if n.Foreign == nil || n.Announcement == nil || n.Announcement.Foreign == nil {
+		return false
+	}
+	now := n.Underlay(v6)
+	return slices.Contains(n.Announcement.Foreign.Readdressed, now) && n.Foreign.End(v6).Public != now
 }
 
 func lacksTunnel(n *cluster.Node, v6 bool) bool {

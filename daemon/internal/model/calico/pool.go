@@ -41,7 +41,9 @@ func ListPools(ctx context.Context, get foreign.Getter) ([]Pool, error) {
 // IsPodways reports whether the controller made the pool.
 func (p Pool) IsPodways() bool { return p.Metadata.Labels[ManagedBy] == MadeByPodway }
 
-func (s PoolSpec) usesVXLAN() bool { return s.VXLANMode == "Always" || s.VXLANMode == "CrossSubnet" }
+func (s PoolSpec) usesVXLAN() bool {
+	return s.VXLANMode == modeAlways || s.VXLANMode == modeCrossSubnet
+}
 
 // blockBits is the prefix length of the pool's blocks.
 func (s PoolSpec) blockBits() int { return cmp.Or(s.BlockSize, s.CIDR.Addr().BitLen()-6) }
@@ -60,7 +62,7 @@ func settingsOf(pools []Pool) (s cluster.ForeignSettings) {
 	for _, p := range pools {
 		if !p.IsPodways() && p.Spec.usesVXLAN() {
 			s.Networks = append(s.Networks, p.Spec.CIDR)
-			s.DirectRouting, s.Masquerade = p.Spec.VXLANMode == "CrossSubnet", p.Spec.NATOutgoing
+			s.DirectRouting, s.Masquerade = p.Spec.VXLANMode == modeCrossSubnet, p.Spec.NATOutgoing
 		}
 	}
 	return s
@@ -85,7 +87,7 @@ func MissingPools(nodes []*cluster.Node, pools []Pool) (missing []Pool) {
 				Metadata{Name: "podway-" + ObjectName(r), Labels: map[string]string{ManagedBy: MadeByPodway}},
 				PoolSpec{
 					CIDR: r, BlockSize: max(PoolSpec{CIDR: r}.blockBits(), r.Bits()), Disabled: true,
-					VXLANMode: model.Spec.VXLANMode, IPIPMode: "Never", NATOutgoing: model.Spec.NATOutgoing,
+					VXLANMode: model.Spec.VXLANMode, IPIPMode: modeNever, NATOutgoing: model.Spec.NATOutgoing,
 					NodeSelector: "all()",
 				},
 			})

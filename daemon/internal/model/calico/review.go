@@ -29,17 +29,14 @@ func reviewPools(pools []Pool, nodes []*cluster.Node) (obstacles []string) {
 		report("the Kubernetes API has no IPPool, so Calico keeps its state in etcd or is not installed; " +
 			"move the nodes by draining them")
 	}
+	if old := toSwitch(pools); len(old) > 0 {
+		report("%s", switchObstacle(old))
+	}
+	firstVXLAN := slices.IndexFunc(pools, func(p Pool) bool { return p.Spec.usesVXLAN() })
 	for _, p := range pools {
-		name, first := p.Metadata.Name, pools[0]
-		switch {
-		case !p.Spec.usesVXLAN():
-			report("IPPool %s is routed by BGP or IPIP, and Podway speaks only VXLAN to Calico's nodes; "+
-				"open UDP port %d between all nodes, and have Calico switch with: "+
-				"kubectl patch ippools.crd.projectcalico.org %[1]s "+
-				`--type=merge -p '{"spec":{"ipipMode":"Never","vxlanMode":"Always"}}' `+
-				"(with the operator, set the pool's encapsulation to VXLAN in the Installation)", name, Port)
-		case first.Spec.usesVXLAN() && p.Spec.VXLANMode != first.Spec.VXLANMode:
-			report("the IPPools %s and %s differ in vxlanMode; give both the same", first.Metadata.Name, name)
+		name := p.Metadata.Name
+		if p.Spec.usesVXLAN() && p.Spec.VXLANMode != pools[firstVXLAN].Spec.VXLANMode {
+			report("the IPPools %s and %s differ in vxlanMode; give both the same", pools[firstVXLAN].Metadata.Name, name)
 		}
 		if selector := p.Spec.NodeSelector; selector != "" && selector != "all()" && !p.Spec.Disabled {
 			report("IPPool %s serves only the nodes %.80q, and Podway gives pods addresses from "+
@@ -48,16 +45,16 @@ func reviewPools(pools []Pool, nodes []*cluster.Node) (obstacles []string) {
 	}
 	for _, n := range nodes {
 		for _, v6 := range []bool{false, true} {
-			model, hasPool := modelPool(pools, v6)
 			podRange, hasRange := plan.RangeOfFamily(n.Ranges, v6)
-			ofFamily := func(p Pool) bool { return p.Spec.CIDR.Addr().Is6() == v6 }
-			if hasRange && len(pools) > 0 && !slices.ContainsFunc(pools, ofFamily) && n.RunsForeign() {
+			ofFamily := slices.IndexFunc(pools, func(p Pool) bool { return p.Spec.CIDR.Addr().Is6() == v6 })
+			hasPool := ofFamily >= 0
+			if hasRange && len(pools) > 0 && !hasPool && n.RunsForeign() {
 				report("node %s has the podCIDR %s, and Calico has no IPPool of that family, so its nodes could not "+
 					"reach new pods there; add such a pool", n.Name, podRange)
 			}
 			if hasPool && !hasRange && n.RunsForeign() {
 				report("node %s has no podCIDR of the family of %s; set the chart's rangeAllocator.enabled and "+
-					"clusterCIDRs, which gives podCIDRs to each Node that has none", n.Name, model.Spec.CIDR)
+					"clusterCIDRs, which gives podCIDRs to each Node that has none", n.Name, pools[ofFamily].Spec.CIDR)
 			}
 		}
 	}

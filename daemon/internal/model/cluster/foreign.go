@@ -40,6 +40,9 @@ type ForeignSettings struct {
 	Masquerade    bool `json:"masquerade,omitempty"`
 	// Open says that the announcing node now takes packets from the other network's nodes.
 	Open bool `json:"open,omitempty"`
+	// Readdressed has the node's addresses that replace those in its annotations, where only the controller may
+	// write these.
+	Readdressed []netip.Addr `json:"readdressed,omitempty"`
 }
 
 // Recogniser reads one network's annotations. It returns nil for a Node that has none of them.

@@ -30,6 +30,11 @@ type Driver struct {
 	Operator *Operator
 	// Review, if set, finds what stands in the way in the network's own API objects.
 	Review func(context.Context, Getter, []*cluster.Node) (Review, error)
+	// PlanSwitch, if set, can have the network change to a back end that Podway speaks.
+	// It returns nil if there is no need.
+	PlanSwitch func(context.Context, Getter) (*Switch, error)
+	// Health is set for a network whose daemon must have stopped before its pods are adopted.
+	Health Health
 
 	Peering
 	Files
@@ -45,11 +50,47 @@ type Operator struct {
 	Keys []string
 }
 
+// Health is a page on a node's loopback that the network's daemon serves for as long as it runs.
+type Health struct {
+	// Says is a part of the page that no other program's has.
+	URL, Says string
+}
+
+// Switch is a change to the network's own settings, after which its nodes use a back end that Podway speaks.
+type Switch struct {
+	// Change is for people. Obstacle is the one of Review.Obstacles that the switch removes.
+	Change   string  `json:"change"`
+	Obstacle string  `json:"-"`
+	Patches  []Patch `json:"patches"`
+}
+
+// Patch changes one API object.
+type Patch struct {
+	// Path is the object's in the API, and Object is its kind and name for kubectl.
+	Path   string `json:"-"`
+	Object string `json:"object"`
+	// Do and Undo are JSON patches.
+	Do   string `json:"do"`
+	Undo string `json:"undo"`
+}
+
+// PolicyIgnored is the problem of a policy of the network's own kinds, made after a node has moved.
+const PolicyIgnored problem.Kind = "CalicoPolicyIgnored"
+
 // Review is what a network's own API objects mean for a takeover.
 type Review struct {
 	Obstacles []string
 	// Policies are of the network's own kinds, which Podway does not enforce.
 	Policies []Translation
+}
+
+// Ignored returns nil unless the review has found policies that Podway's nodes do not enforce.
+func (r Review) Ignored() error {
+	if len(r.Policies) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the nodes that run Podway do not enforce the %.200s, nor any other of its kind (%d in all); "+
+		"write each as a NetworkPolicy or ClusterNetworkPolicy of Kubernetes", r.Policies[0].Name, len(r.Policies))
 }
 
 // Translation is a policy of the network's own kind, in the kinds of Kubernetes.

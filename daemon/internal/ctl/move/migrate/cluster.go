@@ -64,6 +64,9 @@ func (n node) moved() bool {
 	return n.Announced && !n.untested && n.stage != moving && n.stage != returning
 }
 
+// handedOver is true of a node whose return was interrupted after the other network's daemon was let in again.
+func (n node) handedOver() bool { return n.stage == onForeign && n.untested && !n.Announced }
+
 func (n node) isThisMachine() bool {
 	own, _ := net.InterfaceAddrs()
 	return slices.ContainsFunc(own, func(a net.Addr) bool {

@@ -27,6 +27,8 @@ type Plan struct {
 	Policies     []Policy `json:"policies"`
 	NeedsConsent bool     `json:"needsConsent"`
 
+	// Switch, if set, comes before any node moves, and needs consent too.
+	Switch *foreign.Switch `json:"switch,omitempty"`
 	// OwnPolicies are those of the other network's own kinds, each with its equal. None is applied.
 	OwnPolicies []foreign.Translation `json:"ownPolicies,omitempty"`
 
@@ -103,12 +105,15 @@ func (c Cluster) PlanMove(ctx context.Context, names []string) (*Plan, error) {
 	if err != nil || len(chosen) == 0 {
 		return p, err
 	}
+	if err := c.planSwitch(ctx, p, all); err != nil {
+		return nil, err
+	}
 	p.planSteps()
 	nodes := make([]*cluster.Node, len(all))
 	for i, n := range all {
 		nodes[i] = n.Node
 	}
-	if err := c.Network.CheckBackends(nodes...); err != nil {
+	if err := c.Network.CheckBackends(nodes...); err != nil && p.Switch == nil {
 		p.obstacle("%v", err)
 	}
 	for _, n := range chosen {
@@ -122,6 +127,9 @@ func (c Cluster) PlanMove(ctx context.Context, names []string) (*Plan, error) {
 	}
 	if err := c.judgeRanges(ctx, p, nodes); err != nil {
 		return nil, err
+	}
+	if p.Switch != nil {
+		chosen = all // each gets a tunnel, and needs its port
 	}
 	found := c.survey(ctx, p, chosen)
 	if err := c.judgePolicies(ctx, p, nodes, found); err != nil {
@@ -141,6 +149,10 @@ func (p *Plan) planSteps() {
 	if p.sets.flag("encryption") != "" && p.sets.flag("encryption") != "off" {
 		p.obstacle("%s's nodes cannot encrypt; set the chart's encryption.type to off until all nodes have moved",
 			p.network.Title)
+	}
+	if p.Switch != nil {
+		p.step("%s switches all its nodes to %s: %s. If they then fail to reach each other, that is undone.",
+			p.network.Title, p.network.Backends, p.Switch.Change)
 	}
 	var names []string
 	for _, set := range p.sets.foreign {
@@ -168,6 +180,9 @@ func (c Cluster) review(ctx context.Context, p *Plan, nodes []*cluster.Node) err
 		return nil
 	}
 	review, err := c.Network.Review(ctx, c.API.GetJSON, nodes)
+	if p.Switch != nil {
+		review.Obstacles = slices.DeleteFunc(review.Obstacles, func(o string) bool { return o == p.Switch.Obstacle })
+	}
 	p.Obstacles, p.OwnPolicies = append(p.Obstacles, review.Obstacles...), review.Policies
 	return err
 }

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/podway/podway/daemon/internal/ctl/move/uninstall"
 	"github.com/podway/podway/daemon/internal/ctl/reach/session"
@@ -18,7 +20,11 @@ import (
 // errEnded ends a wait early.
 var errEnded = errors.New("the container ended")
 
-const pollEvery = 300 * time.Millisecond
+const (
+	pollEvery = 300 * time.Millisecond
+	// rulesPoll is longer, since each look at a node's rules starts a program there.
+	rulesPoll = time.Second
+)
 
 // Run carries out a plan.
 type Run struct {
@@ -40,6 +46,9 @@ func (r Run) check() error {
 // Move moves the planned nodes. If one fails, it is put back, and the rest stay as they are.
 func (r Run) Move(ctx context.Context) error {
 	if err := r.check(); err != nil {
+		return err
+	}
+	if err := r.switchBackend(ctx); err != nil {
 		return err
 	}
 	for _, set := range r.Plan.sets.foreign {
@@ -70,7 +79,7 @@ func (r Run) move(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if n.stage == returning { // the daemon cannot start from half a return
+	if n.stage == returning || n.handedOver() { // the daemon cannot start from half a return
 		if err := r.giveBack(ctx, name); err != nil {
 			return err
 		}
@@ -136,35 +145,65 @@ func (r Run) Rollback(ctx context.Context) error {
 }
 
 func (r Run) giveBack(ctx context.Context, name string) error {
-	if err := r.handOver(ctx, name); err != nil {
+	n, err := r.node(ctx, name)
+	if err != nil {
 		return err
+	}
+	if !n.handedOver() {
+		if err := r.handOver(ctx, name); err != nil {
+			return err
+		}
 	}
 	if err := r.setStage(ctx, name, onForeign, false); err != nil {
 		return err
 	}
-	if sets := r.Plan.sets.foreign; len(sets) > 0 {
-		r.Progress(name, "starting "+r.Network.Daemon)
-		if err := r.awaitReadyPod(ctx, name, sets...); err != nil {
-			return err
-		}
-	}
-	// A network that enforces policy gets the pods' links only once its rules are in force.
-	if r.Network.Enforcing != "" {
-		err := r.await(ctx, r.Timeout, func() error {
-			if awaitsPolicy, err := r.returnNode(ctx, name); !awaitsPolicy {
-				return err
-			}
-			return fmt.Errorf("%s has written no rules, so the pods stay under Podway's", r.Network.Daemon)
-		})
-		if err != nil {
-			return err
-		}
+	if err := r.awaitForeign(ctx, name); err != nil {
+		return err
 	}
 	if err := r.test(ctx, name, false); err != nil {
 		return err
 	}
 	r.Progress(name, "returned")
 	return r.setStage(ctx, name, onForeign, true)
+}
+
+// awaitForeign waits until the other network's daemon does its work on a node.
+func (r Run) awaitForeign(ctx context.Context, name string) error {
+	sets := r.Plan.sets.foreign
+	if len(sets) > 0 {
+		r.Progress(name, "starting "+r.Network.Daemon)
+	}
+	if r.Network.Enforcing == "" {
+		if len(sets) == 0 {
+			return nil
+		}
+		return r.awaitReadyPod(ctx, name, sets...)
+	}
+	// A network that enforces policy gets the pods' links only once its rules are in force. Those are the sign, and
+	// not that its pod is ready: with BGP, that takes a peer, and the first node to return has none.
+	return r.await(ctx, r.Timeout, func() error {
+		if err := r.checkRunning(ctx, name, sets...); err != nil {
+			return err
+		}
+		if awaitsPolicy, err := r.returnNode(ctx, name); !awaitsPolicy {
+			return err
+		}
+		time.Sleep(rulesPoll)
+		return fmt.Errorf("%s has not written its rules for every family, so the pods stay under Podway's",
+			r.Network.Daemon)
+	})
+}
+
+// checkRunning fails if there are DaemonSets, and none has a running pod on a node.
+func (r Run) checkRunning(ctx context.Context, node string, sets ...appsv1.DaemonSet) error {
+	pods, err := r.podsOn(ctx, node, sets...)
+	isRunning := func(pod corev1.Pod) bool {
+		return pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning
+	}
+	if err != nil || len(sets) == 0 || slices.ContainsFunc(pods, isRunning) {
+		return err
+	}
+	return fmt.Errorf("the DaemonSet %s has no running pod on node %s", sets[0].Name, node)
 }
 
 func (r Run) handOver(ctx context.Context, name string) error {

@@ -25,10 +25,11 @@ var Driver = &foreign.Driver{
 	Name: "calico", Title: "Calico", Daemon: "calico-node", OwnAllocator: true,
 	IsDaemonSet: func(name string) bool { return name == "calico-node" },
 	Operator: &foreign.Operator{
-		Kind: "Installation", Path: "/apis/operator.tigera.io/v1/installations/default",
+		Kind: "Installation", Path: objects.InstallationPath,
 		Keys: []string{"spec", "calicoNodeDaemonSet"},
 	},
-	Review: objects.Review,
+	Review: objects.Review, PlanSwitch: objects.PlanSwitch,
+	Health: foreign.Health{URL: "http://127.0.0.1:9099/liveness", Says: "FelixStartup"},
 	Peering: foreign.Peering{
 		Recognise: objects.Recognise, TunnelName: tunnelName, IsTunnel: isTunnel, Port: objects.Port,
 		FiltersSenders: true, RouteProtocols: []int{felixProtocol, birdProtocol},

@@ -20,8 +20,8 @@ func describe() *foreign.Driver {
 	d := &foreign.Driver{
 		Name: "canal", Title: "Canal", Daemon: "canal",
 		IsDaemonSet: func(name string) bool { return strings.Contains(name, "canal") },
-		Review:      objects.ReviewPolicy,
-		Peering:     flannel.Driver.Peering, Pods: calico.Driver.Pods, Rules: flannel.Driver.Rules,
+		Review:      objects.ReviewPolicy, Health: calico.Driver.Health,
+		Peering: flannel.Driver.Peering, Pods: calico.Driver.Pods, Rules: flannel.Driver.Rules,
 	}
 	d.ReadSettings = readSettings
 	d.Layout = calico.Layout
