@@ -32,7 +32,7 @@ const (
 	MarkEgressReturn = 0x0200 // a reply that the holder sends back through EgressTunnel
 )
 
-// Connection mark bits. They also keep a connection off the fast path.
+// Connection mark bits. They also tell the fast path which tunnel the connection takes.
 const (
 	ConnMarkEgress  = 0x00100 // on the pod's node: the connection leaves the cluster
 	ConnMarkRelayed = 0x20000 // on the holder: the connection is that of another node's pod

@@ -79,10 +79,18 @@ type Inputs struct {
 type Outputs struct {
 	// Announced are the addresses that this node holds and has to announce by BGP. It is nil until that is known.
 	Announced *wake.Value[[]netip.Addr]
+	// Way is nil if there is no range.
+	Way *wake.Value[feature.EgressWay]
 }
 
 // NewOutputs comes before New, since BGP reads the outputs and also gives an input.
-func NewOutputs() Outputs { return Outputs{Announced: new(wake.Value[[]netip.Addr])} }
+func NewOutputs(s Settings) Outputs {
+	out := Outputs{Announced: new(wake.Value[[]netip.Addr])}
+	if len(s.Ranges) > 0 {
+		out.Way = new(wake.Value[feature.EgressWay])
+	}
+	return out
+}
 
 // Feature is egress addresses.
 type Feature struct {

@@ -140,7 +140,17 @@ func (p *pathPart) apply(full bool) (result reconcile.Result, err error) {
 	if state, last := (pathState{tunnel, err != nil}), p.path.Get(); last == nil || *last != state {
 		p.path.Set(&state)
 	}
+	p.publishWay(feature.EgressWay{Tunnel: tunnel, Held: want.holders.of(p.Node.NodeName)})
 	return result, err
+}
+
+func (p *pathPart) publishWay(way feature.EgressWay) {
+	if p.Way == nil {
+		return
+	}
+	if last := p.Way.Get(); last == nil || last.Tunnel != way.Tunnel || !slices.Equal(last.Held, way.Held) {
+		p.Way.Set(&way)
+	}
 }
 
 func (p *pathPart) findWays(view *model.View, full bool) (map[netip.Addr]way, error) {

@@ -32,10 +32,12 @@ func (p *Path) relaxConntrack() error {
 	return nil
 }
 
+func hasForeignMark(f conntrack.Flow) bool { return f.Mark&^(owned.ConnMarkFastPath|egressBits) != 0 }
+
 // isClosed says that the programs have carried a connection's RST or both of its FINs.
 func isClosed(f conntrack.Flow) bool {
 	const bothFINs, reset = 3 << owned.ConnMarkClosingShift, 4 << owned.ConnMarkClosingShift // as in bpf/entry.h
-	ours := f.Mark&owned.ConnMarkGrant != 0 && f.Mark&^owned.ConnMarkFastPath == 0
+	ours := f.Mark&owned.ConnMarkGrant != 0 && !hasForeignMark(f)
 	return ours && (f.Mark&bothFINs == bothFINs || f.Mark&reset != 0)
 }
 
@@ -61,7 +63,7 @@ func (p *Path) renewCarried() error {
 		return err
 	}
 	_, err = table.Pin(func(f conntrack.Flow) bool {
-		return f.Mark&owned.ConnMarkCarried != 0 && f.Mark&^owned.ConnMarkFastPath == 0 && !isClosed(f)
+		return f.Mark&owned.ConnMarkCarried != 0 && !hasForeignMark(f) && !isClosed(f)
 	})
 	return err
 }

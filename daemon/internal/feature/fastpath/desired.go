@@ -1,6 +1,10 @@
 package fastpath
 
 import (
+	"net/netip"
+
+	"github.com/podway/podway/daemon/internal/feature"
+	"github.com/podway/podway/daemon/internal/model/egress"
 	"github.com/podway/podway/daemon/internal/model/machine"
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/internal/owned"
@@ -30,8 +34,8 @@ func peersOf(network *plan.Network) peerList {
 	return peerList{&network.Peers[0], len(network.Peers)}
 }
 
-// desired returns all that follows from the plan.
-func desired(network *plan.Network) Desired {
+// desired returns all that follows from the plan, and from the egress addresses. way may be nil.
+func desired(network *plan.Network, way *feature.EgressWay) Desired {
 	want := Desired{TunnelPort: network.VXLANPort}
 	if network.Tunnel != 0 {
 		want.Tunnel = owned.Tunnel
@@ -40,6 +44,12 @@ func desired(network *plan.Network) Desired {
 		return want
 	}
 	want.Uplink = network.Host.Underlay.Name
+	if way != nil && way.Tunnel != 0 {
+		want.EgressTunnel, want.Held = owned.EgressTunnel, map[netip.Addr]MAC{}
+		for _, a := range way.Held {
+			want.Held[a] = egress.AddressMAC(a)
+		}
+	}
 	if len(network.Self.Ranges) > 0 {
 		want.Own = TunnelEnd{plan.TunnelMAC(network.Self.Ranges[0]), network.Host.TunnelSource}
 	}

@@ -32,6 +32,10 @@ type Desired struct {
 	// Own is this node's end of the tunnel, and Peers are the ends of those that it reaches through the tunnel.
 	Own   TunnelEnd
 	Peers []TunnelEnd
+	// EgressTunnel is empty unless the flows of egress addresses may be carried.
+	EgressTunnel string
+	// Held are the egress addresses that this node holds, each with the MAC that asks for it.
+	Held map[netip.Addr]MAC
 }
 
 // Pod is the host end of a veth, and the addresses that may send from behind it.
@@ -65,6 +69,8 @@ type Status struct {
 type Path struct {
 	// tally is the map in which the programs count flows, or nil.
 	tally *ebpf.Map
+	// servesEgress says that the programs are loaded with what egress addresses need.
+	servesEgress bool
 
 	sysctlDir string
 	table     *nft.Writer
@@ -114,7 +120,7 @@ func (p *Path) load(want Desired) error {
 	}
 	// The table makes the kernel load conntrack, which the programs call. An error here recurs in apply.
 	_, _ = p.table.Apply(grants(want))
-	programs, err := load(p.tally)
+	programs, err := load(p.tally, p.servesEgress)
 	if err == nil {
 		p.programs = programs
 		return nil
@@ -147,7 +153,8 @@ func (p *Path) apply(want Desired) (Status, error) {
 	if err := p.programs.configure(want, found); err != nil {
 		return off, err
 	}
-	places := map[int]program{found.uplink: p.programs.node, found.tunnel: p.programs.node}
+	node := p.programs.node
+	places := map[int]program{found.uplink: node, found.tunnel: node, found.egressTunnel: node}
 	delete(places, 0)
 	for _, index := range found.veths {
 		places[index] = p.programs.pod

@@ -176,3 +176,16 @@ func TestWithoutTheCapabilityItSaysSo(t *testing.T) {
 		t.Errorf("flows are still granted:\n%s", rules)
 	}
 }
+
+func TestTheKernelAcceptsTheProgramsForEgressAddresses(t *testing.T) {
+	r := newRig(t)
+	r.Sh("ip link add pw-egress type vxlan id 1 dstport 4789")
+	r.want.EgressTunnel = owned.EgressTunnel
+	p := newPath("/proc/sys/net")
+	defer p.Close()
+	p.servesEgress = true
+	if status := r.apply(p); status.State != On {
+		t.Fatalf("the status is %+v", status)
+	}
+	r.wantPrograms(owned.EgressTunnel, p.programs.node.id)
+}

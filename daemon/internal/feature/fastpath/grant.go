@@ -23,6 +23,9 @@ const (
 	sideBits = 2
 )
 
+// egressBits in its mark say that a connection's tunnel is owned.EgressTunnel.
+const egressBits = owned.ConnMarkEgress | owned.ConnMarkRelayed
+
 const routeIPsec expr.RtKey = 4 // the library has no name for it
 
 var (
@@ -42,6 +45,10 @@ var (
 func grants(want Desired) nft.Table {
 	uplink, tunnel := want.Uplink, want.Tunnel
 	const foreign = ^uint32(owned.ConnMarkFastPath)
+	foreignToConn := foreign
+	if want.EgressTunnel != "" {
+		foreignToConn &^= egressBits
+	}
 	revoke := nft.Goto("revoke")
 	toGrant := nft.Join(nft.Goto("grant"), nft.Comment("the fast path can send on this link"))
 	otherLink := nft.Join(revoke, nft.Comment("the fast path serves no other link"))
@@ -50,7 +57,8 @@ func grants(want Desired) nft.Table {
 			nft.Comment("the node's own packets are not forwarded")),
 		nft.Join(nft.ConnState.HasNone(expr.CtStateBitNEW|expr.CtStateBitESTABLISHED), nft.Accept(),
 			nft.Comment("only a flow's own packets speak for it")),
-		nft.Join(nft.ConnMark.HasAny(foreign), nft.Accept(), nft.Comment("another program marks this connection")),
+		nft.Join(nft.ConnMark.HasAny(foreignToConn), nft.Accept(),
+			nft.Comment("another program marks this connection")),
 		// A rule that restores the whole connection mark copies the grant to the packet.
 		nft.Join(nft.Mark.HasAny(foreign), revoke, nft.Comment("another program marks this packet")),
 		nft.Join(toIPsec.Is("\x01"), revoke, nft.Comment("IPsec has to see this flow")),
@@ -59,9 +67,17 @@ func grants(want Desired) nft.Table {
 		nft.Join(nft.OutName.Is(owned.PodLinkPrefix), toGrant),
 	}
 	grant := record(nft.InName.Is(owned.PodLinkPrefix), sidePod)
+	addTunnel := func(name string, ofConn nft.Rule) {
+		judge = append(judge, nft.Join(nft.OutName.Is(nft.Name(name)), ofConn, toGrant))
+		grant = append(grant, record(nft.Join(nft.InName.Is(nft.Name(name)), ofConn), sideTunnel)...)
+	}
+	var withoutEgress nft.Rule
+	if want.EgressTunnel != "" {
+		addTunnel(want.EgressTunnel, nft.ConnMark.HasAny(egressBits))
+		withoutEgress = nft.ConnMark.HasNone(egressBits)
+	}
 	if tunnel != "" {
-		judge = append(judge, nft.Join(nft.OutName.Is(nft.Name(tunnel)), toGrant))
-		grant = append(grant, record(nft.InName.Is(nft.Name(tunnel)), sideTunnel)...)
+		addTunnel(tunnel, withoutEgress)
 	}
 	if uplink != "" {
 		name := nft.Name(uplink)

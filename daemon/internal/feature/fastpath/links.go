@@ -14,10 +14,11 @@ import (
 
 // links is what a Desired comes to in the kernel.
 type links struct {
-	uplink, tunnel int // 0 if not used
-	veths          map[netip.Addr]int
-	pods           int
-	slots          map[int]slot
+	uplink, tunnel, egressTunnel int // 0 if not used
+
+	veths map[netip.Addr]int
+	pods  int
+	slots map[int]slot
 	// skipped says which flows are not carried for want of the uplink or the tunnel, and why.
 	skipped []string
 }
@@ -26,6 +27,7 @@ type links struct {
 const (
 	uplinkLost = "direct flows between nodes and flows that leave the cluster take the normal path"
 	tunnelLost = "tunnelled flows take the normal path"
+	egressLost = "flows through the holder of an egress address take the normal path"
 )
 
 // survey picks the links that may be used. The programs run before a link's
@@ -65,6 +67,9 @@ func survey(h *netlink.Handle, want Desired, routeMTUs map[int]int) (links, erro
 		return links{}, err
 	}
 	if found.tunnel, err = usable(want.Tunnel, tunnelLost); err != nil {
+		return links{}, err
+	}
+	if found.egressTunnel, err = usable(want.EgressTunnel, egressLost); err != nil {
 		return links{}, err
 	}
 

@@ -34,6 +34,9 @@ type programs struct {
 	Tunnel     *ebpf.Variable `ebpf:"tunnel"`
 	TunnelPort *ebpf.Variable `ebpf:"tunnel_port"`
 	OwnEnd     *ebpf.Variable `ebpf:"own_end"`
+
+	Held         *ebpf.Map      `ebpf:"held"`
+	EgressTunnel *ebpf.Variable `ebpf:"egress_tunnel"`
 }
 
 // loaded is the programs and what has been written to their maps.
@@ -43,6 +46,7 @@ type loaded struct {
 	pods      mirror[[16]byte, uint32]
 	podRanges mirror[prefix, uint8]
 	peers     mirror[MAC, peer]
+	held      mirror[[16]byte, MAC]
 }
 
 // prefix is a key of a longest-prefix map.
@@ -52,7 +56,7 @@ type prefix struct {
 }
 
 // load takes the map in which the programs are to count flows, or nil.
-func load(tally *ebpf.Map) (*loaded, error) {
+func load(tally *ebpf.Map, servesEgress bool) (*loaded, error) {
 	// Relocation reads the kernel's types, which take several MiB. They are not needed again, and should not
 	// come on top of the garbage of the daemon's start.
 	debug.FreeOSMemory()
@@ -71,8 +75,18 @@ func load(tally *ebpf.Map) (*loaded, error) {
 		spec.Variables["carried_bit"].Set(uint32(owned.ConnMarkCarried)),
 		spec.Variables["counts_flows"].Set(tally != nil),
 		spec.Variables["vni"].Set(uint32(owned.VNI)),
+		spec.Variables["serves_egress"].Set(servesEgress),
+		spec.Variables["egress_vni"].Set(uint32(owned.EgressVNI)),
+		spec.Variables["egress_bits"].Set(uint32(egressBits)),
+		spec.Variables["pass_mark"].Set(uint32(owned.MarkEgressPass)),
+		spec.Variables["return_mark"].Set(uint32(owned.MarkEgressReturn)),
 	); err != nil {
 		return nil, err
+	}
+	if !servesEgress {
+		for _, name := range []string{"held", "egress_peers", "egress_senders"} {
+			spec.Maps[name].MaxEntries = 1
+		}
 	}
 	l := &loaded{}
 	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}}
@@ -124,7 +138,13 @@ func (l *loaded) configure(want Desired, found links) error {
 	for _, r := range want.DirectRanges {
 		ranges[prefix{uint32(128 - r.Addr().BitLen() + r.Bits()), r.Addr().As16()}] = 1
 	}
+	held := map[[16]byte]MAC{}
+	for addr, mac := range want.Held {
+		held[addr.As16()] = mac
+	}
 	return errors.Join(
+		l.held.write(l.Held, held),
+		l.EgressTunnel.Set(uint32(found.egressTunnel)),
 		l.Uplink.Set(uint32(found.uplink)),
 		l.Tunnel.Set(uint32(found.tunnel)),
 		l.TunnelPort.Set(uint32(want.TunnelPort)),
@@ -135,7 +155,7 @@ func (l *loaded) configure(want Desired, found links) error {
 
 // close leaves attached programs running.
 func (l *loaded) close() {
-	for _, c := range []io.Closer{l.Pod, l.Node, l.Proof, l.Pods, l.PodRanges, l.Peers} {
+	for _, c := range []io.Closer{l.Pod, l.Node, l.Proof, l.Pods, l.PodRanges, l.Peers, l.Held} {
 		_ = c.Close()
 	}
 }

@@ -48,9 +48,10 @@ func (p *Path) serveTunnel(want Desired, found links) error {
 	// The programs know one next hop for a peer.
 	policy := sysctls.Get(hashPolicy)
 	spreadsByPort := policy != "" && policy != "0"
-	if found.uplink == 0 || found.tunnel == 0 || !want.Own.Addr.IsValid() || spreadsByPort || !hasTCX() {
+	noTunnel := found.tunnel == 0 && found.egressTunnel == 0
+	if found.uplink == 0 || noTunnel || !want.Own.Addr.IsValid() || spreadsByPort || !hasTCX() {
 		p.proof.close()
-		return p.programs.peers.write(p.programs.Peers, nil)
+		return errors.Join(p.programs.peers.write(p.programs.Peers, nil), p.programs.OwnEnd.Set(own))
 	}
 
 	var lastPort uint16

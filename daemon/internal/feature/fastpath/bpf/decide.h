@@ -4,13 +4,27 @@
 #pragma once
 
 #include "count.h"
+#include "tunnel.h"
 
 enum verdict { HAND_BACK, CARRY, DROP };
 
-// needs_unwrapping says that the tunnel device has to unwrap a packet, since it is not for a pod of this node.
+// needs_unwrapping says that the tunnel device has to unwrap a packet. The programs unwrap only those for a pod of
+// this node, and those that leave with an egress address.
 INLINE bool needs_unwrapping(const struct visit *v, const struct flow *f)
 {
-	return v->wrapped && f->exit != POD;
+	return v->wrapped && f->exit != POD && !(v->side == EGRESS && f->exit == UPLINK);
+}
+
+// passes_guard repeats the rules of egress addresses: a packet goes to the holder, or leaves with an address that this
+// node holds. From another node, that must be the address which its frame asks for.
+INLINE bool passes_guard(const struct visit *v, const struct flow *f, bool v6)
+{
+	if (f->reply)
+		return v->side != EGRESS || is_own_mac(v->to);
+	if (v->side == POD && f->exit == EGRESS)
+		return true;
+	const u16 *mac = mac_of_held(f->ends.src, v6);
+	return mac && (v->side == POD || (v->side == EGRESS && same_mac(v->to, mac)));
 }
 
 // is_of_ipvs says that the server has another address or port than the client uses, though not by conntrack's
@@ -36,9 +50,11 @@ INLINE enum verdict judge(struct __sk_buff *skb, struct visit *v, struct nf_conn
 		return HAND_BACK;
 	}
 	f->translated = is_translated(ct);
-	f->exit = f->reply ? mark.original : mark.replies;
-	enum side entry = f->reply ? mark.replies : mark.original;
-	if (mark.foreign || entry != v->side || f->exit == NONE || is_unusual(ct))
+	f->egress = mark.egress;
+	f->exit = side_of(mark, !f->reply);
+	if (mark.foreign || side_of(mark, f->reply) != v->side || f->exit == NONE || is_unusual(ct))
+		return HAND_BACK;
+	if (mark.egress && !passes_guard(v, f, v6))
 		return HAND_BACK;
 	if (needs_unwrapping(v, f) || is_of_ipvs(ct, f, p, v6) || is_lookup(p, f))
 		return HAND_BACK;

@@ -3,7 +3,7 @@
 // Reading and writing a conntrack entry.
 #pragma once
 
-#include "node.h"
+#include "egress.h"
 
 // The closing packets that conntrack may have missed, as noted in the connection mark.
 enum { FIN_ORIGINAL = 1, FIN_REPLY = 2, BOTH_FINS = 3, RESET = 4, CLOSING = 7 };
@@ -13,20 +13,30 @@ struct mark {
 	u8 original, replies; // the side by which each direction enters
 	u8 closing;
 	bool carried; // conntrack has missed a packet of this TCP connection
+	bool egress;  // the connection leaves the cluster with an egress address
 	bool foreign; // another program has set a bit
 };
 
 INLINE struct mark mark_of(struct nf_conn *ct)
 {
 	u32 mark = ct->mark;
-	u32 own = 0xf << grant_shift | CLOSING << closing_shift | carried_bit;
+	u32 of_egress = serves_egress ? egress_bits : 0;
+	u32 own = 0xf << grant_shift | CLOSING << closing_shift | carried_bit | of_egress;
 	return (struct mark){
 		.original = mark >> grant_shift & 3,
 		.replies = mark >> grant_shift >> 2 & 3,
 		.closing = mark >> closing_shift & CLOSING,
 		.carried = mark & carried_bit,
+		.egress = mark & of_egress,
 		.foreign = mark & ~own,
 	};
+}
+
+// side_of returns the side by which one direction enters.
+INLINE enum side side_of(struct mark mark, bool reply)
+{
+	enum side side = reply ? mark.replies : mark.original;
+	return mark.egress && side == TUNNEL ? EGRESS : side;
 }
 
 INLINE bool is_closed(u8 closing)

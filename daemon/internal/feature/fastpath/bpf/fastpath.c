@@ -6,7 +6,6 @@
 // untouched.
 
 #include "decide.h"
-#include "tunnel.h"
 
 char _license[] SEC("license") = "Dual BSD/GPL";
 
@@ -27,6 +26,15 @@ INLINE bool needs_device(const struct arrival *a, const struct packet *p, bool v
 	return p->flags == TCP_SYN || !p->summed || (a->outer_ecn && a->outer_ecn != ecn);
 }
 
+// read_destination copies the MAC for which the frame at an offset is.
+INLINE bool read_destination(struct __sk_buff *skb, u32 at, u16 *mac)
+{
+	void *data = headers(skb, at + sizeof(struct eth));
+	if (data)
+		EACH(i, 3) mac[i] = ((struct eth *)(data + at))->macs.dst[i];
+	return data;
+}
+
 INLINE int forward(struct __sk_buff *skb, const struct arrival *a, bool v6)
 {
 	struct visit v = {.link = a->link, .side = a->side, .wrapped = a->overhead};
@@ -41,6 +49,8 @@ INLINE int forward(struct __sk_buff *skb, const struct arrival *a, bool v6)
 		return DECLINE;
 	v.now = bpf_jiffies64();
 	if (!recall(&v, m, v6)) {
+		if (a->side == EGRESS && !read_destination(skb, a->overhead, v.to))
+			return DECLINE;
 		enum verdict verdict = v6 ? decide6(skb, &v, m) : decide4(skb, &v, m);
 		if (verdict != CARRY)
 			return verdict == DROP ? TC_ACT_SHOT : DECLINE;
@@ -63,8 +73,8 @@ INLINE int forward(struct __sk_buff *skb, const struct arrival *a, bool v6)
 	// A capture on a veth sees only what the veth sends.
 	if (f->exit == POD && !route->unresolved)
 		return route->watched ? bpf_redirect(route->out, 0) : bpf_redirect_peer(route->out, 0);
-	if (f->exit == TUNNEL && a->side == POD)
-		return wrap(skb, p, &route->macs, v.now, v6);
+	if ((f->exit == TUNNEL && a->side == POD) || (serves_egress && f->exit == EGRESS))
+		return wrap(skb, p, &route->macs, f->exit, v.now, v6);
 	// Going through the neighbour entry now and then keeps the kernel checking that it is still right.
 	if (v.next.family)
 		return bpf_redirect_neigh(route->out, &v.next, sizeof(v.next), 0);
@@ -80,38 +90,49 @@ INLINE int enter(struct __sk_buff *skb, u16 protocol, const struct arrival *a)
 	return DECLINE;
 }
 
-INLINE bool is_plain(struct __sk_buff *skb)
+INLINE bool is_plain(struct __sk_buff *skb, enum side side)
 {
+	bool for_node = skb->pkt_type == PACKET_HOST || (side == EGRESS && skb->pkt_type == PACKET_MULTICAST);
 	// A tagged frame belongs to a VLAN device above this link.
-	return skb->pkt_type == PACKET_HOST && !skb->vlan_present && !skb->mark;
+	return for_node && !skb->vlan_present && !skb->mark;
 }
 
 INLINE int enter_wrapped(struct __sk_buff *skb, const struct outer *o, bool v6)
 {
-	struct arrival a = {TUNNEL, tunnel, OVERHEAD(v6), o->class & ECN_MASK};
+	struct arrival a = {o->side, tunnel_of(o->side), OVERHEAD(v6), o->class & ECN_MASK};
 	return enter(skb, o->overlay->eth.proto, &a);
 }
 
 SEC("tc") int podway_pod(struct __sk_buff *skb)
 {
 	struct arrival a = {POD, skb->ifindex};
-	return is_plain(skb) ? enter(skb, skb->protocol, &a) : DECLINE;
+	return is_plain(skb, POD) ? enter(skb, skb->protocol, &a) : DECLINE;
+}
+
+INLINE enum side side_of_link(u32 link)
+{
+	if (link == uplink)
+		return UPLINK;
+	if (link == tunnel)
+		return TUNNEL;
+	return serves_egress && link == egress_tunnel ? EGRESS : NONE;
 }
 
 SEC("tc") int podway_node(struct __sk_buff *skb)
 {
 	u32 link = skb->ifindex;
-	if ((link != uplink && link != tunnel) || !is_plain(skb))
+	enum side side = side_of_link(link);
+	if (side == NONE || !is_plain(skb, side))
 		return DECLINE;
 	u16 protocol = skb->protocol;
-	if (link == uplink && tunnel) {
+	if (side == UPLINK && (tunnel || tunnel_of(EGRESS))) {
 		struct outer o;
 		if (protocol == htons(ETH_P_IP) && !own_end.v6 && from_peer(skb, &o, false))
 			return enter_wrapped(skb, &o, false);
 		if (protocol == htons(ETH_P_IPV6) && own_end.v6 && from_peer(skb, &o, true))
 			return enter_wrapped(skb, &o, true);
 	}
-	struct arrival a = {link == uplink ? UPLINK : TUNNEL, link};
+	struct arrival a = {side, link};
 	return enter(skb, protocol, &a);
 }
 

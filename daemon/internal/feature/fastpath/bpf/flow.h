@@ -18,6 +18,7 @@ struct flow {
 	u8 scale;         // of the window that the receiver offers
 	u8 exit;          // the side by which the opposite direction enters
 	bool reply, translated;
+	bool egress;      // it leaves the cluster with an egress address
 	bool shows_close; // conntrack is to see the FINs and the last ACK
 };
 
@@ -28,6 +29,7 @@ struct visit {
 	u8 side;
 	bool wrapped;  // in the tunnel's headers
 	bool followed; // by its tracker
+	u16 to[3];     // the MAC that its frame is for, if it came by EGRESS
 	struct packet packet;
 	struct bpf_redir_neigh next; // has a family if the routing table was asked
 };

@@ -75,11 +75,11 @@ struct tcp {
 
 // From linux/bpf.h and linux/pkt_cls.h. These layouts never change.
 
-enum { AF_INET = 2, AF_INET6 = 10, PACKET_HOST = 0 };
+enum { AF_INET = 2, AF_INET6 = 10, PACKET_HOST = 0, PACKET_MULTICAST = 2 };
 enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
 enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
 enum { BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_LPM_TRIE = 11 };
-enum { BPF_FIB_LKUP_RET_NO_NEIGH = 7 };
+enum { BPF_FIB_LKUP_RET_NO_NEIGH = 7, BPF_FIB_LKUP_RET_FRAG_NEEDED = 8, BPF_FIB_LOOKUP_MARK = 1 << 5 };
 enum { BPF_F_NO_PREALLOC = 1, BPF_F_MMAPABLE = 1 << 10, BPF_F_CURRENT_NETNS = -1 };
 enum { BPF_ADJ_ROOM_MAC = 1, BPF_ADJ_ROOM_ENCAP_L2_SHIFT = 56, BPF_CSUM_LEVEL_DEC = 2 };
 enum bpf_adj_room_flags {
@@ -125,7 +125,12 @@ struct bpf_fib_lookup {
 	};
 	u32 src[4], dst[4]; // dst becomes the next hop
 	u32 vlan;
-	u16 smac[3], dmac[3];
+	union {
+		u32 mark; // in the question
+		struct {
+			u16 smac[3], dmac[3];
+		};
+	};
 };
 
 struct bpf_redir_neigh {
@@ -133,6 +138,7 @@ struct bpf_redir_neigh {
 };
 
 static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
+static long (*const bpf_map_update_elem)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static u64 (*const bpf_ktime_get_ns)(void) = (void *)5;
 static u32 (*const bpf_get_prandom_u32)(void) = (void *)7;
 static long (*const bpf_l4_csum_replace)(struct __sk_buff *, u32 offset, u64 from, u64 to, u64 flags) = (void *)11;

@@ -5,8 +5,8 @@
 
 #include "packet.h"
 
-// The kinds of link, as numbered in grant.go.
-enum side { NONE, POD, UPLINK, TUNNEL };
+// The kinds of link, as numbered in grant.go. EGRESS is the tunnel of egress addresses, which a mark notes as TUNNEL.
+enum side { NONE, POD, UPLINK, TUNNEL, EGRESS };
 
 // Set before loading.
 const volatile u32 grant_shift = 0;   // of the four bits in the connection mark
@@ -30,11 +30,19 @@ struct {
 	u32 *value;
 } pods SEC(".maps");
 
+// map_address makes a key. An older verifier takes one only from the stack.
+INLINE void map_address(u32 *key, const u32 *addr, bool v6)
+{
+	key[0] = v6 ? addr[0] : 0;
+	key[1] = v6 ? addr[1] : 0;
+	key[2] = v6 ? addr[2] : htonl(0xffff);
+	key[3] = addr[WORDS(v6) - 1];
+}
+
 INLINE bool pod_at(const u32 *addr, u32 ifindex, bool v6)
 {
-	u32 key[4] = {0, 0, htonl(0xffff), addr[0]}; // an older verifier takes a key only from the stack
-	if (v6)
-		EACH(i, 4) key[i] = addr[i];
+	u32 key[4];
+	map_address(key, addr, v6);
 	u32 *veth = bpf_map_lookup_elem(&pods, key);
 	return veth && *veth == ifindex;
 }
@@ -69,8 +77,7 @@ struct {
 
 INLINE bool in_pod_range(const u32 *addr, bool v6)
 {
-	struct prefix key = {128, {0, 0, htonl(0xffff), addr[0]}};
-	if (v6)
-		EACH(i, 4) key.addr[i] = addr[i];
+	struct prefix key = {128};
+	map_address(key.addr, addr, v6);
 	return bpf_map_lookup_elem(&pod_ranges, &key);
 }

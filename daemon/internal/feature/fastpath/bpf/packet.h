@@ -37,6 +37,11 @@ INLINE bool same_addr(const u32 *a, const u32 *b, bool v6)
 	return !differ;
 }
 
+INLINE bool same_mac(const u16 *a, const u16 *b)
+{
+	return a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
+}
+
 INLINE bool same_hosts(const struct ends *a, const struct ends *b, bool v6)
 {
 	return same_addr(a->src, b->src, v6) && same_addr(a->dst, b->dst, v6);
@@ -56,9 +61,10 @@ INLINE u8 traffic_class(u32 class, bool v6)
 // headers returns the frame's start if its first size bytes can be read and written.
 INLINE void *headers(struct __sk_buff *skb, u32 size)
 {
-	// Volatile keeps clang from computing on the context pointer, which the verifier forbids.
-	void *data = (void *)(long)*(volatile u32 *)&skb->data;
-	void *end = (void *)(long)*(volatile u32 *)&skb->data_end;
+	// In C, clang may compute on the context pointer, which the verifier forbids.
+	void *data, *end;
+	asm volatile("%0 = *(u32 *)(%1 + %2)" : "=r"(data) : "r"(skb), "i"(offsetof(struct __sk_buff, data)));
+	asm volatile("%0 = *(u32 *)(%1 + %2)" : "=r"(end) : "r"(skb), "i"(offsetof(struct __sk_buff, data_end)));
 	return data + size <= end ? data : 0;
 }
 

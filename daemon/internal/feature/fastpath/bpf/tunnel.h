@@ -8,7 +8,7 @@
 // moment. For any other peer the device serves, which may prove it again.
 #pragma once
 
-#include "node.h"
+#include "egress.h"
 
 #define PROOF_US 100000
 #define OUTER_TTL 64
@@ -50,10 +50,38 @@ struct {
 	struct peer *value;
 } peers SEC(".maps");
 
-INLINE struct peer *peer_at(const u16 *mac)
+// An egress address moves between nodes, so the programs learn these two maps from the device's packets alone.
+// egress_peers is keyed by the frame's destination. egress_senders says until when each of their endpoints is proven.
+struct {
+	int (*type)[BPF_MAP_TYPE_LRU_HASH];
+	int (*max_entries)[8192];
+	u16 (*key)[3];
+	struct peer *value;
+} egress_peers SEC(".maps");
+
+struct {
+	int (*type)[BPF_MAP_TYPE_LRU_HASH];
+	int (*max_entries)[8192];
+	u32 (*key)[4];
+	u64 *value;
+} egress_senders SEC(".maps");
+
+INLINE struct peer *peer_at(const u16 *mac, enum side side)
 {
 	u16 key[3] = {mac[0], mac[1], mac[2]};
+	if (serves_egress && side == EGRESS)
+		return bpf_map_lookup_elem(&egress_peers, key);
 	return bpf_map_lookup_elem(&peers, key);
+}
+
+INLINE u32 vni_of(enum side side)
+{
+	return htonl((serves_egress && side == EGRESS ? egress_vni : vni) << 8);
+}
+
+INLINE bool is_own_mac(const u16 *mac)
+{
+	return mac[0] == own_end.mac[0] && mac[1] == own_end.mac[1] && mac[2] == own_end.mac[2];
 }
 
 INLINE bool is_own_source(const u32 *addr, bool v6)
@@ -76,9 +104,10 @@ struct outer {
 	u32 *src, *dst;
 	struct overlay *overlay;
 	u8 class;
+	u8 side; // TUNNEL or EGRESS
 };
 
-// parse_outer accepts a whole packet of Podway's tunnel.
+// parse_outer accepts a whole packet of one of Podway's tunnels.
 INLINE bool parse_outer(struct __sk_buff *skb, struct outer *o, bool v6)
 {
 	o->eth = pulled(skb, sizeof(struct eth) + OVERHEAD(v6));
@@ -103,8 +132,9 @@ INLINE bool parse_outer(struct __sk_buff *skb, struct outer *o, bool v6)
 		o->class = ip->tos;
 	}
 	o->dst = o->src + WORDS(v6);
+	o->side = serves_egress && o->overlay->vxlan.vni == vni_of(EGRESS) ? EGRESS : TUNNEL;
 	return ntohs(o->overlay->udp.len) == payload && o->overlay->vxlan.flags == htonl(VXLAN_HAS_VNI) &&
-	       o->overlay->vxlan.vni == htonl(vni << 8);
+	       o->overlay->vxlan.vni == vni_of(o->side) && tunnel_of(o->side);
 }
 
 // Kernels differ in whether the device uses the last port of the range. This is 1 if it does.
@@ -117,6 +147,26 @@ INLINE u16 source_port(u32 hash, u32 with_last)
 	return htons(own_end.first_port + ((u64)hash * (own_end.ports + with_last) >> 32));
 }
 
+// learn_endpoint notes where the device of egress addresses sends the frames for a MAC.
+INLINE void learn_endpoint(const struct outer *o, bool v6)
+{
+	const u16 *mac = o->overlay->eth.macs.dst;
+	const struct peer *known = peer_at(mac, EGRESS);
+	if (known && same_addr(o->dst, known->endpoint, v6))
+		return;
+	u16 key[3] = {mac[0], mac[1], mac[2]};
+	struct peer learnt = {};
+	EACH(i, WORDS(v6)) learnt.endpoint[i] = o->dst[i];
+	bpf_map_update_elem(&egress_peers, key, &learnt, 0);
+}
+
+INLINE void prove_sender(const u32 *endpoint, u64 until, bool v6)
+{
+	u32 key[4];
+	map_address(key, endpoint, v6);
+	bpf_map_update_elem(&egress_senders, key, &until, 0);
+}
+
 // prove takes note of a packet that leaves the uplink.
 INLINE void prove(struct __sk_buff *skb, bool v6)
 {
@@ -124,7 +174,14 @@ INLINE void prove(struct __sk_buff *skb, bool v6)
 	// A DSCP comes from a firewall rule, which then has to see every packet.
 	if (!parse_outer(skb, &o, v6) || o.class & ~ECN_MASK || !is_own_source(o.src, v6))
 		return;
-	struct peer *peer = peer_at(o.overlay->eth.macs.dst);
+	if (o.side == EGRESS) {
+		// The daemon writes its own messages, which say nothing of the device.
+		u16 carried = o.overlay->eth.proto;
+		if (carried != htons(ETH_P_IP) && carried != htons(ETH_P_IPV6))
+			return;
+		learn_endpoint(&o, v6);
+	}
+	struct peer *peer = peer_at(o.overlay->eth.macs.dst, o.side);
 	if (!peer || !same_addr(o.dst, peer->endpoint, v6))
 		return;
 	u32 with_last = uses_last_port;
@@ -138,6 +195,8 @@ INLINE void prove(struct __sk_buff *skb, bool v6)
 		peer->macs = o.eth->macs;
 		peer->largest = size;
 		peer->proven_until = now + PROOF_US / jiffy_us;
+		if (o.side == EGRESS)
+			prove_sender(o.dst, peer->proven_until, v6);
 	} else if (size > peer->largest) {
 		peer->largest = size;
 	}
@@ -155,13 +214,13 @@ INLINE u64 sum_inner(void *ip, const struct packet *p, bool v6)
 }
 
 // write_outer fills in the room before a packet.
-INLINE void write_outer(struct eth *eth, const struct peer *peer, const struct packet *p, u16 sport, u16 id, u64 sum,
-			bool outer6, bool v6)
+INLINE void write_outer(struct eth *eth, const struct peer *peer, const struct packet *p, enum side side, u16 sport,
+			u16 id, u64 sum, bool outer6, bool v6)
 {
 	struct overlay *o = (void *)eth + L4_OFFSET(outer6);
 	u16 length = htons(sizeof(*o) + p->size);
 	o->udp = (struct udp){sport, htons(tunnel_port), length, 0};
-	o->vxlan = (struct vxlan){htonl(VXLAN_HAS_VNI), htonl(vni << 8)};
+	o->vxlan = (struct vxlan){htonl(VXLAN_HAS_VNI), vni_of(side)};
 	o->eth = *eth;
 	eth->macs = peer->macs;
 	eth->proto = htons(outer6 ? ETH_P_IPV6 : ETH_P_IP);
@@ -198,32 +257,34 @@ INLINE void write_outer(struct eth *eth, const struct peer *peer, const struct p
 	o->udp.check = (u16)~fold(sum) ?: 0xffff;
 }
 
-INLINE int wrap_in(struct __sk_buff *skb, const struct peer *peer, const struct packet *p, bool outer6, bool v6)
+INLINE int wrap_in(struct __sk_buff *skb, const struct peer *peer, const struct packet *p, enum side side, bool outer6,
+		   bool v6)
 {
 	void *data = headers(skb, L4_OFFSET(v6));
 	if (!data || OVERHEAD(outer6) + p->size > peer->largest)
-		return bpf_redirect(tunnel, 0);
+		return bpf_redirect(tunnel_of(side), 0);
 	u64 sum = sum_inner(data + sizeof(struct eth), p, v6);
 	u16 sport = source_port(bpf_get_hash_recalc(skb), uses_last_port), id = bpf_get_prandom_u32();
 	u64 flags = (outer6 ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV6 : BPF_F_ADJ_ROOM_ENCAP_L3_IPV4) | BPF_F_ADJ_ROOM_ENCAP_L4_UDP |
 		    BPF_F_ADJ_ROOM_ENCAP_L2_ETH | sizeof(struct eth) << BPF_ADJ_ROOM_ENCAP_L2_SHIFT;
 	if (bpf_skb_adjust_room(skb, OVERHEAD(outer6), BPF_ADJ_ROOM_MAC, flags))
-		return bpf_redirect(tunnel, 0);
+		return bpf_redirect(tunnel_of(side), 0);
 	data = headers(skb, sizeof(struct eth) + OVERHEAD(outer6));
 	if (!data)
 		return TC_ACT_SHOT;
-	write_outer(data, peer, p, sport, id, sum, outer6, v6);
+	write_outer(data, peer, p, side, sport, id, sum, outer6, v6);
 	return bpf_redirect(uplink, 0);
 }
 
 // wrap sends a frame that is ready for the tunnel device. A batch (GSO) goes
 // through the device, since a program cannot ask for an outer checksum on each segment.
-INLINE int wrap(struct __sk_buff *skb, const struct packet *p, const struct macs *macs, u64 now, bool v6)
+INLINE int wrap(struct __sk_buff *skb, const struct packet *p, const struct macs *macs, enum side side, u64 now,
+		bool v6)
 {
-	const struct peer *peer = peer_at(macs->dst);
+	const struct peer *peer = peer_at(macs->dst, side);
 	if (!peer || now >= peer->proven_until || skb->gso_size || !p->summed || !uplink)
-		return bpf_redirect(tunnel, 0);
-	return own_end.v6 ? wrap_in(skb, peer, p, true, v6) : wrap_in(skb, peer, p, false, v6);
+		return bpf_redirect(tunnel_of(side), 0);
+	return own_end.v6 ? wrap_in(skb, peer, p, side, true, v6) : wrap_in(skb, peer, p, side, false, v6);
 }
 
 INLINE bool can_unwrap_batches(void)
@@ -231,15 +292,27 @@ INLINE bool can_unwrap_batches(void)
 	return KERNEL_HAS(enum bpf_adj_room_flags, BPF_F_ADJ_ROOM_DECAP_L4_UDP);
 }
 
+// from_egress_sender leaves a batch that is to be sent on to the device. passes_guard checks the frame's MAC.
+INLINE bool from_egress_sender(struct __sk_buff *skb, const struct outer *o, bool v6)
+{
+	if (skb->gso_size && !is_own_mac(o->overlay->eth.macs.dst))
+		return false;
+	u32 key[4];
+	map_address(key, o->src, v6);
+	const u64 *proven_until = bpf_map_lookup_elem(&egress_senders, key);
+	return proven_until && bpf_jiffies64() < *proven_until;
+}
+
 // from_peer accepts a tunnel packet from a proven peer to this node's device.
 INLINE bool from_peer(struct __sk_buff *skb, struct outer *o, bool v6)
 {
 	if (!parse_outer(skb, o, v6) || !is_own_source(o->dst, v6) || (skb->gso_size && !can_unwrap_batches()))
 		return false;
-	const u16 *to = o->overlay->eth.macs.dst;
-	if (to[0] != own_end.mac[0] || to[1] != own_end.mac[1] || to[2] != own_end.mac[2])
+	if (o->side == EGRESS)
+		return from_egress_sender(skb, o, v6);
+	if (!is_own_mac(o->overlay->eth.macs.dst))
 		return false;
-	const struct peer *peer = peer_at(o->overlay->eth.macs.src);
+	const struct peer *peer = peer_at(o->overlay->eth.macs.src, TUNNEL);
 	return peer && same_addr(o->src, peer->endpoint, v6) && bpf_jiffies64() < peer->proven_until;
 }
 
