@@ -36,6 +36,8 @@ type Config struct {
 	Bandwidth Bandwidth
 	// FastPathConflist is as in the node's state.
 	FastPathConflist string
+	// NeedsDaemon says that ADD must fail without the node's state.
+	NeedsDaemon bool
 }
 
 // Config checks the whole document. A node's state, if given, replaces the
@@ -51,6 +53,7 @@ func (d *Document) Config(node *nodestate.State, args Args) (*Config, error) {
 		Want:         parseWanted(root, args),
 		HostPorts:    parseHostPorts(root.key("runtimeConfig").key("portMappings")),
 		Bandwidth:    parseBandwidth(root.key("runtimeConfig").key("bandwidth")),
+		NeedsDaemon:  root.key("needsDaemon").boolean(),
 	}
 	if node != nil {
 		c.FastPathConflist = node.FastPathConflist

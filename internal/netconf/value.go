@@ -43,6 +43,14 @@ func (v value) failf(format string, args ...any) {
 	*v.err = types.NewError(types.ErrInvalidNetworkConfig, subject+": "+fmt.Sprintf(format, args...), "")
 }
 
+func (v value) boolean() bool {
+	b, ok := v.raw.(bool)
+	if !ok && v.isSet() {
+		v.failf("it must be true or false")
+	}
+	return b
+}
+
 func (v value) object() map[string]any {
 	object, ok := v.raw.(map[string]any)
 	if !ok && v.isSet() {

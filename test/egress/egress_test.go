@@ -47,6 +47,7 @@ func TestNamespaceLeavesWithItsAddressAndNoOther(t *testing.T) {
 	})
 	s.step("the cluster's own traffic is untouched", s.insideIsUntouched)
 	s.step("large datagrams pass the extra hop", func() { s.exchangeLargeDatagrams(s.shop...) })
+	s.step("the fast path carries each kind of connection", s.takesTheFastPath)
 	s.step("a repair writes only the difference", s.repairsOnlyTheDamage)
 	s.step("podwayctl explains it", s.explains)
 	s.step("nobody borrows the address", s.nobodyBorrows)
@@ -58,6 +59,9 @@ func TestNamespaceLeavesWithItsAddressAndNoOther(t *testing.T) {
 	s.step("flows name the real pod", s.flowsNameThePod)
 	s.step("policy is judged first", s.policyComesFirst)
 	s.step("a daemon that has lost its flag lets nothing out", s.losesItsFlag)
+	s.step("nor does a node that joins then, or has lost its data folder", s.joinsWithoutTheFlag)
+	s.step("with no right to read Namespaces, only a new node holds its pods back", s.joinsWithoutTheRights)
+	s.step("without the annotations, the feature turns itself off", s.turnsOff)
 }
 
 func (s *scene) insideIsUntouched() {
@@ -301,6 +305,7 @@ func (s *scene) annotatesRunningPod() {
 		session, err := pod.Dial(lab.UDP, netip.AddrPortFrom(s.OutsideAddrs[0], lab.EchoPort), lab.Patience)
 		lab.Must(s.t, "dialling", err)
 		s.waitSeenAs(session, n.Addrs[0].String())
+		s.waitFast(session)
 		s.annotate(namespace, shop4)
 		s.waitSeenAs(session, shop4)
 		s.removeAnnotation(namespace)
@@ -335,6 +340,7 @@ func (s *scene) wrongAnnotations() {
 	session, err := pod.Dial(lab.UDP, s.partner(shop4), lab.Patience)
 	lab.Must(s.t, "dialling", err)
 	defer session.Close()
+	s.waitFast(session)
 	s.annotate("kept", "192.168.1.201")
 	s.annotate("other", shop4)
 	s.waitSeenAs(session, shop4)
@@ -357,15 +363,6 @@ func (s *scene) policyComesFirst() {
 	s.waitCutOff(shop6, s.shop[2])
 	s.waitLeaves(shop4, s.shop[2])
 	s.API.Delete(policies + "/partner")
-}
-
-func (s *scene) losesItsFlag() {
-	far := s.Nodes[2]
-	s.flags = []string{"--service-proxy"}
-	s.restart(syscall.SIGTERM, far)
-	s.waitEvent("shop", shop4, "egress.cidrs")
-	s.waitCutOff(shop4, s.shop[2])
-	s.waitCutOff(shop4, far.AddPod("shop/late"))
 }
 
 func TestAddressWorksUnderWireGuardByBGPAndOnALink(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/podway/podway/internal/lab"
+	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/testkit"
 )
 
@@ -34,6 +36,9 @@ const (
 	// partnerPort is dialled only by pods that have an egress address, so any other source there is a leak.
 	partnerPort = 7008
 	attempt     = time.Second
+
+	allRights = "egress.cidrs={10.9.0.0/24},loadBalancer.cidrs={10.8.0.0/24},serviceProxy.enabled=true," +
+		"flows.enabled=true"
 )
 
 // world is node1 and node2 on the near LAN, and node3 behind the router. The nodes have a strict rp_filter.
@@ -41,15 +46,13 @@ type world struct {
 	*testkit.Cluster
 	t     *testing.T
 	flags []string
+	// senders stop what keepSending has begun.
+	senders []func()
 }
 
 func newWorld(t *testing.T, stack lab.Stack, flags ...string) *world {
-	w := &world{testkit.NewCluster(t, lab.NewThreeNodes(t, stack)), t, flags}
-	values := "--set=egress.cidrs={10.9.0.0/24},loadBalancer.cidrs={10.8.0.0/24},serviceProxy.enabled=true," +
-		"flows.enabled=true"
-	manifest, err := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"), values).Output()
-	lab.Must(t, "rendering the chart", err)
-	w.API.Apply(string(manifest))
+	w := &world{Cluster: testkit.NewCluster(t, lab.NewThreeNodes(t, stack)), t: t, flags: flags}
+	w.installChart(allRights)
 	w.Outside.Serve(partnerPort)
 	w.Router.Run("nft", fmt.Sprintf(`table inet watch {
 		set leaked4 { type ipv4_addr; flags dynamic; }; set leaked6 { type ipv6_addr; flags dynamic; };
@@ -59,6 +62,13 @@ func newWorld(t *testing.T, stack lab.Stack, flags ...string) *world {
 			ip6 saddr != fd00:1::200/125 add @leaked6 { ip6 saddr };
 		}; }`, partnerPort))
 	return w
+}
+
+// installChart gives the daemons the rights that go with some values.
+func (w *world) installChart(values string) {
+	manifest, err := exec.Command(filepath.Join(testkit.Root(), "scripts", "manifest"), "--set="+values).Output()
+	lab.Must(w.t, "rendering the chart", err)
+	w.API.Apply(string(manifest))
 }
 
 // step ends the test at the first failure, since later steps build on the earlier ones.
@@ -150,7 +160,14 @@ func (w *world) keepSending(pods ...*lab.Pod) (stop func()) {
 		senders.Wait()
 	})
 	w.t.Cleanup(stop)
+	w.senders = append(w.senders, stop)
 	return stop
+}
+
+func (w *world) stopSenders() {
+	for _, stop := range w.senders {
+		stop()
+	}
 }
 
 // holder waits until the nodes agree that one of them holds an address.
@@ -207,6 +224,26 @@ func (w *world) restart(signal syscall.Signal, nodes ...*lab.Node) {
 	for _, n := range nodes {
 		w.StartDaemon(n, w.flags...)
 	}
+}
+
+// reboot replaces a node of the near LAN with one that has its addresses and its disk, and no daemon yet.
+func (w *world) reboot(old *lab.Node) *lab.Node {
+	_ = old.Daemon.Stop(syscall.SIGKILL)
+	mac := old.Link("eth0").Attrs().HardwareAddr.String()
+	old.Run("ip", "link", "del", "eth0")
+	lab.Must(w.t, "emptying the run folder", os.RemoveAll(owned.RunDir(old.DataDir)))
+	var addrs []netip.Prefix
+	for _, a := range old.Addrs {
+		addrs = append(addrs, netip.PrefixFrom(a, map[bool]int{false: 24, true: 64}[a.Is6()]))
+	}
+	n := lab.NewNode(w.t, old.Name, w.Near, addrs, old.Ranges)
+	n.Run("ip", "link", "set", "eth0", "address", mac)
+	for _, a := range addrs {
+		n.Gateways(a.Masked().Addr().Next())
+	}
+	n.ConfDir, n.BinDir, n.DataDir = old.ConfDir, old.BinDir, old.DataDir
+	w.Nodes[slices.Index(w.Nodes, old)] = n
+	return n
 }
 
 // waitEvent waits for a Warning Event on a Namespace.

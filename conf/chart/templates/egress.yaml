@@ -1,5 +1,12 @@
-{{- if (.Values.egress).cidrs }}
-{{- range .Values.egress.cidrs }}{{ include "podway.checkRange" (list "egress.cidrs" .) }}{{ end }}
+{{- /* If an upgrade loses the value, the rights stay for as long as a Namespace has the annotation. */}}
+{{- $inUse := false }}
+{{- if and (not (.Values.egress).cidrs) (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "podway-egress") }}
+{{- range (lookup "v1" "Namespace" "" "").items }}
+{{- if hasKey (.metadata.annotations | default dict) "podway.github.io/egress-address" }}{{ $inUse = true }}{{ end }}
+{{- end }}
+{{- end }}
+{{- if or (.Values.egress).cidrs $inUse }}
+{{- range (.Values.egress).cidrs }}{{ include "podway.checkRange" (list "egress.cidrs" .) }}{{ end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -106,7 +106,7 @@ func newFeatures(ctx context.Context, node *feature.Node, s Settings) (*features
 	balancer := announce.New(announce.Inputs{
 		Node: node, Settings: s.balancer, Nodes: nodes, Network: network, Routed: routed, Proxy: proxy.Proxy,
 	})
-	egressOutputs := egress.NewOutputs(s.egress)
+	egressOutputs := egress.NewOutputs()
 	routers := bgp.New(bgp.Inputs{
 		Node: node, Settings: s.bgp, Nodes: nodes, Network: network, Routed: routed,
 		Balancer: balancer.Balancer, BalancerRanges: s.balancer.BalancerRanges, Egress: egressOutputs.Announced,
@@ -129,7 +129,7 @@ func newFeatures(ctx context.Context, node *feature.Node, s Settings) (*features
 	})
 	fastPath := fastpath.New(fastpath.Inputs{
 		Node: node, Settings: s.fastPath, Network: network, Ready: plugin.Ready, Tally: record.Tally,
-		Egress: egressOutputs.Way,
+		ServesEgress: len(s.egress.Ranges) > 0, Egress: egressOutputs.Way,
 	})
 
 	return &features{

@@ -30,6 +30,13 @@ func OpenStateFile(dataDir string) (*StateFile, error) {
 // Path returns the file's place.
 func (f *StateFile) Path() string { return nodestate.Path(f.dataDir) }
 
+// Get returns the state as it is to be stored. The caller must not change its lists.
+func (f *StateFile) Get() nodestate.State {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.state
+}
+
 // Update changes the state and stores it. It writes nothing until the node's ranges are known.
 func (f *StateFile) Update(change func(*nodestate.State)) (written bool, err error) {
 	f.mu.Lock()

@@ -37,6 +37,10 @@ func (c *Call) AddConfig() (*netconf.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	if node == nil && config.NeedsDaemon && c.Name == owned.Network {
+		return nil, Errorf(types.ErrTryAgainLater, "egress addresses are on, and %s is missing: pods start once "+
+			"podwayd runs on this node", nodestate.Path(c.DataDir))
+	}
 	return config, config.CheckOverlap()
 }
 

@@ -2,7 +2,6 @@ package egress
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -46,9 +45,9 @@ func (a admission) admit(ctx context.Context, r gate.Request) error {
 func (a admission) try(ctx context.Context, r gate.Request) error {
 	live, lookUpErr := namespacewatch.LookUp(ctx, a.view.Node.API, r.PodNamespace)
 	mirrored := a.view.namespaces.Get(kube.Key{Name: r.PodNamespace}) != nil
-	view := a.view.current()
-	if view == nil {
-		return errors.New("it has not read the Namespaces and the Nodes yet")
+	view, err := a.view.current()
+	if err != nil {
+		return err
 	}
 	known := view.Namespaces[r.PodNamespace].Annotation
 	switch {

@@ -4,7 +4,7 @@
 // Two things keep a pod from leaving with another address, and each is enough alone: a routing rule leads whatever
 // the pod sends into the tunnel unless nftables has marked it, and nftables drops what leaves in another way.
 //
-// It writes what internal/owned/egress.go names, one file in the data folder and one in the run folder.
+// It writes what internal/owned/egress.go names, and the files of files.go.
 package egress
 
 import (
@@ -25,6 +25,7 @@ import (
 	"github.com/podway/podway/daemon/internal/model/plan"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/report/status"
 	"github.com/podway/podway/daemon/internal/source/kernelwatch"
 	"github.com/podway/podway/daemon/internal/source/kube"
 	"github.com/podway/podway/daemon/internal/source/namespacewatch"
@@ -39,6 +40,7 @@ const (
 	Failed     problem.Kind = "EgressFailed"
 	Refused    problem.Kind = "EgressAddressRefused"
 	NotHeld    problem.Kind = "EgressAddressNotHeld"
+	NotKnown   problem.Kind = "EgressAddressesNotKnown"
 	Conflict   problem.Kind = "EgressAddressConflict"
 	PortsShort problem.Kind = "EgressPortsRunningOut"
 )
@@ -79,17 +81,13 @@ type Inputs struct {
 type Outputs struct {
 	// Announced are the addresses that this node holds and has to announce by BGP. It is nil until that is known.
 	Announced *wake.Value[[]netip.Addr]
-	// Way is nil if there is no range.
+	// Way is nil while the feature is off.
 	Way *wake.Value[feature.EgressWay]
 }
 
 // NewOutputs comes before New, since BGP reads the outputs and also gives an input.
-func NewOutputs(s Settings) Outputs {
-	out := Outputs{Announced: new(wake.Value[[]netip.Addr])}
-	if len(s.Ranges) > 0 {
-		out.Way = new(wake.Value[feature.EgressWay])
-	}
-	return out
+func NewOutputs() Outputs {
+	return Outputs{Announced: new(wake.Value[[]netip.Addr]), Way: new(wake.Value[feature.EgressWay])}
 }
 
 // Feature is egress addresses.
@@ -102,34 +100,55 @@ type Feature struct {
 	holders wake.Value[holders]
 	path    wake.Value[pathState]
 
+	// firstUsers are the nodes that had the feature on when this daemon started. It stays nil if there is a range.
+	firstUsers wake.Value[[]string]
+	// wired opens once all parts have been added.
+	wired *wake.Latch
+
 	files   files
 	contact kube.Contact
 }
 
 // New touches nothing.
 func New(in Inputs, out Outputs) *Feature {
-	return &Feature{Inputs: in, Outputs: out, files: filesIn(in.Node.Folders.Data)}
+	return &Feature{Inputs: in, Outputs: out, wired: wake.NewLatch(), files: filesIn(in.Node.Folders.Data)}
 }
 
-func partSpec(name string) reconcile.Spec { return reconcile.Spec{Name: name, Failure: Failed} }
+func (f *Feature) partSpec(name string) reconcile.Spec {
+	return reconcile.Spec{Name: name, Failure: Failed, After: []*wake.Latch{f.wired}}
+}
 
-// Start adds the parts if there is a range, or if an earlier daemon had one. Without a range, the namespaces that
-// still have the annotation then reach nothing outside, rather than leaving with the node's address.
+// Start adds the parts if there is a range, or if an earlier daemon or another node had one. Without a range, the
+// namespaces that still have the annotation then reach nothing outside, rather than leaving with the node's address.
 func (f *Feature) Start(ctx context.Context) error {
 	node := f.Node
 	last, wasOn, err := f.files.readRecord()
 	if err != nil {
 		return err
 	}
-	on := node.API != nil && (len(f.Ranges) > 0 || wasOn)
-	_ = f.holdBackNewPods(on) // the state is written again, and a failure is reported then
-	if !on {
+	if len(f.Ranges) == 0 {
 		f.Announced.Set(new([]netip.Addr))
-		if wasOn {
-			node.ClearAway(partSpec("egress"), Remove)
-		}
-		return nil
+		noteFirstUsers(f.Nodes, &f.firstUsers)
 	}
+	node.Status.AddNode(func(s *status.Node) { s.Egress = f.describe(f.view.Get()) })
+	switch {
+	case node.API == nil:
+		_ = f.holdBackNewPods(false) // the state is written again, and a failure is reported then
+		if wasOn {
+			node.ClearAway(reconcile.Spec{Name: "egress", Failure: Failed}, Remove)
+		}
+	case len(f.Ranges) > 0 || wasOn:
+		return f.startParts(ctx, last)
+	default:
+		f.startInquiry()
+	}
+	return nil
+}
+
+// startParts may also be called while the daemon runs.
+func (f *Feature) startParts(ctx context.Context, last record) error {
+	node := f.Node
+	_ = f.holdBackNewPods(true) // the view writes the state again, and reports a failure
 	before := f.files.readMemory()
 	view, err := f.startView(ctx, last, before.Topology)
 	if err != nil {
@@ -143,7 +162,11 @@ func (f *Feature) Start(ctx context.Context) error {
 	node.Go(func(ctx context.Context) error {
 		return gate.ServeAt(ctx, owned.EgressSocket(node.Folders.Data), admission{view, path}.admit)
 	})
-	return f.startReports(links)
+	if err := f.startReports(links); err != nil {
+		return err
+	}
+	f.wired.Open()
+	return nil
 }
 
 // holdBackNewPods tells the plugin whether ADD has to ask the daemon.
@@ -159,11 +182,13 @@ func (f *Feature) startView(ctx context.Context, last record, restored *model.To
 	if err := p.findOffer(); err != nil {
 		return nil, err
 	}
-	runner := node.Parts.Add(partSpec("egress view"), p)
+	p.announce()
+	runner := node.Parts.Add(f.partSpec("egress view"), p)
 	ctx, p.stopWatch = context.WithCancel(ctx)
 	p.namespaces = namespacewatch.Follow(ctx, node.API, runner.Wake)
 	f.Network.OnChange(runner.Wake)
 	f.Nodes.OnChange(runner.Wake)
+	f.firstUsers.OnChange(runner.Wake)
 	node.Kernel.OnNetwork(func(e kernelwatch.Event) {
 		if lan.ChangesPlaces(e) || e.Kind == unix.RTM_NEWADDR || e.Kind == unix.RTM_DELADDR {
 			runner.Damaged()
@@ -175,7 +200,7 @@ func (f *Feature) startView(ctx context.Context, last record, restored *model.To
 func (f *Feature) startHolders(before memory) *lan.Links {
 	node := f.Node
 	p := newHoldersPart(f, before)
-	runner := node.Parts.Add(partSpec("egress holders"), p)
+	runner := node.Parts.Add(f.partSpec("egress holders"), p)
 	p.wake = runner.Wake
 	p.links = lan.NewLinks(lan.Config{
 		Self: node.NodeName, Ranges: f.Ranges, BeatType: owned.EgressBeats, Noun: "an egress address",
@@ -190,7 +215,7 @@ func (f *Feature) startHolders(before memory) *lan.Links {
 	})
 	if len(f.Ranges) > 0 {
 		f.contact.Client, f.contact.Changed = node.API, runner.Wake
-		node.Parts.Add(partSpec("egress contact"), &f.contact)
+		node.Parts.Add(f.partSpec("egress contact"), &f.contact)
 	}
 	node.Go(func(ctx context.Context) error {
 		<-ctx.Done()
@@ -207,7 +232,7 @@ func (f *Feature) startPath() (*pathPart, error) {
 		return nil, err
 	}
 	p := newPathPart(f, links)
-	spec := partSpec("egress")
+	spec := f.partSpec("egress")
 	spec.Gather = kernelwatch.PodGather
 	p.runner = node.Parts.Add(spec, p) // admission holds back only the pods that need it
 	f.view.OnChange(p.runner.Wake)

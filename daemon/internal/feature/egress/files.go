@@ -14,7 +14,7 @@ import (
 
 // record is in the data folder for as long as the feature is on. It outlasts a reboot, and the loss of the flag.
 type record struct {
-	// Namespaces are those that have the annotation.
+	// Namespaces are those that have the annotation. It is nil while they are not known.
 	Namespaces map[string]model.Annotation `json:"namespaces"`
 }
 
@@ -31,13 +31,16 @@ type memory struct {
 type files struct {
 	record statefile.File[record]
 	memory statefile.File[memory]
+	marked statefile.File[markedLinks]
 }
 
 func filesIn(dataDir string) files {
 	memoryPath := filepath.Join(owned.RunDir(dataDir), "egress-holders.json")
+	markedPath := filepath.Join(owned.RunDir(dataDir), "egress-links.json")
 	return files{
 		record: statefile.File[record]{Path: filepath.Join(dataDir, "egress.json"), Version: 1, Mode: 0o600},
 		memory: statefile.File[memory]{Path: memoryPath, Version: 1, Mode: 0o600},
+		marked: statefile.File[markedLinks]{Path: markedPath, Version: 1, Mode: 0o600},
 	}
 }
 

@@ -83,10 +83,12 @@ func (p *pathPart) Sync(_ context.Context, full bool) (reconcile.Result, error) 
 	// After a repair too, since a connection may have begun while the rules were missing.
 	now, before := p.applied, p.purged
 	changed := before.View == nil || !maps.Equal(now.ways, before.ways) || !maps.Equal(now.holders, before.holders)
-	if err == nil && (changed || full && result.Writes > 0) {
-		if err := p.flows.delete(now.outdates); err != nil {
-			return result, err
-		}
+	if now.View == nil || !changed && (!full || result.Writes == 0) {
+		return result, err
+	}
+	// Even after an error, or the fast path would go on carrying a connection from before the annotation.
+	err = errors.Join(err, p.flows.delete(now.outdates))
+	if err == nil {
 		p.purged = now
 	}
 	return result, err
@@ -145,9 +147,6 @@ func (p *pathPart) apply(full bool) (result reconcile.Result, err error) {
 }
 
 func (p *pathPart) publishWay(way feature.EgressWay) {
-	if p.Way == nil {
-		return
-	}
 	if last := p.Way.Get(); last == nil || last.Tunnel != way.Tunnel || !slices.Equal(last.Held, way.Held) {
 		p.Way.Set(&way)
 	}
@@ -204,7 +203,7 @@ func (p *pathPart) write(result *reconcile.Result, want wanted, full bool) (tunn
 	result.Note(written, "routes and rules for egress addresses")
 	var settingsErr error
 	if full || result.Planned {
-		settingsErr = checkSourcesByMark(result, p.Node.Folders.Sysctls, want.OtherLinks)
+		settingsErr = checkSourcesByMark(result, p.Node.Folders, want.OtherLinks)
 	}
 	return tunnel, errors.Join(tableErr, copyErr, tunnelErr, routesErr, settingsErr)
 }
@@ -248,5 +247,6 @@ func removePath(folders feature.Folders) (removed []string, err error) {
 	}
 	link, linkErr := feature.RemoveLink(owned.EgressTunnel)
 	table, tableErr := feature.RemoveTable(owned.EgressTable)
-	return slices.Concat(removed, link, table), errors.Join(routesErr, linkErr, tableErr)
+	settings, settingsErr := restoreSourceChecks(folders)
+	return slices.Concat(removed, link, table, settings), errors.Join(routesErr, linkErr, tableErr, settingsErr)
 }

@@ -35,19 +35,18 @@ func (f *Feature) startReports(links *lan.Links) error {
 	node := f.Node
 	flows := &flowsPart{Feature: f}
 	flows.use.Set(new(map[netip.Addr]portUse))
-	f.holders.OnChange(node.Parts.Add(partSpec("egress connections"), flows).Wake)
+	f.holders.OnChange(node.Parts.Add(f.partSpec("egress connections"), flows).Wake)
 
 	diagnosis := &diagnosisPart{Feature: f, links: links}
 	diagnosis.warnings.Set(new([]publish.Warning))
-	runner := node.Parts.Add(partSpec("egress diagnosis"), diagnosis)
+	runner := node.Parts.Add(f.partSpec("egress diagnosis"), diagnosis)
 	f.view.OnChange(runner.Wake)
 	f.holders.OnChange(runner.Wake)
 	events := &publish.Events{
 		Client: node.API, Host: node.NodeName, Current: func() []publish.Warning { return *diagnosis.warnings.Get() },
 	}
-	diagnosis.warnings.OnChange(node.Parts.Add(partSpec("egress events"), events).Wake)
+	diagnosis.warnings.OnChange(node.Parts.Add(f.partSpec("egress events"), events).Wake)
 
-	node.Status.AddNode(func(s *status.Node) { s.Egress = f.describe(f.view.Get()) })
 	return node.Metrics.Register(egressMetrics{flows})
 }
 

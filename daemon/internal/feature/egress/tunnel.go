@@ -2,15 +2,12 @@ package egress
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/podway/podway/daemon/internal/kernel/device"
-	"github.com/podway/podway/daemon/internal/kernel/sysctl"
 	model "github.com/podway/podway/daemon/internal/model/egress"
-	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -55,20 +52,4 @@ func createTunnel(links device.Links, want model.Tunnel, mac model.MAC) (netlink
 		return nil, err
 	}
 	return links.LinkByName(owned.EgressTunnel)
-}
-
-// checkSourcesByMark lets packets for pods pass a strict rp_filter. Its look-up of the way back meets the pod's
-// routing rule, and finds the tunnel unless it sees owned.MarkEgressPass. Routing loosens the uplink's filter.
-func checkSourcesByMark(result *reconcile.Result, sysctls sysctl.Dir, links []string) (err error) {
-	const strict = "1"
-	for _, link := range links {
-		if max(sysctls.Get("ipv4/conf/"+link+"/rp_filter"), sysctls.Get("ipv4/conf/all/rp_filter")) != strict {
-			continue
-		}
-		key := "ipv4/conf/" + link + "/src_valid_mark"
-		written, setErr := sysctls.Set(key, "1")
-		result.Note(written, "sysctl net/"+key)
-		err = errors.Join(err, setErr)
-	}
-	return err
 }

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,8 @@ type viewPart struct {
 	nodeExists bool
 	// outdated says that the view has to be made again, and recorded that the record has the annotations.
 	outdated, recorded bool
+	// blind is set while the node can neither read the Namespaces nor assume that none has the annotation.
+	blind error
 }
 
 func (p *viewPart) Sync(_ context.Context, full bool) (reconcile.Result, error) {
@@ -51,18 +54,59 @@ func (p *viewPart) Sync(_ context.Context, full bool) (reconcile.Result, error) 
 	var offerErr error
 	if full {
 		offerErr = p.findOffer()
+		p.recorded = false
 	}
 	result.Waiting = p.refresh() == nil
 	watchErr := p.namespaces.Err()
-	hasAskedAPI := p.revision > 0 || kube.IsForbidden(watchErr)
-	if len(p.Ranges) == 0 && len(p.annotations) == 0 && hasAskedAPI {
-		return reconcile.Result{Done: true}, p.retire()
+	p.blind = nil
+	if len(p.Ranges) == 0 && len(p.annotations) == 0 && p.firstUsers.Get() != nil {
+		forbidden := kube.IsForbidden(watchErr)
+		if forbidden && p.annotations == nil {
+			p.blind = p.whyBlind()
+		}
+		if p.blind == nil && (p.revision > 0 || forbidden) {
+			return reconcile.Result{Done: true}, p.retire()
+		}
 	}
-	result.Report(Failed, watchErr)
+	p.announce()
+	result.Report(NotKnown, p.blind)
+	if p.blind == nil {
+		result.Report(Failed, watchErr)
+	}
 	err := errors.Join(offerErr, p.record())
 	result.Report(Failed, err)
 	result.Retry = err != nil
 	return result, nil
+}
+
+// wasUser says that this node's own Node had the feature on when the daemon started.
+func (p *viewPart) wasUser() bool {
+	users := p.firstUsers.Get()
+	return users != nil && slices.Contains(*users, p.Node.NodeName)
+}
+
+// whyBlind is for a node that has no range, and may not read the Namespaces. It is nil if no Node has the feature on.
+func (p *viewPart) whyBlind() error {
+	users := usersAmong(*p.Nodes.Get())
+	if p.wasUser() {
+		users = append(users, p.Node.NodeName)
+	}
+	if len(users) == 0 {
+		return nil
+	}
+	return fmt.Errorf("new pods do not start on this node, since their namespace may have an egress address: Node %s "+
+		"says that egress addresses are on, but this daemon has no --egress-cidr and may not read Namespaces; restore "+
+		"the chart's value egress.cidrs, or delete that Node if it is gone", users[0])
+}
+
+// announce has the Node say that the feature is on. A daemon that has only other nodes' word for that does not repeat
+// it, or two such nodes would keep each other waiting.
+func (p *viewPart) announce() {
+	var offer *cluster.EgressOffer
+	if len(p.Ranges) > 0 || len(p.annotations) > 0 || p.annotations == nil && p.wasUser() {
+		offer = new(p.offer)
+	}
+	p.Node.Publisher.SetEgressOffer(offer)
 }
 
 func (p *viewPart) record() error {
@@ -80,6 +124,7 @@ func (p *viewPart) retire() error {
 	p.stopWatch()
 	p.annotations, p.outdated = map[string]model.Annotation{}, true
 	p.refresh()
+	p.announce()
 	if err := p.holdBackNewPods(false); err != nil {
 		return err
 	}
@@ -90,11 +135,14 @@ func (p *viewPart) retire() error {
 	return err
 }
 
-// current returns the view with all that has been heard so far, or nil while that is too little.
-func (p *viewPart) current() *model.View {
+// current returns the view with all that has been heard so far, or says why that is too little.
+func (p *viewPart) current() (*model.View, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.refresh()
+	if view := p.refresh(); view != nil {
+		return view, nil
+	}
+	return nil, cmp.Or(p.blind, errors.New("it has not read the Namespaces and the Nodes yet"))
 }
 
 // refresh needs mu. While no namespace has the annotation, it does not look at the nodes.
@@ -145,7 +193,7 @@ func (p *viewPart) followNetwork() {
 	}
 }
 
-// findOffer asks the kernel which addresses this node could hold, and has the node's announcement say so.
+// findOffer asks the kernel which addresses this node could hold.
 func (p *viewPart) findOffer() error {
 	_, subnets, err := lan.FindPlaces(p.Ranges)
 	if err != nil {
@@ -167,7 +215,6 @@ func (p *viewPart) findOffer() error {
 	slices.SortFunc(offer.Addresses, netip.Addr.Compare)
 	if !reflect.DeepEqual(offer, p.offer) {
 		p.offer, p.outdated = offer, true
-		p.Node.Publisher.SetEgressOffer(&offer)
 	}
 	return nil
 }

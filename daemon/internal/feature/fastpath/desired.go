@@ -40,10 +40,6 @@ func desired(network *plan.Network, way *feature.EgressWay) Desired {
 	if network.Tunnel != 0 {
 		want.Tunnel = owned.Tunnel
 	}
-	if network.UsesWireGuard() {
-		return want
-	}
-	want.Uplink = network.Host.Underlay.Name
 	if way != nil && way.Tunnel != 0 {
 		want.EgressTunnel, want.Held = owned.EgressTunnel, map[netip.Addr]MAC{}
 		for _, a := range way.Held {
@@ -53,6 +49,10 @@ func desired(network *plan.Network, way *feature.EgressWay) Desired {
 	if len(network.Self.Ranges) > 0 {
 		want.Own = TunnelEnd{plan.TunnelMAC(network.Self.Ranges[0]), network.Host.TunnelSource}
 	}
+	if network.UsesWireGuard() {
+		return want
+	}
+	want.Uplink = network.Host.Underlay.Name
 	for _, peer := range network.Peers {
 		tunnelled := false
 		for _, r := range peer.Ranges {

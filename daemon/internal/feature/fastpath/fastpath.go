@@ -32,7 +32,7 @@ type Desired struct {
 	// Own is this node's end of the tunnel, and Peers are the ends of those that it reaches through the tunnel.
 	Own   TunnelEnd
 	Peers []TunnelEnd
-	// EgressTunnel is empty unless the flows of egress addresses may be carried.
+	// EgressTunnel is empty unless some namespace has an egress address.
 	EgressTunnel string
 	// Held are the egress addresses that this node holds, each with the MAC that asks for it.
 	Held map[netip.Addr]MAC

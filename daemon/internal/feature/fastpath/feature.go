@@ -35,8 +35,9 @@ type Inputs struct {
 	Ready   *wake.Latch
 	// Tally returns the map in which carried bytes are to be counted, or nil.
 	Tally func() *ebpf.Map
-	// Egress is nil on a node that has no egress range.
-	Egress *wake.Value[feature.EgressWay]
+	// ServesEgress says that the node has a range of egress addresses.
+	ServesEgress bool
+	Egress       *wake.Value[feature.EgressWay]
 }
 
 // Feature is the fast path.
@@ -79,16 +80,14 @@ func (f *Feature) Start(ctx context.Context) error {
 		return nil
 	}
 	p.describeInherited()
-	p.path.tally, p.path.servesEgress = f.Tally(), f.Egress != nil
+	p.path.tally, p.path.servesEgress = f.Tally(), f.ServesEgress
 	spec.After, spec.Gather = []*wake.Latch{f.Ready}, kernelwatch.PodGather
 	runner := node.Parts.Add(spec, p)
 	node.Parts.Add(reconcile.Spec{Name: "closed connections", Failure: Failed, After: spec.After},
 		sweeper{node.Folders.Sysctls})
 	wake.OnChangeOf(f.Network, linksOf, runner.Wake)
 	wake.OnChangeOf(f.Network, peersOf, runner.Disturbed)
-	if f.Egress != nil {
-		f.Egress.OnChange(runner.Wake)
-	}
+	f.Egress.OnChange(runner.Wake)
 	node.Kernel.OnPods(func(kernelwatch.PodEvent) { runner.Disturbed() })
 	node.Kernel.OnTable(owned.FastPathTable, runner.Damaged)
 	return p.path.Watch(ctx, runner.Disturbed, runner.Wake)
@@ -128,11 +127,7 @@ func (p *part) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 		p.path.Forget()
 	}
 	var result reconcile.Result
-	var way *feature.EgressWay
-	if p.Egress != nil {
-		way = p.Egress.Get()
-	}
-	want := desired(p.Network.Get(), way)
+	want := desired(p.Network.Get(), p.Egress.Get())
 	records, listErr := p.store.List()
 	for _, r := range records {
 		if r.Adding {

@@ -77,7 +77,8 @@ func load(tally *ebpf.Map, servesEgress bool) (*loaded, error) {
 		spec.Variables["vni"].Set(uint32(owned.VNI)),
 		spec.Variables["serves_egress"].Set(servesEgress),
 		spec.Variables["egress_vni"].Set(uint32(owned.EgressVNI)),
-		spec.Variables["egress_bits"].Set(uint32(egressBits)),
+		spec.Variables["leaves_bit"].Set(uint32(owned.ConnMarkEgress)),
+		spec.Variables["relayed_bit"].Set(uint32(owned.ConnMarkRelayed)),
 		spec.Variables["pass_mark"].Set(uint32(owned.MarkEgressPass)),
 		spec.Variables["return_mark"].Set(uint32(owned.MarkEgressReturn)),
 	); err != nil {

@@ -28,6 +28,8 @@ type Conflist struct {
 	DataDir    string
 	Ranges     []netip.Prefix
 	MTU        int
+	// NeedsDaemon makes ADD fail while the data folder lacks the node's state.
+	NeedsDaemon bool
 }
 
 // Path returns the file's place.
@@ -54,10 +56,11 @@ func (c Conflist) entry() json.RawMessage {
 	return encode(struct {
 		Type         string          `json:"type"`
 		MTU          int             `json:"mtu"`
+		NeedsDaemon  bool            `json:"needsDaemon,omitempty"`
 		Capabilities map[string]bool `json:"capabilities"`
 		IPAM         ipam            `json:"ipam"`
 	}{
-		mainPlugin, c.MTU, map[string]bool{
+		mainPlugin, c.MTU, c.NeedsDaemon, map[string]bool{
 			"portMappings": true, "bandwidth": true, "ips": true, owned.PodAnnotationsCapability: true,
 		}, addresses,
 	})

@@ -91,6 +91,7 @@ func (f *Feature) Start(context.Context) error {
 	node.Files.OnFolder(folders.Data, func(e fsnotify.Event) {
 		if e.Name == node.State.Path() || e.Name == folders.Data {
 			plugins.Disturbed()
+			conflist.Disturbed()
 		}
 	})
 	return nil
@@ -136,8 +137,9 @@ func (p *pluginsPart) Sync(context.Context, bool) (reconcile.Result, error) {
 
 type conflistPart struct {
 	*Feature
-	began   time.Time
-	applied own
+	began        time.Time
+	applied      own
+	neededDaemon bool
 }
 
 // Sync writes the conflist, which makes the node Ready.
@@ -145,13 +147,13 @@ func (p *conflistPart) Sync(context.Context, bool) (reconcile.Result, error) {
 	node, network := p.Node, p.Network.Get()
 	conflist := Conflist{
 		Dir: node.Folders.CNIConf, CNIVersion: p.cniVersion, DataDir: node.Folders.Data,
-		Ranges: network.Self.Ranges, MTU: network.Local.PodMTU,
+		Ranges: network.Self.Ranges, MTU: network.Local.PodMTU, NeedsDaemon: node.State.Get().WaitForEgress,
 	}
 	if !p.Ready.IsOpen() && p.settling(conflist, network) {
 		return reconcile.Result{Waiting: true, Again: settlePoll}, nil
 	}
-	result := reconcile.Result{Planned: ownPlan(network) != p.applied}
-	p.applied = ownPlan(network)
+	result := reconcile.Result{Planned: ownPlan(network) != p.applied || conflist.NeedsDaemon != p.neededDaemon}
+	p.applied, p.neededDaemon = ownPlan(network), conflist.NeedsDaemon
 	written, err := conflist.Apply()
 	if err != nil {
 		return result, err

@@ -33,18 +33,18 @@ const AllLinks = -1
 // Lost reports whether events were lost.
 func (e Event) Lost() bool { return e.Kind == 0 }
 
-// Watcher takes its handlers, which must not block, before Start.
+// Watcher calls handlers, which must not block. One that is added after Start misses the earlier events.
 type Watcher struct {
-	network []func(Event)
-	pods    []func(PodEvent)
-	tables  []func(nft.Change)
+	network handlers[Event]
+	pods    handlers[PodEvent]
+	tables  handlers[nft.Change]
 	// ownPort is the socket whose writes are not reported.
 	ownPort uint32
 	names   linkNames
 }
 
 // OnNetwork asks for every Event.
-func (w *Watcher) OnNetwork(handler func(Event)) { w.network = append(w.network, handler) }
+func (w *Watcher) OnNetwork(handler func(Event)) { w.network.add(handler) }
 
 // OnLink asks for changes to one link, its addresses and its settings.
 func (w *Watcher) OnLink(name string, handler func()) {
@@ -57,10 +57,10 @@ func (w *Watcher) OnLink(name string, handler func()) {
 }
 
 // OnPods asks for changes to pods' links and routes.
-func (w *Watcher) OnPods(handler func(PodEvent)) { w.pods = append(w.pods, handler) }
+func (w *Watcher) OnPods(handler func(PodEvent)) { w.pods.add(handler) }
 
 // OnTables asks for other programs' changes to any nftables table.
-func (w *Watcher) OnTables(handler func(nft.Change)) { w.tables = append(w.tables, handler) }
+func (w *Watcher) OnTables(handler func(nft.Change)) { w.tables.add(handler) }
 
 // OnTable asks for other programs' changes to one nftables table.
 func (w *Watcher) OnTable(name string, handler func()) {
@@ -88,7 +88,7 @@ func (w *Watcher) Start(ctx context.Context) error {
 	if err := subscription.Start(ctx); err != nil {
 		return fmt.Errorf("watching links and routes: %w", err)
 	}
-	return nft.Watch(ctx, func(change nft.Change) { tell(w.tables, change) })
+	return nft.Watch(ctx, func(change nft.Change) { w.tables.tell(change) })
 }
 
 func dropFrom(port uint32) []bpf.Instruction {
@@ -115,20 +115,14 @@ func (w *Watcher) dispatch(kind uint16, body []byte) {
 	change, isPod := podEvent(event)
 	switch {
 	case !isPod:
-		tell(w.network, event)
+		w.network.tell(event)
 	case change != podUnchanged:
-		tell(w.pods, change)
+		w.pods.tell(change)
 	}
 }
 
 func (w *Watcher) lost() {
 	clear(w.names)
-	tell(w.network, Event{})
-	tell(w.pods, PodDamaged)
-}
-
-func tell[T any](handlers []func(T), event T) {
-	for _, handler := range handlers {
-		handler(event)
-	}
+	w.network.tell(Event{})
+	w.pods.tell(PodDamaged)
 }

@@ -19,8 +19,10 @@ INLINE bool needs_unwrapping(const struct visit *v, const struct flow *f)
 // node holds. From another node, that must be the address which its frame asks for.
 INLINE bool passes_guard(const struct visit *v, const struct flow *f, bool v6)
 {
+	if (f->reply && v->side == EGRESS)
+		return is_own_mac(v->to);
 	if (f->reply)
-		return v->side != EGRESS || is_own_mac(v->to);
+		return mac_of_held(v->packet.ends.dst, v6);
 	if (v->side == POD && f->exit == EGRESS)
 		return true;
 	const u16 *mac = mac_of_held(f->ends.src, v6);
@@ -50,7 +52,6 @@ INLINE enum verdict judge(struct __sk_buff *skb, struct visit *v, struct nf_conn
 		return HAND_BACK;
 	}
 	f->translated = is_translated(ct);
-	f->egress = mark.egress;
 	f->exit = side_of(mark, !f->reply);
 	if (mark.foreign || side_of(mark, f->reply) != v->side || f->exit == NONE || is_unusual(ct))
 		return HAND_BACK;

@@ -6,15 +6,29 @@
 
 #include "node.h"
 
-// Set before loading. Without serves_egress the verifier removes all of this. See internal/owned/egress.go.
+// Set before loading. Without serves_egress no such flow is carried. See internal/owned/egress.go.
 const volatile bool serves_egress = false;
 const volatile u32 egress_vni = 0;
-const volatile u32 egress_bits = 0; // of the connection mark
+const volatile u32 leaves_bit = 0; // this and the next are of the connection mark
+const volatile u32 relayed_bit = 0;
 const volatile u32 pass_mark = 0;
 const volatile u32 return_mark = 0;
 
 // The link's index, or 0 if it must not be used.
 volatile u32 egress_tunnel = 0;
+
+// routes_by_mark is false before Linux 6.10.
+INLINE bool routes_by_mark(void)
+{
+	return KERNEL_HAS_FIELD(struct bpf_fib_lookup___newer, mark);
+}
+
+// egress_bits are those of the connections that can be carried. A holder's replies are routed by a mark, and
+// conntrack would soon forget an idle connection of which it saw only those.
+INLINE u32 egress_bits(void)
+{
+	return serves_egress ? leaves_bit | (routes_by_mark() ? relayed_bit : 0) : 0;
+}
 
 INLINE u32 tunnel_of(enum side side)
 {

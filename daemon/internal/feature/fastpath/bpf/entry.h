@@ -20,7 +20,7 @@ struct mark {
 INLINE struct mark mark_of(struct nf_conn *ct)
 {
 	u32 mark = ct->mark;
-	u32 of_egress = serves_egress ? egress_bits : 0;
+	u32 of_egress = egress_bits();
 	u32 own = 0xf << grant_shift | CLOSING << closing_shift | carried_bit | of_egress;
 	return (struct mark){
 		.original = mark >> grant_shift & 3,

@@ -18,7 +18,6 @@ struct flow {
 	u8 scale;         // of the window that the receiver offers
 	u8 exit;          // the side by which the opposite direction enters
 	bool reply, translated;
-	bool egress;      // it leaves the cluster with an egress address
 	bool shows_close; // conntrack is to see the FINs and the last ACK
 };
 

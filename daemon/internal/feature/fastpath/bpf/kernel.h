@@ -19,6 +19,7 @@ typedef _Bool bool;
 #define GLOBAL __attribute__((noinline))
 // The loader answers this from the running kernel's types.
 #define KERNEL_HAS(type, value) __builtin_preserve_enum_value(*(typeof(type) *)value, 0)
+#define KERNEL_HAS_FIELD(type, field) __builtin_preserve_field_info(((type *)0)->field, 2)
 #define offsetof __builtin_offsetof
 #define htons(x) __builtin_bswap16(x) // the object is little-endian
 #define ntohs(x) __builtin_bswap16(x)
@@ -185,6 +186,11 @@ struct bpf_ct_opts {
 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+// The loader ignores a name's suffix.
+struct bpf_fib_lookup___newer {
+	u32 mark;
+};
 
 struct net {
 	struct {

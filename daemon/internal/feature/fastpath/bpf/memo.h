@@ -124,8 +124,8 @@ INLINE u16 size_that_fits(const struct packet *p)
 	return p->size > small ? p->size : small;
 }
 
-// ask_routes asks what the kernel would ask, rules included. With a mark it fails before Linux 6.10.
-INLINE long ask_routes(struct __sk_buff *skb, const struct packet *p, const struct question *q, u32 mark,
+// ask_routes asks what the kernel would ask, rules included.
+INLINE long ask_routes(struct __sk_buff *skb, const struct packet *p, const struct question *q, u32 in, u32 mark,
 		       struct bpf_fib_lookup *route, bool v6)
 {
 	*route = (struct bpf_fib_lookup){
@@ -134,7 +134,7 @@ INLINE long ask_routes(struct __sk_buff *skb, const struct packet *p, const stru
 		.sport = q->ends.sport,
 		.dport = q->ends.dport,
 		.tot_len = size_that_fits(p),
-		.ifindex = q->in,
+		.ifindex = in,
 		.flowinfo = p->class,
 		.mark = mark,
 	};
@@ -145,30 +145,22 @@ INLINE long ask_routes(struct __sk_buff *skb, const struct packet *p, const stru
 	return bpf_fib_lookup(skb, route, sizeof(*route), mark ? BPF_FIB_LOOKUP_MARK : 0);
 }
 
-// may_pass says that a pod's packet may pass the routing rule that leads it to a holder. It is a reply, it has its
-// egress address already, or it is for a pod. So a connection from before the annotation is stopped by that rule.
-INLINE bool may_pass(const struct flow *f, bool v6)
-{
-	if (f->exit == UPLINK)
-		return f->reply || f->egress || in_pod_range(f->ends.dst, v6);
-	return f->exit != EGRESS;
-}
-
 // find_route gives a packet the mark that the rules of egress addresses would. It fails for a
 // packet that is too big. An unresolved next hop is left to the normal path too, which
 // reports a dead one. The exception is a bare ACK: no answer would restore its entry's timeout.
-INLINE bool find_route(struct __sk_buff *skb, const struct visit *v, const struct flow *f, const struct question *q,
+INLINE bool find_route(struct __sk_buff *skb, const struct visit *v, const struct question *q, enum side exit,
 		       struct bpf_fib_lookup *route, bool *unresolved, bool v6)
 {
 	const struct packet *p = &v->packet;
-	enum side exit = f->exit;
 	bool returns = serves_egress && exit == EGRESS && v->side != POD;
-	long failure = ask_routes(skb, p, q, returns ? return_mark : 0, route, v6);
-	if (serves_egress && egress_tunnel && v->side == POD) {
-		// The answer names no link if the packet is too big for it.
-		bool steered = route->ifindex == egress_tunnel || failure == BPF_FIB_LKUP_RET_FRAG_NEEDED;
-		if (steered && may_pass(f, v6))
-			failure = ask_routes(skb, p, q, pass_mark, route, v6);
+	long failure = ask_routes(skb, p, q, q->in, returns ? return_mark : 0, route, v6);
+	// A pod's routing rule may lead to a holder. The answer names no link if the packet is too big for that one.
+	u32 to_holder = egress_tunnel;
+	bool steered = to_holder && (route->ifindex == to_holder || failure == BPF_FIB_LKUP_RET_FRAG_NEEDED);
+	if (steered && v->side == POD && exit != EGRESS) {
+		// Netfilter has seen this flow pass that rule, which does not match a packet from another link either.
+		bool by_mark = routes_by_mark();
+		failure = ask_routes(skb, p, q, by_mark ? q->in : to_holder, by_mark ? pass_mark : 0, route, v6);
 	}
 	bool bare_ack = p->proto == IPPROTO_TCP && !p->length && !p->flags;
 	*unresolved = failure == BPF_FIB_LKUP_RET_NO_NEIGH && bare_ack && exit != TUNNEL && exit != EGRESS;
@@ -212,7 +204,7 @@ INLINE const struct route *recall_route(struct __sk_buff *skb, struct visit *v, 
 
 	struct bpf_fib_lookup *found = &scratch->found;
 	bool unresolved;
-	if (!has_own_source(v, v6) || !find_route(skb, v, &of_flow->flow, q, found, &unresolved, v6))
+	if (!has_own_source(v, v6) || !find_route(skb, v, q, exit, found, &unresolved, v6))
 		return 0;
 	// Podway's own routes have one next hop. Any other may pick one by the ports or the flow label.
 	bool shared = exit != UPLINK || in_pod_range(q->ends.dst, v6);
