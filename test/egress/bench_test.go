@@ -3,10 +3,12 @@
 package egress
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -17,30 +19,47 @@ import (
 	"github.com/podway/podway/test/testkit"
 )
 
-// Each round cuts the holder off while no node reaches the API server.
 func TestTimesOfFailover(t *testing.T) {
-	const rounds, target = 5, 3 * time.Second
-	w := newWorld(t, lab.IPv4, ranges)
-	w.annotate("shop", shop4)
+	t.Run("LAN", func(t *testing.T) { newWorld(t, lab.IPv4, ranges).timeFailover(shop4, 3*time.Second, func() {}) })
+	t.Run("BGP", func(t *testing.T) {
+		w, bird := newRoutedWorld(t)
+		// The router's timers are a fraction of a second late.
+		w.timeFailover(routed, holdTime+500*time.Millisecond, func() {
+			lab.Eventually(t, "all sessions are up", func() error {
+				if out := bird.Ask("show protocols"); strings.Count(out, "Established") < len(w.Nodes) {
+					return fmt.Errorf("the router has %s", out)
+				}
+				return nil
+			})
+		})
+	})
+}
+
+// timeFailover cuts the holder off several times, while no node reaches the API server.
+func (w *world) timeFailover(address string, target time.Duration, awaitRouter func()) {
+	const rounds = 5
+	t := w.t
+	w.annotate("shop", address)
 	w.Start(w.flags...)
 	pods := w.addPods("shop")
-	w.waitLeaves(shop4, pods...)
+	w.waitLeaves(address, pods...)
 	w.cutFromAPI()
 	var times []time.Duration
 	for range rounds {
 		w.step("the holder is lost", func() {
-			old := w.holder(shop4, w.Nodes...)
+			awaitRouter()
+			old := w.holder(address, w.Nodes...)
 			began := time.Now()
 			plug := w.unplug(old)
 			for _, pod := range podsNotOn(old, pods) {
 				lab.Eventually(t, pod.Name+" has a new connection", func() error {
-					_, err := pod.Reach(lab.TCP, w.partner(shop4), 50*time.Millisecond)
+					_, err := pod.Reach(lab.TCP, w.partner(address), 50*time.Millisecond)
 					return err
 				})
 			}
 			times = append(times, time.Since(began))
 			plug()
-			w.waitLeaves(shop4, pods...)
+			w.waitLeaves(address, pods...)
 		})
 	}
 	slices.Sort(times)

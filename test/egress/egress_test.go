@@ -365,17 +365,30 @@ func (s *scene) policyComesFirst() {
 	s.API.Delete(policies + "/partner")
 }
 
-func TestAddressWorksUnderWireGuardByBGPAndOnALink(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, lab.IPv4, ranges, "--encryption=wireguard", "--bgp-asn=64512", "--bgp-peer=192.168.1.1=65000",
-		"--bgp-hold-time=3s", "--bgp-graceful-restart=false")
+// routed is an address on no link.
+const routed = "198.51.100.1"
+
+const holdTime = 3 * time.Second
+
+// newRoutedWorld has each node peer with the router.
+func newRoutedWorld(t *testing.T, flags ...string) (*world, testkit.Bird) {
+	w := newWorld(t, lab.IPv4, append([]string{
+		ranges, "--bgp-asn=64512", "--bgp-peer=192.168.1.1=65000", "--bgp-hold-time=" + holdTime.String(),
+		"--bgp-graceful-restart=false",
+	}, flags...)...)
 	bird := testkit.StartBird(t, w.Router, map[string]string{
 		"node1": "neighbor 192.168.1.11 as 64512", "node2": "neighbor 192.168.1.12 as 64512",
 		"node3": "neighbor 192.168.2.13 as 64512",
 	})
 	w.API.Patch("/api/v1/nodes/node3",
 		`{"metadata":{"annotations":{"podway.github.io/bgp-peers":"192.168.2.1=65000"}}}`)
-	const routed, own = "198.51.100.1", "192.168.1.202"
+	return w, bird
+}
+
+func TestAddressWorksUnderWireGuardByBGPAndOnALink(t *testing.T) {
+	t.Parallel()
+	w, bird := newRoutedWorld(t, "--encryption=wireguard")
+	const own = "192.168.1.202"
 	w.Nodes[1].AddAddr("eth0", netip.MustParsePrefix(own+"/24"))
 	w.annotate("shop", routed)
 	w.Start(w.flags...)

@@ -70,7 +70,7 @@ func (s *scene) joinsWithoutTheFlag() {
 	n := s.join()
 	s.wantOnlyShopCutOff(n)
 
-	n = s.reboot(n)
+	n = s.reboot(n, func() {})
 	lab.Must(s.t, "losing the data folder", os.RemoveAll(n.DataDir))
 	s.wantRefused(n.NewPod("shop/too-early"), "egress addresses are on", "node.json is missing")
 	s.StartDaemon(n, s.flags...)

@@ -25,7 +25,8 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("helm"), testkit.Tool("nft"),
-		testkit.Tool("ip"), testkit.Routers)
+		testkit.Tool("ip"), testkit.Routers, testkit.Tool("kube-proxy"), testkit.Tool("iptables"),
+		testkit.Tool("conntrack"), testkit.Script("release", "test/upgrade/release"))
 }
 
 const (
@@ -226,12 +227,18 @@ func (w *world) restart(signal syscall.Signal, nodes ...*lab.Node) {
 	}
 }
 
+func (w *world) startRelease(n *lab.Node) {
+	n.StartDaemon(filepath.Join(testkit.Path("release"), "podwayd"), "--kubeconfig", w.API.DaemonKubeconfig(n.Name))
+	n.WaitReady()
+}
+
 // reboot replaces a node of the near LAN with one that has its addresses and its disk, and no daemon yet.
-func (w *world) reboot(old *lab.Node) *lab.Node {
+func (w *world) reboot(old *lab.Node, whileDown func()) *lab.Node {
 	_ = old.Daemon.Stop(syscall.SIGKILL)
 	mac := old.Link("eth0").Attrs().HardwareAddr.String()
 	old.Run("ip", "link", "del", "eth0")
 	lab.Must(w.t, "emptying the run folder", os.RemoveAll(owned.RunDir(old.DataDir)))
+	whileDown()
 	var addrs []netip.Prefix
 	for _, a := range old.Addrs {
 		addrs = append(addrs, netip.PrefixFrom(a, map[bool]int{false: 24, true: 64}[a.Is6()]))
