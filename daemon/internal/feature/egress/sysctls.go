@@ -2,10 +2,15 @@ package egress
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/reconcile"
+	"github.com/podway/podway/internal/kernel/nlsock"
+	"github.com/podway/podway/internal/owned"
 )
 
 // markedLinks are those whose src_valid_mark was 0 before. The file is in the run folder, as a reboot undoes that too.
@@ -49,7 +54,18 @@ func restoreSourceChecks(folders feature.Folders) (restored []string, err error)
 	file := filesIn(folders.Data).marked
 	var marked markedLinks
 	_, _ = file.Read(&marked) // the settings of a damaged file stay
+	if len(marked.Links) == 0 {
+		return nil, nil
+	}
+	rules, err := nlsock.Retry(func() ([]netlink.Rule, error) { return netlink.RuleList(netlink.FAMILY_V4) })
+	if err != nil {
+		return nil, fmt.Errorf("listing routing rules: %w", err)
+	}
 	for _, link := range marked.Links {
+		ofBalancer := func(r netlink.Rule) bool { return r.Protocol == owned.ReplyProtocol && r.IifName == link }
+		if slices.ContainsFunc(rules, ofBalancer) {
+			continue // LoadBalancer addresses need the setting too, and undo it with that rule
+		}
 		written, err := folders.Sysctls.Set(sourceMarkKey(link), "0")
 		if err != nil {
 			return restored, err

@@ -29,7 +29,8 @@ INLINE u32 slot_of(const struct visit *v, const struct flow_memo *m, bool v6)
 {
 	const struct ends *in = &v->packet.ends, *out = &m->flow.ends;
 	u32 from = v->side == POD ? v->link : 0, to = m->flow.exit == POD ? m->route.out : 0;
-	if (!from && !to && !is_masqueraded(in, &m->flow, v6))
+	bool relayed = v->side == EGRESS || m->flow.exit == EGRESS; // the pod's own node counts it
+	if (!from && !to && (relayed || !is_masqueraded(in, &m->flow, v6)))
 		return NO_SLOT;
 	union tally_key key = {};
 	key.protocol = v->packet.proto;
