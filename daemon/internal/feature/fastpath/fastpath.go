@@ -200,12 +200,7 @@ func (p *Path) place(places map[int]program, slots map[int]slot) error {
 
 // Remove takes away the table and the programs, whichever daemon left them.
 // Flows that the fast path carried go on along the normal path.
-func (p *Path) Remove() error { return p.remove(true) }
-
-// Pause is Remove for a daemon that is about to attach programs of its own.
-func (p *Path) Pause() error { return p.remove(false) }
-
-func (p *Path) remove(forGood bool) error {
+func (p *Path) Remove() error {
 	if why := obstacle(); why != "" {
 		// The table shows that a daemon which could attach programs has run since the node started.
 		if exists, err := p.table.Exists(); !exists {
@@ -228,10 +223,7 @@ func (p *Path) remove(forGood bool) error {
 	if exists, err := p.table.Exists(); !exists {
 		return err
 	}
-	var renewErr error
-	if forGood {
-		renewErr = p.renewCarried()
-	}
+	renewErr := p.renewCarried()
 	_, err = p.table.Delete()
 	// With no program to end these entries, a new connection on the same ports would pass as established.
 	return errors.Join(renewErr, err, forgetClosed())

@@ -62,10 +62,8 @@ func (f *Feature) Start(ctx context.Context) error {
 	node.Status.AddNode(func(s *status.Node) { s.FastPath = *p.status.Load() })
 	// At once: an earlier daemon's programs could carry flows past the rules of encryption, or past this one's tally.
 	// If this fails, so does the part below, which reports it.
-	if !f.enabled {
+	if !f.enabled || node.UsesWireGuard() || f.Tally() != nil {
 		_, _ = Remove(node.Folders)
-	} else if node.UsesWireGuard() || f.Tally() != nil {
-		_ = p.path.Pause()
 	}
 	// An error recurs in routing, which writes the same file and reports it.
 	_, _ = node.State.Update(func(s *nodestate.State) {
