@@ -48,6 +48,7 @@ func TestNamespaceLeavesWithItsAddressAndNoOther(t *testing.T) {
 	s.step("the cluster's own traffic is untouched", s.insideIsUntouched)
 	s.step("large datagrams pass the extra hop", func() { s.exchangeLargeDatagrams(s.shop...) })
 	s.step("the fast path carries each kind of connection", s.takesTheFastPath)
+	s.step("the holder follows each Node", s.followsNodes)
 	s.step("a repair writes only the difference", s.repairsOnlyTheDamage)
 	s.step("podwayctl explains it", s.explains)
 	s.step("nobody borrows the address", s.nobodyBorrows)

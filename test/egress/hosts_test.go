@@ -29,6 +29,7 @@ func TestAddressWorksWithKubeProxyOnASecondLinkAndThroughARebootAndARollback(t *
 	sidePartner := lab.NewHost(t, "partner")
 	side.Plug(sidePartner, "eth0", lab.Prefixes("198.51.100.99/24")...)
 	sidePartner.Serve(partnerPort)
+	w.step("with no range, the daemon runs nothing of the feature, and ADD does not ask it", w.costsNothingWhileOff)
 	w.annotate("shop", shop4)
 	w.annotate("side", second)
 	for i, mode := range []string{"iptables", "nftables", "iptables"} {
@@ -49,6 +50,7 @@ func TestAddressWorksWithKubeProxyOnASecondLinkAndThroughARebootAndARollback(t *
 		w.Nodes[1].Run("ip", "route", "del", w.OutsideAddrs[0].String())
 		w.waitPrints(w.Nodes[1].Host, []string{"cat", sourceMark}, "1")
 	})
+	w.step("a holder whose Node is deleted stops answering", func() { w.deletedHolderYields(pods) })
 	w.step("after a reboot no pod starts before the daemon, and then has its address", func() {
 		w.stopSenders()
 		w.keepSending(pods[1:]...)
@@ -80,6 +82,19 @@ func TestAddressWorksWithKubeProxyOnASecondLinkAndThroughARebootAndARollback(t *
 		}
 		w.waitPrints(n.Host, []string{"cat", sourceMark}, "0")
 	})
+}
+
+func (w *world) costsNothingWhileOff() {
+	n := w.Nodes[0]
+	w.StartDaemon(n)
+	n.WaitReady()
+	page := get(w.t, n, "/metrics")
+	if !strings.Contains(page, `"egress inquiry"`) || strings.Contains(page, `"egress view"`) {
+		w.t.Errorf("only the inquiry should have run, but the metrics are:\n%s", page)
+	}
+	_ = n.Daemon.Stop(syscall.SIGTERM)
+	lab.Must(w.t, "deleting the pod", n.AddPod("without-a-daemon").Del())
+	w.waitClean(n)
 }
 
 func (w *world) waitSeenBy(pod *lab.Pod, server netip.AddrPort, address string) {

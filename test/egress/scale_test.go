@@ -3,34 +3,17 @@
 package egress
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"net/netip"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/podway/podway/internal/lab"
-	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/testkit"
 )
-
-// addPeer registers a Node behind the router, on which nothing runs.
-func addPeer(api *testkit.APIServer, i int) error {
-	podRange := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(128 + i>>8), byte(i), 0}), 24)
-	node := testkit.NodeObject(fmt.Sprintf("worker-%05d", i),
-		[]netip.Addr{netip.AddrFrom4([4]byte{172, 16, byte(i / 250), byte(1 + i%250)})}, []netip.Prefix{podRange})
-	node.Annotations = map[string]string{
-		owned.NodeAnnotation: fmt.Sprintf(`{"version":1,"ranges":[%q],"egress":{}}`, podRange),
-	}
-	object, _ := json.Marshal(node)
-	_, err := api.Request(http.MethodPost, "/api/v1/nodes", "application/json", string(object))
-	return err
-}
 
 // The node is the holder, which has the most to do.
 func TestTimesInALargeCluster(t *testing.T) {
@@ -75,6 +58,39 @@ func TestTimesInALargeCluster(t *testing.T) {
 	measure("with an annotation")
 }
 
+// Each namespace has an address of its own, and half of them move at once.
+func TestTimesWithManyAddresses(t *testing.T) {
+	const namespaces, target = 100, 3 * time.Second
+	w := newWorld(t, lab.IPv4, "--egress-cidr=192.168.1.100-199")
+	w.Start(w.flags...)
+	address := func(i int) string { return fmt.Sprint("192.168.1.", 100+i) }
+	echo := netip.AddrPortFrom(w.OutsideAddrs[0], lab.EchoPort)
+	var pods []*lab.Pod
+	for i := range namespaces {
+		w.annotate(fmt.Sprint("team", i), address(i))
+		pods = append(pods, w.Nodes[2].AddPod(fmt.Sprint("team", i, "/pod")))
+	}
+	for i, pod := range pods {
+		w.waitSeenBy(pod, echo, address(i))
+	}
+	began := time.Now()
+	w.unplug(w.holder(address(0), w.Nodes...))
+	for i, pod := range pods {
+		lab.Eventually(t, pod.Name+" has a new connection", func() error {
+			seen, err := pod.Reach(lab.UDP, echo, 50*time.Millisecond)
+			if err == nil && seen.String() != address(i) {
+				t.Fatalf("the pod with %s is seen as %s", address(i), seen)
+			}
+			return err
+		})
+	}
+	took := time.Since(began)
+	t.Logf("until each of %d addresses has a new connection: %s", namespaces, took)
+	if took > target {
+		t.Errorf("the target is %s", target)
+	}
+}
+
 // With no range the plugin does not ask the daemon, so the two releases differ only in their own work.
 func TestTimesOfADD(t *testing.T) {
 	const rounds, target = 60, 1.15
@@ -104,6 +120,4 @@ func TestTimesOfADD(t *testing.T) {
 	if ratio("off") > target {
 		t.Errorf("with no range it must be no slower, which is at most %.2f with noise", target)
 	}
-	_ = off.Daemon.Stop(syscall.SIGTERM)
-	off.AddPod("without-a-daemon")
 }

@@ -178,6 +178,7 @@ func (f *Feature) holdBackNewPods(wait bool) error {
 func (f *Feature) startView(ctx context.Context, last record, restored *model.Topology) (*viewPart, error) {
 	node := f.Node
 	p := &viewPart{Feature: f, annotations: last.Namespaces, topology: restored}
+	p.planner.Except = f.NoMasquerade
 	// The offer is in this daemon's first announcement, or other nodes would take its addresses from it.
 	if err := p.findOffer(); err != nil {
 		return nil, err
@@ -244,7 +245,7 @@ func (f *Feature) startPath() (*pathPart, error) {
 		const protocolAt = 5 // in struct rtmsg
 		lostRoute := e.Kind == unix.RTM_DELROUTE && e.Body[protocolAt] == owned.EgressProtocol
 		lostNeighbour := e.Kind == unix.RTM_DELNEIGH && e.Name == owned.EgressTunnel
-		if lostRoute || lostNeighbour || e.Kind == unix.RTM_DELRULE {
+		if (lostRoute || lostNeighbour || e.Kind == unix.RTM_DELRULE) && !p.routes.deletions.isOwn() {
 			p.runner.Damaged()
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"path/filepath"
+	"slices"
 
 	"github.com/podway/podway/daemon/internal/lan"
 	model "github.com/podway/podway/daemon/internal/model/egress"
@@ -55,7 +56,8 @@ func (f files) readRecord() (r record, exists bool, err error) {
 
 // readMemory leaves out what it cannot read. The addresses are then elected anew.
 func (f files) readMemory() (m memory) {
-	if _, err := f.memory.Read(&m); err != nil || m.Topology == nil || m.Topology.Member(m.Topology.Self) == nil {
+	if _, err := f.memory.Read(&m); err != nil || m.Topology == nil || slices.Contains(m.Topology.Members, nil) ||
+		m.Topology.Member(m.Topology.Self) == nil {
 		return memory{}
 	}
 	return m

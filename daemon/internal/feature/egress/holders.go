@@ -55,10 +55,11 @@ type holdersPart struct {
 	news    news
 
 	// before is the last daemon's, until the elections have been opened with it.
-	before   memory
-	unsaved  bool
-	savedAt  time.Time
-	storeErr error
+	before        memory
+	unsaved       bool
+	savedAt       time.Time
+	savedTopology *model.Topology
+	storeErr      error
 }
 
 func newHoldersPart(f *Feature, before memory) *holdersPart {
@@ -80,7 +81,6 @@ func (p *holdersPart) Sync(_ context.Context, full bool) (reconcile.Result, erro
 	}
 	health := p.healthIn(view)
 	outdated := view != p.given || health != p.health
-	p.unsaved = p.unsaved || view != p.given
 	p.given, p.health = view, health
 	courierErr := p.courier.follow(view, p.path.Get(), p.heard)
 
@@ -93,6 +93,10 @@ func (p *holdersPart) Sync(_ context.Context, full bool) (reconcile.Result, erro
 	p.news.tell(view, current.of(p.Node.NodeName), defended, &p.courier, now)
 	p.news.ask(view, p.isElector, &p.courier, now)
 
+	// In a large cluster the topology changes often, and takes long to write.
+	if view.Topology != p.savedTopology {
+		p.unsaved = p.unsaved || view.Topology == nil || p.savedTopology == nil || now.Sub(p.savedAt) >= period(view)
+	}
 	if p.unsaved && now.Sub(p.savedAt) >= storeEvery || full && p.storeErr != nil {
 		p.save()
 	}
@@ -225,7 +229,7 @@ func (p *holdersPart) heard(m message) {
 }
 
 func (p *holdersPart) save() {
-	p.unsaved, p.savedAt = false, time.Now()
+	p.unsaved, p.savedAt, p.savedTopology = false, time.Now(), p.given.Topology
 	if len(p.Ranges) > 0 {
 		_, p.storeErr = p.files.memory.Write(memory{
 			Topology: p.given.Topology, Links: p.links.Stored(), Routed: p.routed.snapshot(), Holders: *p.holders.Get(),

@@ -44,6 +44,8 @@ type wanted struct {
 
 func (w wanted) holds(a netip.Addr) bool { return w.holders[a] == w.Self }
 
+func (w wanted) holdsAny() bool { return len(w.holders.of(w.Self)) > 0 }
+
 func (w wanted) equal(other wanted) bool {
 	return w.View == other.View && maps.Equal(w.holders, other.holders) && maps.Equal(w.ways, other.ways)
 }
@@ -188,10 +190,7 @@ func (p *pathPart) findWays(view *model.View, full bool) (map[netip.Addr]way, er
 
 // write goes on after an error, since the table and the routes each stop a leak.
 func (p *pathPart) write(result *reconcile.Result, want wanted, full bool) (tunnel int, err error) {
-	if full {
-		p.table.Forget()
-	}
-	written, tableErr := p.table.Apply(render(want))
+	written, tableErr := p.writeTable(want, full)
 	result.Note(written, "nftables table "+owned.EgressTable)
 	if tableErr != nil {
 		tableErr = fmt.Errorf("writing the nftables table %s: %w", owned.EgressTable, tableErr)
@@ -199,13 +198,37 @@ func (p *pathPart) write(result *reconcile.Result, want wanted, full bool) (tunn
 	copyErr := p.writeCopy(want)
 	tunnel, written, tunnelErr := applyTunnel(p.links, want.Tunnel, want.Member(want.Self).MAC)
 	result.Note(written, "link "+owned.EgressTunnel)
-	written, routesErr := p.routes.apply(want.routing(tunnel), full || written)
+	written, routesErr := p.writeRoutes(want, tunnel, full || written)
 	result.Note(written, "routes and rules for egress addresses")
 	var settingsErr error
 	if full || result.Planned {
 		settingsErr = checkSourcesByMark(result, p.Node.Folders, want.OtherLinks)
 	}
 	return tunnel, errors.Join(tableErr, copyErr, tunnelErr, routesErr, settingsErr)
+}
+
+// writeTable, unless full, trusts the last write and leaves out the nodes that have not changed.
+func (p *pathPart) writeTable(want wanted, full bool) (written bool, err error) {
+	if !full {
+		gone, fresh := model.Difference(p.applied.Nodes, want.Nodes)
+		written, err = p.table.Patch(render(p.applied, gone), render(want, fresh))
+		if err == nil {
+			return written, nil
+		}
+	}
+	written, err = p.table.Apply(render(want, want.Nodes))
+	p.table.Forget()
+	return written, err
+}
+
+// writeRoutes is like writeTable.
+func (p *pathPart) writeRoutes(want wanted, tunnel int, full bool) (written bool, err error) {
+	before := p.applied
+	if full || before.holdsAny() != want.holdsAny() || !slices.Equal(before.Tunnel.Addrs, want.Tunnel.Addrs) {
+		return p.routes.apply(want.routing(tunnel, want.Members))
+	}
+	gone, fresh := model.Difference(before.Nodes, want.Nodes)
+	return p.routes.change(before.routing(tunnel, gone.Members), want.routing(tunnel, fresh.Members))
 }
 
 // writeCopy keeps the translations in a table that a flush passes by. A packet that was let through just before a
@@ -241,7 +264,7 @@ func removePath(folders feature.Folders) (removed []string, err error) {
 	}
 	defer links.Close()
 	routes := routeWriter{links: links}
-	written, routesErr := routes.apply(routing{}, true)
+	written, routesErr := routes.apply(routing{})
 	if written {
 		removed = append(removed, "routes and rules for egress addresses")
 	}

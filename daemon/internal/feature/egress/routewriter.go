@@ -18,21 +18,26 @@ import (
 
 // routeWriter keeps the rules and routes of owned.EgressProtocol, and the entries on the tunnel.
 type routeWriter struct {
-	links device.Links
-	// have is what the kernel has. After an error it must be read again.
-	have routing
+	links     device.Links
+	deletions ownDeletions
 }
 
-// apply adds a pod's new rule before it removes the old one, and a table's routes before any rule leads there.
-func (w *routeWriter) apply(want routing, read bool) (written bool, err error) {
-	if read {
-		if w.have, err = w.read(want.tunnel); err != nil {
-			return false, fmt.Errorf("reading the routes for egress addresses: %w", err)
-		}
+// apply compares with the kernel.
+func (w *routeWriter) apply(want routing) (written bool, err error) {
+	have, err := w.read(want.tunnel)
+	if err != nil {
+		return false, fmt.Errorf("reading the routes for egress addresses: %w", err)
 	}
-	have, links, tunnel := w.have, w.links, want.tunnel
+	return w.change(have, want)
+}
+
+// change adds a pod's new rule before it removes the old one, and a table's routes before any rule leads there.
+func (w *routeWriter) change(have, want routing) (written bool, err error) {
+	links, tunnel := w.links, want.tunnel
 	var c changes
-	eachMissing(&c, have.neighbours, want.neighbours, func(n neighbour) error { return links.NeighDel(n.on(tunnel)) })
+	eachMissing(&c, have.neighbours, want.neighbours, func(n neighbour) error {
+		return w.deletions.make(func() error { return links.NeighDel(n.on(tunnel)) })
+	})
 	eachMissing(&c, want.neighbours, have.neighbours, func(n neighbour) error {
 		if n.endpoint { // the kernel does not replace the endpoint of a multicast MAC
 			return links.NeighAppend(n.on(tunnel))
@@ -41,9 +46,12 @@ func (w *routeWriter) apply(want routing, read bool) (written bool, err error) {
 	})
 	eachMissing(&c, want.routes, have.routes, func(r route) error { return links.RouteReplace(r.on(tunnel)) })
 	eachMissing(&c, want.rules, have.rules, func(r rule) error { return links.RuleAdd(r.netlink()) })
-	eachMissing(&c, have.rules, want.rules, func(r rule) error { return links.RuleDel(r.netlink()) })
-	eachMissing(&c, have.routes, want.routes, func(r route) error { return links.RouteDel(r.on(tunnel)) })
-	w.have = want
+	eachMissing(&c, have.rules, want.rules, func(r rule) error {
+		return w.deletions.make(func() error { return links.RuleDel(r.netlink()) })
+	})
+	eachMissing(&c, have.routes, want.routes, func(r route) error {
+		return w.deletions.make(func() error { return links.RouteDel(r.on(tunnel)) })
+	})
 	if c.err != nil {
 		return c.made, fmt.Errorf("writing the routes for egress addresses: %w", c.err)
 	}

@@ -43,8 +43,8 @@ func newRouting(tunnel int) routing {
 	return routing{tunnel, map[rule]bool{}, map[route]bool{}, map[neighbour]bool{}}
 }
 
-// routing is pure.
-func (w wanted) routing(tunnel int) routing {
+// routing has the ways back to only some members.
+func (w wanted) routing(tunnel int, members []*model.Member) routing {
 	r := newRouting(tunnel)
 	for _, own := range w.Tunnel.Addrs {
 		f := nft.FamilyOf(own)
@@ -64,8 +64,8 @@ func (w wanted) routing(tunnel int) routing {
 	for a, number := range numbers {
 		r.addWayToHolder(a, number, w.Member(w.holders[a]))
 	}
-	if tunnel != 0 && len(w.holders.of(w.Self)) > 0 {
-		for _, m := range w.Members {
+	if tunnel != 0 && w.holdsAny() {
+		for _, m := range members {
 			r.addWayBack(m, w.Tunnel)
 		}
 	}
@@ -93,7 +93,7 @@ func (r routing) addWayToHolder(a netip.Addr, number uint32, holder *model.Membe
 }
 
 // addWayBack leads replies to a node's pods through the tunnel. WireGuard would refuse their source on the usual path.
-func (r routing) addWayBack(m model.Member, own model.Tunnel) {
+func (r routing) addWayBack(m *model.Member, own model.Tunnel) {
 	if !m.Endpoint.IsValid() {
 		return
 	}

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -23,10 +24,11 @@ type familySet string
 func (s familySet) of(f nft.Family) string { return string(s) + f.String() }
 
 const (
-	podAddrs familySet = "pods"    // the addresses of the pods in annotated namespaces
-	inside   familySet = "inside"  // the destinations that pods reach with their own address
-	senders  familySet = "senders" // the addresses that other nodes' tunnel packets come from
-	held     familySet = "held"    // the addresses that this node holds
+	podAddrs  familySet = "pods"    // the addresses of the pods in annotated namespaces
+	inside    familySet = "inside"  // the pod ranges and the --no-masquerade-cidr
+	nodeAddrs familySet = "nodes"   // the nodes' addresses, which pods reach with their own address too
+	senders   familySet = "senders" // the addresses that other nodes' tunnel packets come from
+	held      familySet = "held"    // the addresses that this node holds
 	// localLinks are the veths whose address this node holds, and localAddress maps them to it.
 	localLinks   familySet = "local-links"
 	localAddress familySet = "local-address"
@@ -66,8 +68,8 @@ func one(comment string, parts ...nft.Rule) []nft.Rule {
 	return []nft.Rule{nft.Join(nft.Join(parts...), nft.Comment(comment))}
 }
 
-// render returns owned.EgressTable.
-func render(w wanted) nft.Table {
+// render returns owned.EgressTable, with the elements of only some nodes.
+func render(w wanted, nodes model.Nodes) nft.Table {
 	table := renderTranslations(w, owned.PriorityEgressTranslate)
 	links := nft.Set{Name: podLinks, Key: []nftables.SetDatatype{nftables.TypeIFName}}
 	for _, way := range w.ways {
@@ -75,7 +77,7 @@ func render(w wanted) nft.Table {
 	}
 	table.Sets = append(table.Sets, links)
 	for _, f := range nft.Families {
-		table.Sets = slices.Concat(table.Sets, w.clusterSets(f), w.podSets(f), w.heldSets(f))
+		table.Sets = slices.Concat(table.Sets, w.clusterSets(f, nodes), w.podSets(f), w.heldSets(f))
 	}
 	port := w.Tunnel.Port
 	table.Chains = slices.Concat(table.Chains, tunnelChains(port), steerChains(port), guardChains(port))
@@ -86,22 +88,25 @@ func newSet(name familySet, f nft.Family, key ...nftables.SetDatatype) nft.Set {
 	return nft.Set{Name: name.of(f), Key: key}
 }
 
-func (w wanted) clusterSets(f nft.Family) []nft.Set {
-	ranges, nodes := newSet(inside, f, f.AddrType()), newSet(senders, f, f.AddrType())
+func (w wanted) clusterSets(f nft.Family, nodes model.Nodes) []nft.Set {
+	ranges := newSet(inside, f, f.AddrType())
 	ranges.Interval = true
 	for _, r := range w.Inside {
 		if nft.FamilyOf(r.From()) == f {
 			ranges.Elements = append(ranges.Elements, nft.Element{Key: nft.Addr(r.From()), KeyEnd: nft.Addr(r.To())})
 		}
 	}
-	for _, m := range w.Members {
-		for _, a := range m.Senders {
-			if nft.FamilyOf(a) == f {
-				nodes.Elements = append(nodes.Elements, nft.Element{Key: nft.Addr(a)})
-			}
+	return []nft.Set{ranges, addrSet(nodeAddrs, f, nodes.NodeAddrs), addrSet(senders, f, nodes.Senders)}
+}
+
+func addrSet(name familySet, f nft.Family, addrs []netip.Addr) nft.Set {
+	set := newSet(name, f, f.AddrType())
+	for _, a := range addrs {
+		if nft.FamilyOf(a) == f {
+			set.Elements = append(set.Elements, nft.Element{Key: nft.Addr(a)})
 		}
 	}
-	return []nft.Set{ranges, nodes}
+	return set
 }
 
 func (w wanted) podSets(f nft.Family) []nft.Set {
@@ -225,6 +230,7 @@ func steerChains(port uint16) []nft.Chain {
 			inBoth("stays in the cluster, or goes to a --no-masquerade-cidr", func(f nft.Family) nft.Rule {
 				return nft.Join(f.Dest().In(inside.of(f)), pass)
 			}),
+			inBoth("to a node", func(f nft.Family) nft.Rule { return nft.Join(f.Dest().In(nodeAddrs.of(f)), pass) }),
 			one("the connection leaves the cluster", markNewConnection(owned.ConnMarkEgress)),
 			inBoth("this node holds the pod's address", func(f nft.Family) nft.Rule {
 				return nft.Join(nft.InName.In(localLinks.of(f)), pass)
@@ -234,7 +240,7 @@ func steerChains(port uint16) []nft.Chain {
 			one("a reply to a local pod", nft.Reply(), nft.Accept()),
 			inBoth("a pod asks for an address that this node holds", func(f nft.Family) nft.Rule {
 				return nft.Join(onEthernet, destMAC.In(heldMACs.of(f)), f.Source().In(inside.of(f)),
-					f.Dest().NotIn(inside.of(f)), nft.Goto("relay"))
+					f.Dest().NotIn(inside.of(f)), f.Dest().NotIn(nodeAddrs.of(f)), nft.Goto("relay"))
 			}),
 			one("this node does not hold the address", nft.Drop()),
 		)},
@@ -275,6 +281,9 @@ func guardChains(port uint16) []nft.Chain {
 			one("to a pod on this node", nft.OutName.Is(owned.PodLinkPrefix), nft.Accept()),
 			inBoth("stays in the cluster, or goes to a --no-masquerade-cidr", func(f nft.Family) nft.Rule {
 				return nft.Join(f.Dest().In(inside.of(f)), nft.Accept())
+			}),
+			inBoth("to a node", func(f nft.Family) nft.Rule {
+				return nft.Join(f.Dest().In(nodeAddrs.of(f)), nft.Accept())
 			}),
 			inBoth("leaves with an egress address", func(f nft.Family) nft.Rule {
 				return nft.Join(leaves, f.Source().In(held.of(f)), nft.Accept())

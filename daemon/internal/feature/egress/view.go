@@ -39,6 +39,7 @@ type viewPart struct {
 	revision    uint64
 	// topology was made from network and nodeExists, and at first is the last daemon's. It may be nil.
 	topology   *model.Topology
+	planner    model.Planner
 	network    *plan.Network
 	nodeExists bool
 	// outdated says that the view has to be made again, and recorded that the record has the annotations.
@@ -187,8 +188,8 @@ func (p *viewPart) followNetwork() {
 		return
 	}
 	p.network, p.nodeExists = network, nodeExists
-	topology := model.NewTopology(network, p.NoMasquerade, nodeExists)
-	if topology != nil && !reflect.DeepEqual(topology, p.topology) {
+	topology := p.planner.Topology(network, nodeExists)
+	if topology != nil && !topology.Equal(p.topology) {
 		p.topology, p.outdated = topology, true
 	}
 }

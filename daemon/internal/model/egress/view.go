@@ -71,9 +71,12 @@ func NewView(s Settings, t *Topology, offer cluster.EgressOffer, annotations map
 	}
 	v.Topology = new(*t)
 	v.Members = slices.Clone(t.Members)
-	v.Member(v.Self).Offer = offer
+	self, _ := v.search(v.Self)
+	v.Members[self] = new(*v.Members[self])
+	v.Members[self].Offer = offer
+	offers := offersOf(v.Members)
 	for _, name := range slices.Sorted(maps.Keys(annotations)) {
-		addrs, err := v.parse(s, annotations[name].Text)
+		addrs, err := v.parse(s, offers, annotations[name].Text)
 		namespace := Namespace{Annotation: annotations[name], Addrs: addrs}
 		if err != nil {
 			namespace.Refusal = err.Error()
@@ -81,22 +84,22 @@ func NewView(s Settings, t *Topology, offer cluster.EgressOffer, annotations map
 		v.Namespaces[name] = namespace
 		for _, a := range addrs {
 			if v.Addresses[a] == nil {
-				v.Addresses[a] = &Address{Via: v.via(a)}
+				v.Addresses[a] = &Address{Via: offers.via(a)}
 			}
 			v.Addresses[a].Namespaces = append(v.Addresses[a].Namespaces, name)
 		}
 	}
-	able := slices.DeleteFunc(slices.Clone(v.Members), func(m Member) bool {
+	able := slices.DeleteFunc(slices.Clone(v.Members), func(m *Member) bool {
 		return !m.Offer.BGP || m.Excluded || m.NotReady
 	})
-	slices.SortStableFunc(able, func(a, b Member) int { return cmp.Compare(a.Created, b.Created) })
+	slices.SortStableFunc(able, func(a, b *Member) int { return cmp.Compare(a.Created, b.Created) })
 	for _, m := range able[:min(len(able), committeeSize)] {
 		v.Committee = append(v.Committee, m.Name)
 	}
 	return v
 }
 
-func (v *View) parse(s Settings, text string) (addrs []netip.Addr, err error) {
+func (v *View) parse(s Settings, offers offers, text string) (addrs []netip.Addr, err error) {
 	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
 		a, err := cluster.ParseAddr(word)
 		if err != nil {
@@ -105,7 +108,7 @@ func (v *View) parse(s Settings, text string) (addrs []netip.Addr, err error) {
 		if cluster.OfFamily(addrs, a.Is6()).IsValid() {
 			return nil, errors.New("it has more than one address of a family")
 		}
-		if why := v.whyUnusable(s, a); why != "" {
+		if why := v.whyUnusable(s, offers, a); why != "" {
 			return nil, fmt.Errorf("%s %s", a, why)
 		}
 		addrs = append(addrs, a)
@@ -116,7 +119,7 @@ func (v *View) parse(s Settings, text string) (addrs []netip.Addr, err error) {
 	return addrs, nil
 }
 
-func (v *View) whyUnusable(s Settings, a netip.Addr) string {
+func (v *View) whyUnusable(s Settings, offers offers, a netip.Addr) string {
 	switch {
 	case len(s.Ranges) == 0:
 		return "is outside the egress ranges, as the daemon has no --egress-cidr (the chart's value egress.cidrs)"
@@ -127,32 +130,47 @@ func (v *View) whyUnusable(s Settings, a netip.Addr) string {
 	case contains(v.Reserved, a):
 		return "is in a pod range or a service range"
 	}
-	for _, m := range v.Members {
-		for _, subnet := range m.Offer.Subnets {
-			hasEnds := subnet.Bits() < a.BitLen()-1
-			if hasEnds && (a == subnet.Addr() || a.Is4() && a == netipx.PrefixLastIP(subnet)) {
-				return fmt.Sprintf("is the own address or the broadcast address of the subnet %s", subnet)
-			}
+	for _, subnet := range offers.subnets {
+		hasEnds := subnet.Bits() < a.BitLen()-1
+		if hasEnds && (a == subnet.Addr() || a.Is4() && a == netipx.PrefixLastIP(subnet)) {
+			return fmt.Sprintf("is the own address or the broadcast address of the subnet %s", subnet)
 		}
 	}
 	return ""
 }
 
-func (v *View) via(a netip.Addr) Via {
-	via := ViaBGP
-	for _, m := range v.Members {
-		if slices.Contains(m.Offer.Addresses, a) {
-			return ViaLink
+// offers are those of all members together.
+type offers struct {
+	subnets []netip.Prefix
+	onLinks map[netip.Addr]bool
+}
+
+func offersOf(members []*Member) offers {
+	o, subnets := offers{onLinks: map[netip.Addr]bool{}}, map[netip.Prefix]bool{}
+	for _, m := range members {
+		for _, subnet := range m.Offer.Subnets {
+			subnets[subnet] = true
 		}
-		if m.Reaches(a) {
-			via = ViaLAN
+		for _, a := range m.Offer.Addresses {
+			o.onLinks[a] = true
 		}
 	}
-	return via
+	o.subnets = slices.SortedFunc(maps.Keys(subnets), netipx.ComparePrefix)
+	return o
+}
+
+func (o offers) via(a netip.Addr) Via {
+	switch {
+	case o.onLinks[a]:
+		return ViaLink
+	case slices.ContainsFunc(o.subnets, func(s netip.Prefix) bool { return s.Contains(a) }):
+		return ViaLAN
+	}
+	return ViaBGP
 }
 
 // Reaches reports whether one of the member's subnets holds an address.
-func (m Member) Reaches(a netip.Addr) bool {
+func (m *Member) Reaches(a netip.Addr) bool {
 	return slices.ContainsFunc(m.Offer.Subnets, func(s netip.Prefix) bool { return s.Contains(a) })
 }
 

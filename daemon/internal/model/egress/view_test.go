@@ -21,9 +21,9 @@ func viewOf(t *testing.T, annotation string) *View {
 	if err := s.BalancerRanges.Set("192.168.1.250-252"); err != nil {
 		t.Fatal(err)
 	}
-	topology := &Topology{Self: "n00", Reserved: merge([]netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, nil)}
+	topology := &Topology{Self: "n00", Reserved: merge(nil, []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")})}
 	for i := range 12 {
-		m := Member{Name: fmt.Sprintf("n%02d", i), Created: int64(-i), Excluded: i == 1, NotReady: i == 11}
+		m := &Member{Name: fmt.Sprintf("n%02d", i), Created: int64(-i), Excluded: i == 1, NotReady: i == 11}
 		m.Offer.BGP = true
 		if i < 3 {
 			m.Offer.Subnets = subnet
