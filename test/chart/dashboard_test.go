@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,17 +40,22 @@ func dashboardQueries(t *testing.T) (queries []query) {
 	return queries
 }
 
-// busyMetrics returns the metrics of a daemon that has every feature on, a peer, a policy and a refused connection.
-func busyMetrics(t *testing.T) (page string) {
+// busyMetrics returns the metrics of two daemons. The first has every feature on, a peer, a policy, an egress address
+// and a refused connection. The second has taken over from flannel.
+func busyMetrics(t *testing.T) (pages [2]string) {
 	site := lab.NewSite(t, lab.IPv4)
-	node := site.AddNode(site.Near)
-	site.AddNode(site.Near)
+	node, _, takenOver := site.AddNode(site.Near), site.AddNode(site.Near), site.AddNode(site.Near)
 	c := testkit.NewCluster(t, site)
-	for _, n := range site.Nodes {
-		n.StartDaemon(testkit.Bin("podwayd"), "--kubeconfig", c.API.Kubeconfig(testkit.AdminToken), "--flows",
+	admin := "--kubeconfig=" + c.API.Kubeconfig(testkit.AdminToken)
+	node.AddAddr("eth0", netip.MustParsePrefix("192.168.1.240/32"))
+	for _, n := range site.Nodes[:2] {
+		n.StartDaemon(testkit.Bin("podwayd"), admin, "--flows", "--egress-cidr=192.168.1.240/32",
 			"--service-proxy", "--encryption=wireguard", "--load-balancer-cidr=192.168.1.200-210",
 			"--bgp-asn=64512", "--bgp-peer=192.168.1.1=65000")
 	}
+	takenOver.StartDaemon(testkit.Bin("podwayd"), admin, "--take-over=flannel")
+	c.API.Apply(`{apiVersion: v1, kind: Namespace,
+		metadata: {name: default, annotations: {podway.github.io/egress-address: 192.168.1.240}}}`)
 	c.API.Create("/apis/networking.k8s.io/v1/namespaces/default/networkpolicies",
 		"{metadata: {name: closed}, spec: {podSelector: {}, policyTypes: [Ingress]}}")
 	c.API.Create("/api/v1/namespaces/default/pods",
@@ -57,20 +63,29 @@ func busyMetrics(t *testing.T) (page string) {
 	node.WaitReady()
 	pod := node.AddPod("web")
 
-	lab.Eventually(t, "the daemon has counted a flow, the policy and a handshake", func() error {
-		_, _ = pod.DialContext(t.Context(), "tcp", "203.0.113.2:1") // which is refused
-		response, err := node.HTTP().Get(lab.HealthURL + "/metrics")
-		lab.Must(t, "scraping", err)
-		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
-		page = string(body)
-		if err != nil || !testkit.ContainsAll(page, `verdict="refused"`, `namespace_drops_total{`, "handshake_age") {
+	lab.Eventually(t, "the daemons have all of their series", func() error {
+		_, _ = pod.Reach(lab.TCP, netip.AddrPortFrom(site.OutsideAddrs[0], 1), time.Second) // which is refused
+		_, _ = pod.Reach(lab.UDP, netip.AddrPortFrom(site.OutsideAddrs[0], lab.EchoPort), time.Second)
+		pages = [2]string{scrape(node), scrape(takenOver)}
+		if !testkit.ContainsAll(pages[0]+pages[1], `verdict="refused"`, `namespace_drops_total{`, "handshake_age",
+			"source_ports_used_ratio{", "flannel_peers") {
 			time.Sleep(250 * time.Millisecond)
-			return fmt.Errorf("the metrics are:\n%s", page)
+			return fmt.Errorf("the metrics are:\n%s", pages)
 		}
 		return nil
 	})
-	return page
+	return pages
+}
+
+// scrape returns nothing while the daemon does not answer.
+func scrape(n *lab.Node) string {
+	response, err := n.HTTP().Get(lab.HealthURL + "/metrics")
+	if err != nil {
+		return ""
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	return string(body)
 }
 
 // The input of "promtool test rules".
@@ -101,12 +116,14 @@ func TestDashboardFindsRealMetrics(t *testing.T) {
 	t.Parallel()
 	test := promTest{Interval: "1m"}
 	sampleLine := regexp.MustCompile(`(?m)^(\w+)(?:\{(.*)\})? (\S+)$`)
-	for _, sample := range sampleLine.FindAllStringSubmatch(busyMetrics(t), -1) {
-		// The PodMonitor adds these labels. Each value grows, so that a counter has a rate.
-		series := fmt.Sprintf(`%s{job="podway",instance="a",node="node1",%s}`, sample[1], sample[2])
-		test.Series = append(test.Series, promSeries{series, sample[3] + "+1x5"})
+	for i, page := range busyMetrics(t) {
+		for _, sample := range sampleLine.FindAllStringSubmatch(page, -1) {
+			// The PodMonitor adds these labels. Each value grows, so that a counter has a rate.
+			series := fmt.Sprintf(`%s{job="podway",instance="%d",node="node%[2]d",%s}`, sample[1], i, sample[2])
+			test.Series = append(test.Series, promSeries{series, sample[3] + "+1x5"})
+		}
 	}
-	variables := strings.NewReplacer("$node", "node1", "$__rate_interval", "4m")
+	variables := strings.NewReplacer("$node", "node.*", "$__rate_interval", "4m")
 	for _, q := range dashboardQueries(t) {
 		expr := "(" + variables.Replace(q.Expr) + ")"
 		for _, label := range regexp.MustCompile(`\{\{(\w+)\}\}`).FindAllStringSubmatch(q.LegendFormat, -1) {
