@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -30,20 +31,35 @@ func saved(t *testing.T, r *record) string {
 	return "file://" + file
 }
 
+// adder returns a URL that adds flows to a record.
+func adder(t *testing.T, r *record, flows ...status.Flow) string {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { r.add(flows...) }))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+// inOneNamespace is the company with all of its workloads in the namespace "default".
+func inOneNamespace(name func(team, part string) string) []status.Flow {
+	flows := company()
+	for i := range flows {
+		for _, e := range []*status.FlowEnd{&flows[i].From, &flows[i].To} {
+			if e.Pod.Name != "" && e.Pod.Namespace != "kube-system" {
+				e.Workload, e.Pod.Namespace = name(e.Pod.Namespace, e.Workload), "default"
+			}
+		}
+	}
+	return flows
+}
+
 // TestInChromium makes the pages that the tests in browser/ open. "make test-map" installs what those need.
 func TestInChromium(t *testing.T) {
-	growing := &record{flows: shop()}
-	grow := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		growing.add(flow("shop/web", "shop/search", 9200, 1<<30), flow("shop/search", "ml/ranker", 8500, 1<<20),
-			flow("shop/orders", "shop/db", 5432, 1<<30))
-	}))
-	defer grow.Close()
-	var crowded []status.Flow
-	for _, f := range company()[:800] {
-		for _, e := range []*status.FlowEnd{&f.From, &f.To} {
-			e.Workload, e.Pod.Namespace = e.Pod.Namespace+"-"+e.Workload, "default"
-		}
-		crowded = append(crowded, f)
+	growing, spreading := &record{flows: shop()}, &record{flows: shop()}
+	byTeam := func(team, part string) string { return team + "-" + part }
+	inOneWord := func(team, part string) string { return part + team }
+	var tenfold []status.Flow
+	for i := range 10 {
+		numbered := func(team, part string) string { return strconv.Itoa(i) + byTeam(team, part) }
+		tenfold = append(tenfold, inOneNamespace(numbered)...)
 	}
 	marked := failed(status.Denied, flow("shop/web", "x", 443, 100))
 	marked.To.Name, marked.Service, marked.From.Labels["app"] = markup, markup, markup
@@ -51,7 +67,11 @@ func TestInChromium(t *testing.T) {
 
 	pages, err := json.Marshal(map[string]string{
 		"shop": saved(t, &record{flows: shop()}), "company": saved(t, &record{flows: company()}),
-		"oneNamespace": saved(t, &record{flows: crowded}), "growing": serve(t, growing), "grow": grow.URL,
+		"oneNamespace": saved(t, &record{flows: inOneNamespace(byTeam)}), "tenfold": saved(t, &record{flows: tenfold}),
+		"unrelatedNames": saved(t, &record{flows: inOneNamespace(inOneWord)}),
+		"growing":        serve(t, growing), "grow": adder(t, growing, flow("shop/web", "shop/search", 9200, 1<<30),
+			flow("shop/search", "ml/ranker", 8500, 1<<20), flow("shop/orders", "shop/db", 5432, 1<<30)),
+		"spreading": serve(t, spreading), "spread": adder(t, spreading, flow("shop/db", "ml/ranker", 8500, 1<<20)),
 		"empty":  serve(t, &record{}),
 		"off":    serve(t, &record{err: errors.New("no flows are recorded: set the chart's flows.enabled")}),
 		"markup": saved(t, &record{flows: []status.Flow{marked}, notes: []string{markup}}), "markupText": markup,

@@ -178,10 +178,42 @@ onPage("300 workloads show as namespaces, which open", "company", async (page) =
   assert.ok(await page.locator(".card").count() > 300);
 });
 
-onPage("300 workloads in one namespace can be read", "oneNamespace", async (page) => {
+/** The cards that are not wholly on the stage. @param {Page} page */
+async function offScreen(page) {
+  const stage = await page.locator("#stage").boundingBox() ?? assert.fail("there is no stage");
+  return [...await places(page)].filter(([, {x, y, width, height}]) => x < stage.x || y < stage.y ||
+    x + width > stage.x + stage.width || y + height > stage.y + stage.height).map(([id]) => id);
+}
+
+onPage("300 workloads in one namespace show as sections by name, which open", "oneNamespace", async (page) => {
   await photograph(page, "one-namespace");
   await assertReadable(page);
-  assert.ok(await page.locator(".card").count() > 250);
+  assert.deepEqual(await offScreen(page), []);
+  assert.match(await card(page, "group default/catalog-*").textContent() ?? "", /12 in default/);
+  await page.fill("#search", "default/fraud-web");
+  await page.click("#matches button");
+  assert.equal(await page.innerText("#panel h2"), "default/fraud-web");
+  assert.equal(await page.locator(".card:not(.closed)").count(), 12);
+  await photograph(page, "section");
+  await assertReadable(page);
+  await page.click("#fold");
+  assert.ok(await page.locator(".card").count() >= 300);
+});
+
+onPage("where names say nothing, sections follow the traffic", "unrelatedNames", async (page) => {
+  await photograph(page, "unrelated-names");
+  await assertReadable(page);
+  assert.deepEqual(await offScreen(page), []);
+  const [cards, lines] = [await page.locator(".card").count(), await page.locator(".line").count()];
+  assert.ok(cards > 14 && lines < 3 * cards, `${cards} cards have ${lines} lines`);
+});
+
+onPage("3,000 workloads in one namespace can be searched", "tenfold", async (page) => {
+  await photograph(page, "tenfold");
+  await assertReadable(page);
+  await page.fill("#search", "7fraud-web");
+  await page.click("#matches button");
+  assert.equal(await page.innerText("#panel h2"), "default/7fraud-web");
 });
 
 onPage("new flows move no card, and keep the focus", "growing", async (page) => {
@@ -199,6 +231,19 @@ onPage("new flows move no card, and keep the focus", "growing", async (page) => 
   }
   await assertReadable(page);
   assert.match(await page.innerText(":focus"), /shop\/orders\s+1.1 GiB/);
+});
+
+onPage("a new card that is off the screen is offered", "spreading", async (page) => {
+  for (let i = 0; i < 4; i++) await page.keyboard.press("+");
+  assert.ok(await page.isHidden("#unseen"));
+  await fetch(pages.spread);
+  await page.getByText("New, off the screen: ml/ranker").waitFor();
+  assert.ok((await offScreen(page)).includes("ml/ranker"));
+  await photograph(page, "unseen");
+  await page.keyboard.press("n");
+  assert.equal(await focusedCard(page), "ml/ranker");
+  assert.ok(!(await offScreen(page)).includes("ml/ranker"));
+  assert.ok(await page.isHidden("#unseen"));
 });
 
 onPage("a live map changes its span, and says when podwayctl has gone", "growing", async (page) => {

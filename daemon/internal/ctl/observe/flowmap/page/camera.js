@@ -16,6 +16,8 @@ export class Camera {
   #scale = 1;
   /** Repeats the last fit, until the reader moves the map. @type {(() => void) | undefined} */
   #refit;
+  /** @type {(() => void) | undefined} */
+  onMove;
 
   constructor() {
     addEventListener("resize", () => this.#refit?.());
@@ -55,6 +57,15 @@ export class Camera {
     this.#x += right;
     this.#y += down;
     set(this.#world, {transform: `translate(${this.#x} ${this.#y}) scale(${this.#scale})`});
+    this.onMove?.();
+  }
+
+  /** Whether all of a card is on the stage. @param {Rect} rect */
+  shows(rect) {
+    const {width, height} = this.stage;
+    const [left, top] = [this.#x + rect.x * this.#scale, this.#y + rect.y * this.#scale];
+    const [right, bottom] = [left + rect.width * this.#scale, top + rect.height * this.#scale];
+    return left >= 0 && top >= 0 && right <= width && bottom <= height;
   }
 
   /**

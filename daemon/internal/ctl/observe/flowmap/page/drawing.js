@@ -3,7 +3,7 @@
 import {byID, patch, set, svg} from "map/dom.js";
 import {route} from "map/routes.js";
 import {groupID, totalBytes, worstVerdict} from "map/scene.js";
-import {bytes, contents, fullName, members, portNames, some} from "map/words.js";
+import {bytes, contents, fullName, members, namespaceOf, portNames, some} from "map/words.js";
 
 /** @import {Route} from "map/routes.js" */
 
@@ -36,7 +36,7 @@ function shorten(name, width) {
  * @param {End} end
  */
 function tint(element, end) {
-  const hash = [...end.group].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 9973, 7);
+  const hash = [...namespaceOf(end)].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 9973, 7);
   element.style.setProperty("--hue", String(140 + (hash % 8) * 25));
   element.style.setProperty("--chroma", end.kind === "workload" ? "0.13" : "0");
 }
@@ -188,8 +188,9 @@ export class Drawing {
  */
 function drawCard(element, card, rect) {
   const [end] = card.ends;
-  const name = card.closed ? card.group : end.name;
-  const about = card.closed ? contents(card.ends) : `${members(end)} · ${bytes(totalBytes(card.links))}`;
+  const name = card.closed ? end.section?.title ?? card.group : end.name;
+  const inside = end.section ? `${card.ends.length} in ${shorten(end.section.namespace, 100)}` : contents(card.ends);
+  const about = card.closed ? inside : `${members(end)} · ${bytes(totalBytes(card.links))}`;
   const title = card.closed ? card.group : fullName(end);
   const verdict = worstVerdict(card.links);
   tint(element, end);

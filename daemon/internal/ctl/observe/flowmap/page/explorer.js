@@ -7,6 +7,7 @@ import {bounds, Layout} from "map/layout.js";
 import {showNotices} from "map/notices.js";
 import {button, describe} from "map/panel.js";
 import {compose, groupID, lineID, linksOf, search} from "map/scene.js";
+import {Sections} from "map/sections.js";
 import {fullName} from "map/words.js";
 
 /** A map with more ends and more groups than these starts with its groups closed. */
@@ -31,6 +32,9 @@ export class Explorer {
   /** @type {Picture} */
   picture = {cards: new Map(), frames: new Map()};
   #layout = new Layout();
+  #sections = new Sections();
+  /** The cards that new flows have added, and that the reader has not seen yet. @type {string[]} */
+  #unseen = [];
   /** The groups that have been opened or closed, by default or by the reader. @type {Set<string>} */
   #known = new Set();
 
@@ -41,6 +45,7 @@ export class Explorer {
   constructor(snapshot, span) {
     this.snapshot = snapshot;
     this.span = span;
+    this.camera.onMove = () => this.#showUnseen();
   }
 
   /**
@@ -49,13 +54,30 @@ export class Explorer {
    */
   follow(snapshot) {
     this.snapshot = snapshot;
-    if (this.scene.cards.size === 0) this.tidy();
-    else this.#render(true);
+    const before = this.scene.cards;
+    if (before.size === 0) {
+      this.tidy();
+      return;
+    }
+    this.#render(true);
+    this.#unseen.push(...[...this.scene.cards.keys()].filter((id) => !before.has(id)));
+    this.#showUnseen();
+  }
+
+  /** Moves the map to a new card that is off the screen. */
+  revealUnseen() {
+    const [id] = this.#unseen;
+    const rect = this.picture.cards.get(id);
+    if (!rect) return;
+    this.camera.reveal(rect);
+    this.focus(id);
   }
 
   /** Lays the map out afresh, and shows as much of it as can be read. */
   tidy() {
     this.#layout = new Layout();
+    this.#sections = new Sections();
+    this.#unseen = [];
     this.#render(false);
     this.fit(smallestReadable);
   }
@@ -157,7 +179,8 @@ export class Explorer {
 
   /** @param {boolean} glide */
   #render(glide) {
-    const view = this.snapshot.views[this.span];
+    const whole = this.snapshot.views[this.span];
+    const view = this.#sections.apply(whole, compose(whole, this.choices));
     const {ends} = compose(view, this.choices);
     const fewGroups = new Set([...ends.values()].map((end) => end.group)).size <= mostOpenGroups;
     for (const {group} of ends.values()) {
@@ -189,6 +212,19 @@ export class Explorer {
     if (found.length > mostMatches) rows.push(html("small", {}, `and ${found.length - mostMatches} more`));
     matches.hidden = !this.query;
     patch(matches, rows);
+  }
+
+  #showUnseen() {
+    this.#unseen = this.#unseen.filter((id) => {
+      const rect = this.picture.cards.get(id);
+      return rect && !this.camera.shows(rect);
+    });
+    const button = byID("unseen", HTMLElement);
+    const card = this.scene.cards.get(this.#unseen[0]);
+    button.hidden = !card;
+    if (!card) return;
+    const more = this.#unseen.length > 1 ? ` and ${this.#unseen.length - 1} more` : "";
+    button.textContent = `New, off the screen: ${card.closed ? card.group : fullName(card.ends[0])}${more}`;
   }
 
   #showButtons() {

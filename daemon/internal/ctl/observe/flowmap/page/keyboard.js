@@ -51,6 +51,7 @@ function mapKey(explorer, event) {
   else if (event.key === "/") byID("search", HTMLInputElement).focus();
   else if (event.key === "+" || event.key === "=") explorer.camera.zoom(zoomStep);
   else if (event.key === "-") explorer.camera.zoom(1 / zoomStep);
+  else if (event.key === "n") explorer.revealUnseen();
   else if (event.key === "0") explorer.fit();
   else if (onCard && (event.key === "Enter" || event.key === " ")) {
     explorer.choose(explorer.focused);

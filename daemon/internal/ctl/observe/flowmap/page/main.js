@@ -131,6 +131,7 @@ function listenToControls() {
   const buttons = {
     "theme": switchTheme,
     "show-all": () => explorer.showAlone(""),
+    "unseen": () => explorer.revealUnseen(),
     "fold": () => explorer.foldAll(),
     "tidy": () => explorer.tidy(),
     "fit": () => explorer.fit(),

@@ -1,5 +1,7 @@
 // Works out which cards and lines show a view, given the reader's choices. It knows no position.
 
+import {namespaceOf} from "map/words.js";
+
 /** @type {Verdict[]} */
 const worstFirst = ["denied", "dry-run", "refused", "unanswered", "allowed"];
 
@@ -107,7 +109,8 @@ export function linksOf(scene, subject) {
 export function search(scene, query) {
   const wanted = query.trim().toLowerCase();
   const has = (/** @type {string} */ text) => text.toLowerCase().includes(wanted);
-  const found = [...scene.ends.values()].filter((end) => has(`${end.group}/${end.name}`) || end.members.some(has));
+  const found = [...scene.ends.values()]
+    .filter((end) => has(`${namespaceOf(end)}/${end.name}`) || end.members.some(has));
   const rank = (/** @type {End} */ end) => Number(end.name !== wanted) + Number(!has(end.name));
   return found.sort((a, b) => rank(a) - rank(b));
 }

@@ -26,6 +26,8 @@ interface End {
   members: string[];
   memberCount: number;
   suggestion: number;
+  /** The page sets this if it has split the namespace. The group is then the section. */
+  section?: {namespace: string; title: string};
 }
 
 interface Traffic {

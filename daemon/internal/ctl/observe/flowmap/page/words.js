@@ -18,8 +18,13 @@ export function bytes(n) {
 }
 
 /** @param {End} end */
+export function namespaceOf(end) {
+  return end.section?.namespace ?? end.group;
+}
+
+/** @param {End} end */
 export function fullName(end) {
-  return end.kind === "workload" ? `${end.group}/${end.name}` : end.name;
+  return end.kind === "workload" ? `${namespaceOf(end)}/${end.name}` : end.name;
 }
 
 /** What an end consists of. @param {End} end */
