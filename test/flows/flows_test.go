@@ -230,6 +230,7 @@ func policiesAreNamed(s tenant) {
 	web, guest, db, api := s.pod("web", 1), s.pod("guest", 1), s.pod("db", 3), s.pod("api", 2)
 	s.serve(db.Host, 5432)
 	s.serve(api.Host, 8080)
+	s.service("db", 53, db)
 	s.policy("db", "", "podSelector: {matchLabels: {app: db}}, "+
 		"ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]")
 	s.policy("trial", `podway.github.io/dry-run: "true"`, "podSelector: {matchLabels: {app: api}}")
@@ -244,6 +245,7 @@ func policiesAreNamed(s tenant) {
 	s.fail(guest.Host, db.Addrs[0], 5432)
 	s.fail(guest.Host, web.Addrs[1], 81)
 	s.fail(s.Nodes[0].Host, db.Addrs[0], 82)
+	s.fail(s.Outside, s.Nodes[1].Addrs[0], 30053)
 
 	for _, where := range []*lab.Node{nil, s.Nodes[2]} {
 		got := s.expect(where, s.filters("--port 5432 --from guest"), verdicts{"denied": 1})
@@ -268,10 +270,19 @@ func policiesAreNamed(s tenant) {
 	if o := s.ctl(nil, "drops", "-n", s.namespace); strings.Count(o.out, " 82/TCP") != 1 {
 		s.t.Errorf("want the node's drop once, got:\n%s", o.out)
 	}
+
+	// Policy sees the node by which an outside client has entered, so that is what a suggestion must admit.
+	outside := "--from " + s.OutsideAddrs[0].String() + " --verdict denied"
+	if got := s.expect(nil, s.filters(outside), verdicts{"denied": 1}); got.Via != s.Nodes[1].Addrs[0] {
+		s.t.Errorf("got %+v", got)
+	}
+	suggested := s.ctl(nil, "flows", "--suggest", "--to", "policy/db", "--port", "30053", "--verdict", "denied")
+	s.want(suggested, 0, s.Nodes[1].Addrs[0].String()+"/32")
 }
 
 func (s scene) lookUp(resolver net.Conn, name string) {
 	s.t.Helper()
+	_ = resolver.SetDeadline(time.Now().Add(lab.Patience))
 	lab.Must(s.t, "looking up "+name, testkit.LookUp(resolver, name))
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
@@ -30,6 +32,9 @@ func TestHistoryOutlivesPodsAndACrash(t *testing.T) {
 	s, n := oneNode(t, "10.244.1.0/30")
 	s.Start()
 	s.want(s.ctl(n, "flows"), 1, "flows are off", "flows.enabled")
+	if _, err := os.Stat(owned.FlowsDir(n.DataDir)); err == nil || strings.Contains(s.metrics(n), "podway_flow_") {
+		t.Error("flows are off, and have a folder or metrics")
+	}
 	_ = n.Daemon.Stop(syscall.SIGTERM)
 	s.Start("--flows", "--fast-path=false", "--masquerade=false")
 
@@ -88,6 +93,25 @@ func TestAScanHidesNoOtherPodAndIsSaidInTheAnswer(t *testing.T) {
 	}
 	uncounted, _ := strconv.Atoi(note[1])
 	s.expect(n, "--pod scanner", verdicts{"unanswered": scanned - uncounted})
+}
+
+func TestAFloodOfLookupsTakesNoOtherPodsNames(t *testing.T) {
+	t.Parallel()
+	s, n := oneNode(t, "10.244.1.0/24")
+	s.Start("--flows")
+	flooder, web, dns := n.AddPod("flooder"), n.AddPod("web"), n.AddPod("dns")
+	testkit.ServeDNS(t, dns.Host, map[string]netip.Addr{"api.test.": s.OutsideAddrs[0]})
+	s.serve(s.Outside, 443)
+
+	n.Daemon.Signal(syscall.SIGSTOP) // so that all of it falls between two readings
+	resolver := s.dial(flooder.Host, "udp", dns.Addrs[0], 53)
+	for range 4500 { // more than the kernel keeps
+		s.lookUp(resolver, "api.test.")
+	}
+	s.lookUp(s.dial(web.Host, "udp", dns.Addrs[0], 53), "api.test.")
+	s.call(web.Host, s.OutsideAddrs[0], 443)
+	n.Daemon.Signal(syscall.SIGCONT)
+	s.expect(n, "--from web --to api.test", verdicts{"allowed": 1})
 }
 
 func TestAFullDiskCostsHistoryAndNoPod(t *testing.T) {
@@ -190,10 +214,14 @@ func TestHistoryOutlivesAReboot(t *testing.T) {
 	lab.Must(t, "emptying conntrack", n.Netlink.ConntrackTableFlush(1))
 	lab.Must(t, "emptying the run folder", os.RemoveAll(owned.RunDir(n.DataDir)))
 	s.Start("--flows")
+	rebooted := time.Now().Format(time.RFC3339Nano)
 	lab.Must(t, "deleting the old pod, as the runtime does", before.Del())
 	after := n.AddPod("after") // with the same address
 	s.call(after.Host, n.Addrs[0], 80)
 	s.expect(n, "--pod after", verdicts{"allowed": 1})
 	s.expect(n, "--pod before", verdicts{"allowed": 1})
+	if got := s.expect(n, "--since "+rebooted, verdicts{"allowed": 1}); got.From.Pod.Name != "after" {
+		t.Errorf("got %+v", got)
+	}
 	s.want(s.ctl(n, "flows"), 0, "podwayd was not recording")
 }

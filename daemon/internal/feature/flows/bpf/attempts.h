@@ -16,6 +16,13 @@ struct sighting {
 	bool v6, half;
 };
 
+INLINE u8 protocol_of_packet(struct sighting *p)
+{
+	u8 protocol = 0;
+	bpf_dynptr_read(&protocol, 1, &p->data, p->v6 ? offsetof(struct ip6, proto) : offsetof(struct ip4, proto), 0);
+	return protocol;
+}
+
 // An attempt is a connection that has had no answer. It is noted so that its repeated packets do not count as more.
 struct attempt {
 	u32 tag;   // a hash of its ends, or 0; the lowest bit is the half of the tally that counted it

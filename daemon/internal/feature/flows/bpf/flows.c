@@ -3,26 +3,12 @@
 // Counting what passes netfilter to and from pods, and copying the DNS answers
 // that pods get. These programs change no packet, and hold none back.
 
-#include "attempts.h"
+#include "lookups.h"
 
 char _license[] SEC("license") = "Dual BSD/GPL";
 
 // Set before loading.
 const volatile char pod_link_prefix[3] = {};
-
-#define DNS_PORT 53
-
-// lookup comes before a DNS answer in podway_lookups. The answer starts with its UDP or TCP header.
-struct lookup {
-	u64 time;
-	u32 link;
-	u16 size, protocol;
-};
-
-struct {
-	int (*type)[BPF_MAP_TYPE_RINGBUF];
-	int (*max_entries)[1 << 20];
-} podway_lookups SEC(".maps");
 
 // receipt says how a CPU has counted its latest packet at the input hook, in case IPVS takes that packet.
 struct receipt {
@@ -53,13 +39,6 @@ INLINE u32 pod_link(const struct net_device *dev)
 	return is_pod ? dev->ifindex : 0;
 }
 
-INLINE u8 protocol_of_packet(struct sighting *p)
-{
-	u8 protocol = 0;
-	bpf_dynptr_read(&protocol, 1, &p->data, p->v6 ? offsetof(struct ip6, proto) : offsetof(struct ip4, proto), 0);
-	return protocol;
-}
-
 // is_refusal tells "unreachable", and the RST of a reject rule, from other errors such as "packet too big".
 INLINE bool is_refusal(struct sighting *p)
 {
@@ -70,38 +49,6 @@ INLINE bool is_refusal(struct sighting *p)
 	if (protocol_of_packet(p) == IPPROTO_TCP)
 		return true;
 	return p->v6 ? icmp.type == ICMP6_UNREACHABLE : icmp.type == ICMP_UNREACHABLE && icmp.code != ICMP_TOO_BIG;
-}
-
-INLINE void copy_into(struct sighting *p, u32 link, u8 protocol, u32 size, const u32 room)
-{
-	struct lookup *l = bpf_ringbuf_reserve(&podway_lookups, sizeof(*l) + room, 0);
-	if (!l)
-		return;
-	asm volatile("" : "+r"(size)); // the verifier has to see the bound on the register that is used
-	if (size > room)
-		size = room;
-	*l = (struct lookup){bpf_ktime_get_ns(), link, size, protocol};
-	if (bpf_dynptr_read(l + 1, size, &p->data, p->transport, 0))
-		l->size = 0;
-	bpf_ringbuf_submit(l, BPF_RB_NO_WAKEUP);
-}
-
-INLINE void copy_answer(struct sighting *p, u32 link, u8 protocol)
-{
-	u32 size = p->size - p->transport;
-	if (size <= 256)
-		copy_into(p, link, protocol, size, 256);
-	else
-		copy_into(p, link, protocol, size, 4096);
-}
-
-// copy_untracked_answer serves a DNS cache on the node, which answers without conntrack.
-INLINE void copy_untracked_answer(struct sighting *p, u32 link)
-{
-	u16 source_port = 0;
-	bpf_dynptr_read(&source_port, sizeof(source_port), &p->data, p->transport, 0);
-	if (source_port == htons(DNS_PORT))
-		copy_answer(p, link, protocol_of_packet(p));
 }
 
 INLINE void read_key(struct sighting *p, struct nf_conn___flows *ct)

@@ -11,7 +11,7 @@ enum { NF_ACCEPT = 1, NF_INET_LOCAL_IN = 1, NF_INET_POST_ROUTING = 4, NFPROTO_IP
 enum { IP_CT_IS_REPLY = 3, IP_CT_RELATED_REPLY = 4, IP_CT_UNTRACKED = 7 };
 enum { IPS_SEEN_REPLY = 1 << 1, IPS_CONFIRMED = 1 << 3, TCP_CONNTRACK_SYN_SENT = 1 };
 enum { IPPROTO_SCTP = 132, ICMP_UNREACHABLE = 3, ICMP_TOO_BIG = 4, ICMP6_UNREACHABLE = 1 };
-enum { BPF_MAP_TYPE_RINGBUF = 27, BPF_RB_NO_WAKEUP = 1 };
+enum { BPF_MAP_TYPE_RINGBUF = 27, BPF_RB_NO_WAKEUP = 1, BPF_RB_AVAIL_DATA = 0 };
 enum { FIELD_OFFSET = 0, FIELD_EXISTS = 2, FIELD_LEFT_SHIFT = 4 };
 
 struct bpf_dynptr {
@@ -20,6 +20,7 @@ struct bpf_dynptr {
 
 static void *(*const bpf_ringbuf_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
 static void (*const bpf_ringbuf_submit)(void *data, u64 flags) = (void *)132;
+static u64 (*const bpf_ringbuf_query)(void *ring, u64 what) = (void *)134;
 static long (*const bpf_dynptr_read)(void *to, u32 size, const struct bpf_dynptr *, u32 offset, u64 flags) = (void *)201;
 
 // The loader finds each field's offset in the running kernel.
