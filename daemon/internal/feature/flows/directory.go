@@ -227,6 +227,9 @@ func (d *directory) identify(r route, veths links, at time.Time) status.Identity
 	if client := d.local[veths.client]; client != nil && id.To.Pod.Name == "" && id.To.Node == "" {
 		id.To.Name = client.lookups.nameAt(r.server.Addr(), at)
 	}
+	if veths.client == 0 && r.client == r.dialled.Addr() { // with IPVS, a node dials a Service from its address
+		id.From.Node = cmp.Or(id.From.Node, d.node)
+	}
 	// In the tunnel a node sends from an address in its pod range. People and policies know it by its InternalIP.
 	if !isPod(id.From) && d.nodes.LikeliestHolder(r.client) == nil {
 		id.From.Address = cmp.Or(d.addressOf(id.From.Node, r.client.Is6()), r.client)

@@ -75,7 +75,7 @@ func (j *judge) rulesAt(at time.Time) (rules *policy.InForce) {
 
 // verdict adds the verdict and its cause to an entry's identity.
 func (j *judge) verdict(e entry, id status.Identity) status.Identity {
-	flow := policy.Flow{Src: cmp.Or(id.Via, e.client), Dst: id.To.Address, Protocol: e.protocol, Port: id.Port}
+	flow := policy.Flow{Src: cmp.Or(id.Via, id.From.Address), Dst: id.To.Address, Protocol: e.protocol, Port: id.Port}
 	if e.outcome == silent {
 		if cause, denied := j.denial(e, flow, id, false); denied {
 			id.Verdict, id.Cause = status.Denied, cause
