@@ -62,6 +62,14 @@ func (s *calicoScene) moveAndReturnWithKills(daemon, title string) {
 		s.killMigrateAt(step, "--rollback")
 	}
 	s.mustMigrate("--rollback")
+	s.traffic.Check("the first rollback")
+
+	// node1 now has a pod that Podway started. A run that turns round finds its return half done.
+	s.mustMigrate("--node", "node1")
+	s.killMigrateAt("starting "+daemon, "--rollback")
+	s.mustMigrate("--node", "node1")
+	s.traffic.Check("the second move")
+	s.mustMigrate("--rollback")
 	s.finish()
 }
 

@@ -123,12 +123,17 @@ func (g *Return) runningPods() (running []attachment.Record, err error) {
 			continue
 		}
 		running = append(running, pod)
-		if pod.Origin == nil {
+		if startedByPodway(pod) {
 			g.PodwayPods++
 		}
 	}
 	g.Pods = len(running)
 	return running, nil
+}
+
+// startedByPodway is also true of such a pod that was given back and adopted since. Its veth came with Podway's MAC.
+func startedByPodway(pod attachment.Record) bool {
+	return pod.Origin == nil || pod.Origin.MAC == pod.HostMAC().String()
 }
 
 func (g *Return) handOverLeases(pods []attachment.Record) error {

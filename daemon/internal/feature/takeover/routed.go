@@ -92,17 +92,29 @@ func (p *routedPods) call(foreign.Lease) {}
 
 func (p *routedPods) prepare(sysctl.Dir) error { return nil }
 
+// gateway allows for a pod that Podway started before a return. Only such a pod's veth has a global address.
 func (p *routedPods) gateway(port netlink.Link, pod netip.Addr) (netip.Addr, error) {
+	addrs, err := nlsock.Retry(func() ([]netlink.Addr, error) { return p.links.AddrList(port, netlink.FAMILY_ALL) })
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	var linkLocal netip.Addr
+	for _, held := range addrs {
+		switch addr := ips.Addr(held.IP); {
+		case addr.Is4() != pod.Is4():
+		case addr.IsGlobalUnicast():
+			return addr, nil
+		default:
+			linkLocal = cmp.Or(linkLocal, addr)
+		}
+	}
 	if pod.Is4() {
 		return p.network.Gateway, nil
 	}
-	addrs, err := nlsock.Retry(func() ([]netlink.Addr, error) { return p.links.AddrList(port, netlink.FAMILY_V6) })
-	for _, addr := range addrs {
-		if addr.IP.IsLinkLocalUnicast() {
-			return ips.Addr(addr.IP), nil
-		}
+	if !linkLocal.IsValid() {
+		return linkLocal, errors.New("it has no link-local address")
 	}
-	return netip.Addr{}, cmp.Or(err, errors.New("it has no link-local address"))
+	return linkLocal, nil
 }
 
 // release deletes the network's route to a pod, which has another metric than Podway's.
@@ -153,7 +165,9 @@ func (p *podsPart) findLeases(ctx context.Context, pods *routedPods, r record) (
 			}
 		}
 		if i := slices.IndexFunc(cache, func(c foreign.Cached) bool {
-			return slices.Contains(c.HostLinks, name) && len(c.Addrs) > 0 && slices.Contains(lease.Addrs, c.Addrs[0])
+			// A pod that Podway started got this name for its link in a return.
+			isOfPort := slices.Contains(c.HostLinks, name) || p.network.Veth(c.Pod) == name
+			return isOfPort && len(c.Addrs) > 0 && slices.Contains(lease.Addrs, c.Addrs[0])
 		}); i >= 0 {
 			lease.ContainerID, lease.IfName = cache[i].ContainerID, cache[i].IfName
 		}
@@ -173,7 +187,7 @@ func (p *podsPart) findLeases(ctx context.Context, pods *routedPods, r record) (
 func (g *Return) routePods(pods []attachment.Record) error {
 	return g.eachVeth(pods, "restoring", func(pod attachment.Record, veth netlink.Link) error {
 		// A pod that Podway started goes on routing through the addresses of its veth.
-		if pod.Origin != nil {
+		if !startedByPodway(pod) {
 			if err := g.restoreAddresses(pod, veth); err != nil {
 				return err
 			}
@@ -182,7 +196,7 @@ func (g *Return) routePods(pods []attachment.Record) error {
 		if err := g.restoreRoutes(pod, veth); err != nil {
 			return err
 		}
-		if pod.Origin != nil {
+		if !startedByPodway(pod) {
 			mac, _ := net.ParseMAC(pod.Origin.MAC)
 			_ = advertise(veth.Attrs().Index, mac, pod.Gateways) // else the pod asks again after some seconds
 		}
