@@ -44,6 +44,7 @@ const (
 	PeerTable   = 11200 // peers' node addresses, as pods reach them
 	ProbeTable  = 11201 // peers' probe addresses, always on the underlay
 	TunnelTable = 11202 // the uplink's subnets, as the tunnel's outer packets reach them
+	ReturnTable = 11209 // peers' pods, while Calico rewrites the main table in a return
 )
 
 // VNI is the network identifier of the tunnel.

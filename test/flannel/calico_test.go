@@ -68,14 +68,18 @@ func thereAndBackFromCalico(w *world) {
 		testkit.WaitWell(w.t, n.Node)
 	}
 	w.traffic.Check("the end of Calico")
-	c.registeredPod()
+	last := c.registeredPod()
 	w.podsReachEachOther()
+	for _, addr := range a.Addrs { // unlike those from Calico's time, these have no NAT
+		w.traffic.Open(last.Host, echo(addr))
+	}
+	w.traffic.Open(last.Host, echo(born.Addrs[1]))
 
 	for _, n := range w.nodes {
 		n.returnInTwoHalves()
 	}
 	w.podsReachEachOther()
-	w.wantOnlyUsedGrants(append(born.Addrs, c.pods[len(c.pods)-1].Addrs...))
+	w.wantOnlyUsedGrants(append(born.Addrs, last.Addrs...))
 }
 
 // wantNoAddressTwice has Calico fail to issue the addresses that Podway has issued, and then start a pod elsewhere.

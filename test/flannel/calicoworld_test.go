@@ -220,6 +220,9 @@ func (n *node) returnInTwoHalves() {
 	if out := n.giveBack(); !strings.Contains(out, "Half done") {
 		n.w.t.Fatalf("the pods left Podway's policy before Felix ran: %s", out)
 	}
+	if n.w.network == "calico" {
+		n.felix.Prune()
+	}
 	n.w.traffic.Check("the first half of the return of " + n.Name)
 	if n.w.network == "canal" {
 		n.startFlannel()

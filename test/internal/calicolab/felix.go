@@ -95,6 +95,15 @@ func (f *Felix) Start(isolated []string) {
 	}
 }
 
+// Prune does the first step of a Felix that starts, and stops there as on a busy machine. It deletes the routes
+// through its tunnels, and the neighbours there that are no node's tunnel address.
+func (f *Felix) Prune() {
+	for i := range f.Tunnels {
+		f.Host.Sh(fmt.Sprintf(`ip -%[1]d route flush dev %[2]s proto boot
+			ip -6 neighbour flush fe80::/64 dev %[2]s nud permanent`, 4+2*i, families[i].link))
+	}
+}
+
 func (f *Felix) makeRules(i int, isolated []string) {
 	var drops, masquerade string
 	for _, pod := range isolated {

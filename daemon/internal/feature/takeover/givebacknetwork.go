@@ -40,6 +40,11 @@ func (g *Return) restoreNetwork() error {
 			}
 		}
 	}
+	if g.network.OwnAllocator {
+		if err := g.writeSpareRoutes(now); err != nil {
+			return err
+		}
+	}
 	if err := standBy(g.network, subnet); err != nil || g.network.FormatSubnet == nil {
 		return err
 	}
@@ -70,7 +75,8 @@ func (g *Return) subnet() foreign.Subnet {
 	return s
 }
 
-func (g *Return) routeTo(peer foreign.Peer, to netip.Prefix, now plan.Foreign) error {
+// routeOf returns the route that the network's daemon would write, or nil if it does not reach the peer.
+func (g *Return) routeOf(peer foreign.Peer, to netip.Prefix, now plan.Foreign) *netlink.Route {
 	route := &netlink.Route{Dst: ips.IPNet(to), Gw: peer.Public.AsSlice()}
 	if peer.VNI == 0 || now.DirectRouting {
 		ways, err := g.links.RouteGet(route.Gw)
@@ -78,21 +84,31 @@ func (g *Return) routeTo(peer foreign.Peer, to netip.Prefix, now plan.Foreign) e
 			if marks := g.network.RouteProtocols; len(marks) > 0 {
 				route.Protocol = netlink.RouteProtocol(marks[0])
 			}
-			return g.links.RouteReplace(route)
+			return route
 		}
 	}
 	route.LinkIndex, route.Flags = int(now.Tunnel(peer.Range.Addr().Is6())), int(netlink.FLAG_ONLINK)
 	if peer.VNI == 0 || route.LinkIndex == 0 {
-		return nil // the network does not reach it either
+		return nil
+	}
+	route.Gw = peer.Hop().AsSlice()
+	return route
+}
+
+func (g *Return) routeTo(peer foreign.Peer, to netip.Prefix, now plan.Foreign) error {
+	route := g.routeOf(peer, to, now)
+	if route == nil {
+		return nil
 	}
 	// In IPv6 the kernel takes the network's next hop only once the range leads through the tunnel.
-	for _, hop := range []netip.Addr{plan.ForeignHop(peer.ForeignEnd, peer.Range), peer.Hop()} {
-		route.Gw = hop.AsSlice()
-		if err := g.links.RouteReplace(route); err != nil {
+	if throughTunnel := route.LinkIndex != 0; throughTunnel {
+		first := *route
+		first.Gw = plan.ForeignHop(peer.ForeignEnd, peer.Range).AsSlice()
+		if err := g.links.RouteReplace(&first); err != nil {
 			return err
 		}
 	}
-	return nil
+	return g.links.RouteReplace(route)
 }
 
 // restoreLocalRoute is needed as Podway's route to the tunnel's address had replaced the kernel's.

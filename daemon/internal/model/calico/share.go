@@ -190,6 +190,8 @@ func (a Addresses) Shares() map[string]*cluster.Inherited {
 		if n.Announced {
 			share.Granted = granted.Prefixes()
 			keepWithoutBlock(share, n, inBlocks)
+		} else {
+			share.Kept = granted.Prefixes()
 		}
 		shares[n.Name] = share
 	}

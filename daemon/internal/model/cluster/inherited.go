@@ -21,6 +21,8 @@ type Inherited struct {
 	// Settled says that the node has been granted all that is free.
 	Granted []netip.Prefix `json:"granted,omitempty"`
 	Settled bool           `json:"settled,omitempty"`
+	// Kept are the grants that the pods of a node that has returned may still use. It issues no more of them.
+	Kept []netip.Prefix `json:"kept,omitempty"`
 	// Settings are the other network's.
 	Settings ForeignSettings `json:"settings,omitzero"`
 	// Refusal, if set, is why the node must not be taken over.
@@ -36,7 +38,7 @@ func ParseInherited(text string) (*Inherited, error) {
 	if err := json.Unmarshal([]byte(text), &i); err != nil {
 		return nil, err
 	}
-	for _, r := range slices.Concat(i.Ranges, i.Granted) {
+	for _, r := range slices.Concat(i.Ranges, i.Granted, i.Kept) {
 		if !r.IsValid() || r != r.Masked() || r.Addr().Is4In6() {
 			return nil, fmt.Errorf("%q is not a range of addresses", r)
 		}

@@ -55,6 +55,8 @@ type Peer struct {
 	Range netip.Prefix
 	// Routes are the ranges that the other network sends to the node.
 	Routes []netip.Prefix
+	// Allocated are exactly the node's addresses, where the network's own allocator issues them.
+	Allocated []netip.Prefix
 }
 
 // Peers returns the other nodes' ranges of a family.
@@ -63,7 +65,7 @@ func Peers(self string, nodes []*cluster.Node, v6 bool) (peers []Peer) {
 	for _, n := range nodes {
 		r, hasRange := plan.RangeOfFamily(n.Ranges, v6)
 		if n.Name != self && hasRange && n.Foreign != nil && n.Foreign.End(v6).Public.IsValid() {
-			peers = append(peers, Peer{*n.Foreign.End(v6), r, routesTo(n, r)})
+			peers = append(peers, Peer{*n.Foreign.End(v6), r, routesTo(n, r), allocated(n, v6)})
 		}
 	}
 	return peers
@@ -77,6 +79,14 @@ func routesTo(n *cluster.Node, podRange netip.Prefix) []netip.Prefix {
 		}
 	}
 	return routes
+}
+
+func allocated(n *cluster.Node, v6 bool) []netip.Prefix {
+	if n.Inherited == nil {
+		return nil
+	}
+	all := slices.Concat(n.InheritedRanges(), n.Inherited.Granted, n.Inherited.Kept)
+	return slices.DeleteFunc(all, func(r netip.Prefix) bool { return r.Addr().Is6() != v6 })
 }
 
 // Hop is the peer's address on the tunnel.
