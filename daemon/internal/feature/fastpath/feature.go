@@ -61,9 +61,10 @@ func (f *Feature) Start(ctx context.Context) error {
 	p.status.Store(&status.FastPath{State: status.FastPathOff})
 	node.Status.AddNode(func(s *status.Node) { s.FastPath = *p.status.Load() })
 	// At once: an earlier daemon's programs could carry flows past the rules of encryption, or past this one's tally.
-	// If this fails, so does the part below, which reports it.
 	if !f.enabled || node.UsesWireGuard() || f.Tally() != nil {
-		_, _ = Remove(node.Folders)
+		if _, err := Remove(node.Folders); err != nil { // if the fault lasts, the part below reports it
+			slog.Warn("handing connections back to the normal path", "error", err)
+		}
 	}
 	// An error recurs in routing, which writes the same file and reports it.
 	_, _ = node.State.Update(func(s *nodestate.State) {
