@@ -56,6 +56,7 @@ func TestNamespaceLeavesWithItsAddressAndNoOther(t *testing.T) {
 	s.step("damage leaks nothing, and is repaired", s.survivesDamage)
 	s.step("the address moves, and the old holder yields or wins", s.moves)
 	s.step("a running pod gets the address, on connections that are open too", s.annotatesRunningPod)
+	s.step("a new pod inherits no connection with its address", s.inheritsNoConnection)
 	s.step("a wrong annotation cuts its pods off", s.wrongAnnotations)
 	s.step("flows name the real pod", s.flowsNameThePod)
 	s.step("policy is judged first", s.policyComesFirst)
@@ -71,6 +72,14 @@ func (s *scene) insideIsUntouched() {
 	if err != nil || seen != s.plain.Node.Addrs[0] {
 		s.t.Fatalf("a pod of another namespace is seen as %s: %v", seen, err)
 	}
+	// With IPVS, which only test/vm has, a connection to a Service is marked as one that leaves.
+	holder := s.holder(shop4, s.Nodes...)
+	holder.Run("nft", fmt.Sprintf(`table ip ipvs { chain in { type filter hook prerouting priority 2;
+		ip daddr %s ct state new ct mark set ct mark | %#x; }; }`, s.plain.Addrs[0], owned.ConnMarkEgress))
+	lab.Must(s.t, "reaching a pod from the holder",
+		s.shop[slices.Index(s.Nodes, holder)].ReachUntranslated(s.plain.Addrs[0], lab.Patience))
+	holder.Run("nft", "delete table ip ipvs")
+
 	far := s.shop[2]
 	s.Router.Serve(lab.EchoPort)
 	s.Router.Route(far.Node.Ranges[0], far.Node.Addrs[0])
@@ -265,7 +274,7 @@ func (s *scene) survivesDamage() {
 			s.waitCutOff(shop4, s.shop[2])
 			// The daemon comes back as after a reboot.
 			lab.Must(s.t, "emptying the run folder",
-				os.Remove(filepath.Join(owned.RunDir(n.DataDir), "egress-holders.json")))
+				os.Remove(filepath.Join(owned.RunDir(n.DataDir), "egress-nodes.json")))
 		}
 		n.Run("nft", "delete table inet other")
 		s.StartDaemon(n, s.flags...)

@@ -72,3 +72,19 @@ func (s *scene) takesTheFastPath() {
 		}
 	}
 }
+
+// inheritsNoConnection gives a pod of shop the address of one whose connection was masqueraded.
+func (s *scene) inheritsNoConnection() {
+	n := s.Nodes[2]
+	old := n.AddPod("last-owner")
+	session, err := old.Dial(lab.UDP, netip.AddrPortFrom(s.OutsideAddrs[0], lab.EchoPort), lab.Patience)
+	lab.Must(s.t, "dialling", err)
+	defer session.Close()
+	lab.Must(s.t, "deleting the pod", old.Del())
+	heir := n.NewPod("shop/heir")
+	heir.Runtime.CapabilityArgs = map[string]any{"ips": []string{old.Addrs[0].String()}}
+	lab.Must(s.t, "adding the pod", heir.Add())
+	if shortestTimeout(s.t, session, n) > 0 {
+		s.t.Errorf("after ADD, %s still has the connection of the last pod with %s", n.Name, heir.Addrs[0])
+	}
+}

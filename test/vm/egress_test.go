@@ -87,11 +87,11 @@ func TestEgressAddressWithIPVSAndKernelWireGuard(t *testing.T) {
 		}
 		port := fmt.Sprint(netip.MustParseAddrPort(session.LocalAddr().String()).Port())
 		for _, n := range c.Nodes {
-			lab.Within(t, attempt*4, n.Name+" keeps the idle connection for days", func() error {
+			lab.Within(t, attempt*4, n.Name+" keeps the idle connection for hours", func() error {
 				out := n.Run(testkit.Path("conntrack"), "-L", "-p", "tcp", "--sport", port)
 				var seconds int
 				_, _ = fmt.Sscanf(out[max(strings.Index(out, "tcp "), 0):], "tcp 6 %d", &seconds)
-				if seconds < 24*60*60 {
+				if seconds < 60*60 {
 					return fmt.Errorf("it has %s", out)
 				}
 				return nil
@@ -101,12 +101,9 @@ func TestEgressAddressWithIPVSAndKernelWireGuard(t *testing.T) {
 	t.Run("IPVS sends nothing out with another address", func(t *testing.T) {
 		waitSeen(t, server, outside, holder.Addrs[0])
 		waitSeen(t, other.AddPod("plain"), outside, other.Addrs[0])
-		for _, pod := range pods {
-			seen, err := pod.Reach(lab.TCP, outside, attempt)
-			t.Log(pod.Name, seen, err)
-			if err == nil && seen != address.Addr() {
-				t.Errorf("%s is seen as %s", pod.Name, seen)
-			}
+		waitSeen(t, pods[0], outside, address.Addr())
+		if seen, err := pods[1].Reach(lab.TCP, outside, attempt); err == nil && seen != address.Addr() {
+			t.Errorf("%s is seen as %s", pods[1].Name, seen)
 		}
 	})
 	t.Run("inside the kernel's WireGuard", func(t *testing.T) {

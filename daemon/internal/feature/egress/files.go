@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/daemon/internal/lan"
 	model "github.com/podway/podway/daemon/internal/model/egress"
 	"github.com/podway/podway/daemon/internal/model/election"
@@ -22,7 +23,8 @@ type record struct {
 // memory lets a daemon go on after a restart, even with no API server. It is in the run folder, so after a reboot
 // the node holds nothing.
 type memory struct {
-	Topology *model.Topology `json:"topology"`
+	// Topology has a file of its own, since it is large.
+	Topology *model.Topology `json:"-"`
 	// Links are the elections on the LANs, by link name, and Routed is the one for addresses announced by BGP.
 	Links   map[string]lan.Stored `json:"links"`
 	Routed  election.Snapshot     `json:"routed"`
@@ -30,18 +32,19 @@ type memory struct {
 }
 
 type files struct {
-	record statefile.File[record]
-	memory statefile.File[memory]
-	marked statefile.File[markedLinks]
+	record   statefile.File[record]
+	memory   statefile.File[memory]
+	topology statefile.File[model.Topology]
+	marked   statefile.File[markedLinks]
 }
 
 func filesIn(dataDir string) files {
-	memoryPath := filepath.Join(owned.RunDir(dataDir), "egress-holders.json")
-	markedPath := filepath.Join(owned.RunDir(dataDir), "egress-links.json")
+	inRunDir := func(name string) string { return filepath.Join(owned.RunDir(dataDir), name) }
 	return files{
-		record: statefile.File[record]{Path: filepath.Join(dataDir, "egress.json"), Version: 1, Mode: 0o600},
-		memory: statefile.File[memory]{Path: memoryPath, Version: 1, Mode: 0o600},
-		marked: statefile.File[markedLinks]{Path: markedPath, Version: 1, Mode: 0o600},
+		record:   statefile.File[record]{Path: filepath.Join(dataDir, "egress.json"), Version: 1, Mode: 0o600},
+		memory:   statefile.File[memory]{Path: inRunDir("egress-holders.json"), Version: 1, Mode: 0o600},
+		marked:   statefile.File[markedLinks]{Path: inRunDir("egress-links.json"), Version: 1, Mode: 0o600},
+		topology: statefile.File[model.Topology]{Path: inRunDir("egress-nodes.json"), Version: 1, Mode: 0o600},
 	}
 }
 
@@ -56,9 +59,22 @@ func (f files) readRecord() (r record, exists bool, err error) {
 
 // readMemory leaves out what it cannot read. The addresses are then elected anew.
 func (f files) readMemory() (m memory) {
-	if _, err := f.memory.Read(&m); err != nil || m.Topology == nil || slices.Contains(m.Topology.Members, nil) ||
-		m.Topology.Member(m.Topology.Self) == nil {
+	var t model.Topology
+	_, memoryErr := f.memory.Read(&m)
+	_, topologyErr := f.topology.Read(&t)
+	if memoryErr != nil || topologyErr != nil || slices.Contains(t.Members, nil) || t.Member(t.Self) == nil {
 		return memory{}
 	}
+	m.Topology = &t
 	return m
+}
+
+// writeTopology removes the file if there is no topology.
+func (f files) writeTopology(t *model.Topology) (err error) {
+	if t == nil {
+		_, err = feature.RemoveFiles(f.topology.Path)
+	} else {
+		_, err = f.topology.Write(*t)
+	}
+	return err
 }

@@ -55,11 +55,14 @@ type holdersPart struct {
 	news    news
 
 	// before is the last daemon's, until the elections have been opened with it.
-	before        memory
-	unsaved       bool
-	savedAt       time.Time
-	savedTopology *model.Topology
-	storeErr      error
+	before   memory
+	unsaved  bool
+	savedAt  time.Time
+	storeErr error
+	// savedTopology may be a while behind, since in a large cluster it changes often and takes long to write.
+	savedTopology   *model.Topology
+	topologySavedAt time.Time
+	topologyErr     error
 }
 
 func newHoldersPart(f *Feature, before memory) *holdersPart {
@@ -93,9 +96,8 @@ func (p *holdersPart) Sync(_ context.Context, full bool) (reconcile.Result, erro
 	p.news.tell(view, current.of(p.Node.NodeName), defended, &p.courier, now)
 	p.news.ask(view, p.isElector, &p.courier, now)
 
-	// In a large cluster the topology changes often, and takes long to write.
-	if view.Topology != p.savedTopology {
-		p.unsaved = p.unsaved || view.Topology == nil || p.savedTopology == nil || now.Sub(p.savedAt) >= period(view)
+	if view.Topology == nil || p.savedTopology == nil || now.Sub(p.topologySavedAt) >= period(view) {
+		p.saveTopology()
 	}
 	if p.unsaved && now.Sub(p.savedAt) >= storeEvery || full && p.storeErr != nil {
 		p.save()
@@ -107,7 +109,7 @@ func (p *holdersPart) Sync(_ context.Context, full bool) (reconcile.Result, erro
 	case len(view.Addresses) > 0 || p.unsaved || onLAN.Changed:
 		result.Again = election.BeatEvery
 	}
-	result.Report(Failed, errors.Join(p.openErr, courierErr, lanErr, routedErr, p.storeErr))
+	result.Report(Failed, errors.Join(p.openErr, courierErr, lanErr, routedErr, p.storeErr, p.topologyErr))
 	return result, nil
 }
 
@@ -229,11 +231,18 @@ func (p *holdersPart) heard(m message) {
 }
 
 func (p *holdersPart) save() {
-	p.unsaved, p.savedAt, p.savedTopology = false, time.Now(), p.given.Topology
+	p.unsaved, p.savedAt = false, time.Now()
 	if len(p.Ranges) > 0 {
 		_, p.storeErr = p.files.memory.Write(memory{
-			Topology: p.given.Topology, Links: p.links.Stored(), Routed: p.routed.snapshot(), Holders: *p.holders.Get(),
+			Links: p.links.Stored(), Routed: p.routed.snapshot(), Holders: *p.holders.Get(),
 		})
+	}
+}
+
+func (p *holdersPart) saveTopology() {
+	if t := p.given.Topology; len(p.Ranges) > 0 && (t != p.savedTopology || p.topologyErr != nil) {
+		p.savedTopology, p.topologySavedAt = t, time.Now()
+		p.topologyErr = p.files.writeTopology(t)
 	}
 }
 
@@ -245,5 +254,6 @@ func (p *holdersPart) stop() {
 	if p.given != nil {
 		p.links.SayGoodbye()
 		p.save()
+		p.saveTopology()
 	}
 }

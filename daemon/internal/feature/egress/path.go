@@ -78,6 +78,11 @@ func newPathPart(f *Feature, links device.Links) *pathPart {
 func (p *pathPart) Sync(_ context.Context, full bool) (reconcile.Result, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.sync(full)
+}
+
+// sync needs mu.
+func (p *pathPart) sync(full bool) (reconcile.Result, error) {
 	result, err := p.apply(full)
 	if result.Waiting {
 		return result, err
@@ -96,7 +101,8 @@ func (p *pathPart) Sync(_ context.Context, full bool) (reconcile.Result, error) 
 	return result, err
 }
 
-// admit puts a new pod's way out in place. The pod's record exists.
+// admit puts a new pod's way out in place, and ends the connections that the last pod with its address has left. The
+// fast path would carry those with their old source. The pod's record exists.
 func (p *pathPart) admit(link string, annotated bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -108,7 +114,7 @@ func (p *pathPart) admit(link string, annotated bool) error {
 		return nil
 	}
 	defer p.runner.Wake() // its pass reports a failure
-	if _, err := p.apply(false); err != nil {
+	if _, err := p.sync(false); err != nil {
 		return err
 	}
 	if annotated && !hasWay() {

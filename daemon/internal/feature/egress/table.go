@@ -71,6 +71,8 @@ func one(comment string, parts ...nft.Rule) []nft.Rule {
 // render returns owned.EgressTable, with the elements of only some nodes.
 func render(w wanted, nodes model.Nodes) nft.Table {
 	table := renderTranslations(w, owned.PriorityEgressTranslate)
+	translate := &table.Chains[0]
+	translate.Rules = slices.Concat(staysInside(inside), staysInside(nodeAddrs), translate.Rules)
 	links := nft.Set{Name: podLinks, Key: []nftables.SetDatatype{nftables.TypeIFName}}
 	for _, way := range w.ways {
 		links.Elements = append(links.Elements, nft.Element{Key: nft.Name(way.link)})
@@ -82,6 +84,13 @@ func render(w wanted, nodes model.Nodes) nft.Table {
 	port := w.Tunnel.Port
 	table.Chains = slices.Concat(table.Chains, tunnelChains(port), steerChains(port), guardChains(port))
 	return table
+}
+
+// staysInside takes back the mark of a connection that seemed to leave, since IPVS picks an endpoint only after routing.
+func staysInside(destinations familySet) []nft.Rule {
+	return inBoth("IPVS has led the connection back into the cluster", func(f nft.Family) nft.Rule {
+		return nft.Join(leaves, f.Dest().In(destinations.of(f)), setConnMark(owned.ConnMarkEgress, 0))
+	})
 }
 
 func newSet(name familySet, f nft.Family, key ...nftables.SetDatatype) nft.Set {
@@ -254,9 +263,13 @@ func steerChains(port uint16) []nft.Chain {
 // markNewConnection acts only on the first packet, so it never changes a mark that was set later.
 func markNewConnection(bits uint32) nft.Rule {
 	const confirmed = 1 << 3
+	return nft.Join(nft.ConnStatus.HasNone(confirmed), setConnMark(bits, bits))
+}
+
+func setConnMark(bits, value uint32) nft.Rule {
 	word := func(v uint32) []byte { return binary.NativeEndian.AppendUint32(nil, v) }
-	return nft.Join(nft.ConnStatus.HasNone(confirmed), nft.ConnMark.Load(1), nft.Rule{
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: word(^bits), Xor: word(bits)},
+	return nft.Join(nft.ConnMark.Load(1), nft.Rule{
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: word(^bits), Xor: word(value)},
 		&expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: 1},
 	})
 }

@@ -132,7 +132,7 @@ func (p *viewPart) retire() error {
 	if _, err := removePath(p.Node.Folders); err != nil {
 		return err
 	}
-	_, err := feature.RemoveFiles(p.files.memory.Path, p.files.record.Path)
+	_, err := feature.RemoveFiles(p.files.memory.Path, p.files.topology.Path, p.files.record.Path)
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/source/kernelwatch"
+	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/kernel/rtnl"
 	"github.com/podway/podway/internal/owned"
 )
@@ -71,7 +72,7 @@ func (k *Kernel) changesHost(e kernelwatch.Event, uplinkRoutesCount bool) bool {
 		}
 		return r.Dst.Bits() == 0 || uplinkRoutesCount && r.Link == k.links.Uplink
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
-		return true
+		return !isEgressRule(e.Body)
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		return inUse || e.Name == owned.Tunnel
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
@@ -82,6 +83,13 @@ func (k *Kernel) changesHost(e kernelwatch.Event, uplinkRoutesCount bool) bool {
 		return e.Index == kernelwatch.AllLinks || k.links.has(e.Index)
 	}
 	return false
+}
+
+// isEgressRule recognises the rules of egress addresses, which come and go with pods and capture no way to a peer.
+func isEgressRule(body []byte) bool {
+	const headerSize = 12 // struct fib_rule_hdr
+	protocol := nlsock.Attributes(body[min(headerSize, len(body)):]).Get(unix.FRA_PROTOCOL)
+	return len(protocol) == 1 && protocol[0] == owned.EgressProtocol
 }
 
 func (l Links) has(index int32) bool {
