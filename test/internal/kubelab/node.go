@@ -157,7 +157,7 @@ allowedUnsafeSysctls: [net.ipv4.ip_forward, net.ipv6.conf.all.forwarding]
 // StopProxy ends kube-proxy on every node, and leaves its rules.
 func (c *Cluster) StopProxy() {
 	for _, n := range c.Nodes {
-		n.Shell(fmt.Sprintf(`rm %[1]s/kube-proxy.args; kill "$(<%[1]s/kube-proxy.pid)"; rm %[1]s/kube-proxy.pid`, n.Dir))
+		n.Shell(fmt.Sprintf(`rm %[1]s.args; kill "$(<%[1]s.pid)"; rm %[1]s.pid`, filepath.Join(n.Dir, "kube-proxy")))
 	}
 }
 

@@ -20,10 +20,11 @@ type hostPortWatch struct {
 	seen uint64
 }
 
-// keep starts or stops the watch, and returns why it fails if it does.
-func (h *hostPortWatch) keep(ctx context.Context, needed bool) error {
+// keep starts or stops the watch, and returns why it fails if it does. Only a full pass stops it, so that a Service
+// which keeps changing does not make every node list all pods each time.
+func (h *hostPortWatch) keep(ctx context.Context, needed, full bool) error {
 	if !needed {
-		if h.watch != nil {
+		if h.watch != nil && full {
 			h.stop()
 			h.watch = nil
 		}

@@ -91,7 +91,7 @@ func (p *proxy) Sync(ctx context.Context, full bool) (result reconcile.Result, e
 	p.survey(node, network)
 	p.watchdog.run(func() { err = p.write(&result, oldShared, node, changes, full) }, p.publishHung)
 	p.publish(model.ProxyState{Serving: err == nil, LeftOut: p.routes.LeftOut()})
-	if watchErr := p.hostPorts.keep(ctx, p.routes.NeedsHostPorts()); watchErr != nil {
+	if watchErr := p.hostPorts.keep(ctx, p.routes.NeedsHostPorts(), full); watchErr != nil {
 		result.Problems = append(result.Problems,
 			problem.New(Stale, "%v; an externalIP can capture a hostPort meanwhile", watchErr))
 	}

@@ -45,7 +45,9 @@ func hostPorts(pod *corev1.Pod) *[]services.HostPort {
 			if port.HostPort == 0 {
 				continue
 			}
-			at := services.Frontend{Addr: addr(port.HostIP), Protocol: protocol(port.Protocol), Port: uint16(port.HostPort)}
+			at := services.Frontend{
+				Addr: addr(port.HostIP), Protocol: protocol(port.Protocol), Port: uint16(port.HostPort),
+			}
 			if at.Addr.IsUnspecified() {
 				at.Addr = netip.Addr{}
 			}
