@@ -58,9 +58,10 @@ func (m Map) start(span Span) time.Time {
 // Save writes a page that holds all spans. If flows are missing, it still writes the page, and returns why as missing.
 func (m Map) Save(ctx context.Context, out io.Writer) (missing, err error) {
 	spans, first := m.spans()
-	snapshot := newSnapshot(spans, first)
+	snapshot, texts := newSnapshot(spans, first), writtenTexts{}
 	for _, span := range spans {
 		sum := newSummary(m.NodeAddresses)
+		sum.texts = texts
 		if err := m.Source(ctx, m.start(span), false, sum.add); err != nil {
 			sum.fail(err)
 			missing = err

@@ -21,6 +21,8 @@ type suggestion struct {
 	seen    map[need]bool
 	flows   []status.Flow
 	written string
+	// needs spells out seen, so that the same suggestion in another time span is known.
+	needs []byte
 }
 
 // need is what a policy can tell of a flow.
@@ -28,6 +30,7 @@ type need struct {
 	from, to, protocol, policy string
 	port                       uint16
 	verdict                    status.Verdict
+	via                        netip.Addr
 }
 
 // peerOf names an end as a policy would: a pod by its labels, and anything else by its address.
@@ -39,7 +42,7 @@ func peerOf(end status.FlowEnd) string {
 }
 
 func (s *suggestion) add(flow status.Flow) {
-	key := need{peerOf(flow.From), peerOf(flow.To), flow.Protocol, flow.Policy(), flow.Port, flow.Verdict}
+	key := need{peerOf(flow.From), peerOf(flow.To), flow.Protocol, flow.Policy(), flow.Port, flow.Verdict, flow.Via}
 	if s.seen[key] || len(s.flows) > mostRules {
 		return
 	}
@@ -48,7 +51,22 @@ func (s *suggestion) add(flow status.Flow) {
 	}
 	s.seen[key] = true
 	s.flows = append(s.flows, flow)
-	s.written = ""
+	s.written, s.needs = "", fmt.Appendln(s.needs, key, flow.To.Name)
+}
+
+// writtenTexts has the suggestions of earlier time spans. Writing them is most of the work of a large map.
+type writtenTexts map[[2]string]string
+
+// text is like suggestion.text. A nil writtenTexts keeps nothing.
+func (w writtenTexts) text(s *suggestion, nodes []netip.Addr, workload string) string {
+	if w == nil {
+		return s.text(nodes, workload)
+	}
+	key := [2]string{workload, string(s.needs)}
+	if w[key] == "" {
+		w[key] = s.text(nodes, workload)
+	}
+	return w[key]
 }
 
 // text returns YAML for one workload, or for both ends of a line if workload is empty.

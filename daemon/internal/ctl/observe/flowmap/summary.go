@@ -36,6 +36,7 @@ type summary struct {
 	outside map[outsideShare]int
 	notes   []string
 	failure string
+	texts   writtenTexts
 }
 
 type outsideShare struct {
@@ -158,7 +159,7 @@ func (s *summary) view(snapshot *Snapshot) View {
 		end.MemberCount = len(sum.members)
 		end.Members = slices.Sorted(maps.Keys(sum.members))[:min(end.MemberCount, mostMembers)]
 		if end.Kind == Workload {
-			end.Suggestion = snapshot.suggest(sum.policy.text(s.nodes, id))
+			end.Suggestion = snapshot.suggest(s.texts.text(&sum.policy, s.nodes, id))
 		}
 		view.Ends = append(view.Ends, end)
 	}
@@ -167,7 +168,7 @@ func (s *summary) view(snapshot *Snapshot) View {
 		sum := s.links[ends]
 		link := Link{
 			From: ends[0], To: ends[1], Traffic: trafficOf(sum.Counts), Last: sum.Time, DNS: !sum.notDNS,
-			Suggestion: snapshot.suggest(sum.policy.text(s.nodes, "")),
+			Suggestion: snapshot.suggest(s.texts.text(&sum.policy, s.nodes, "")),
 		}
 		for key, counts := range sum.ports {
 			link.Ports = append(link.Ports, Port{key, trafficOf(counts)})
