@@ -17,10 +17,13 @@ import (
 func TestCalicoByManifest(t *testing.T) {
 	s := newCalicoScene(t, lab.DualStack, calicolab.Install{Backend: calicolab.VXLAN})
 	s.start(kubelab.IPTables, nil)
+	s.Apply(pod("doomed", "doomed", "node1", tester, ""))
+	doomed := s.pods("doomed", 1)[0]
 	s.mustMigrate("--node", "node1")
 	s.traffic.Check("the first node's move")
 	s.addPod("born", "node1")
 	s.addPod("late", "node3")
+	s.awaitCollection(doomed)
 	s.moveAndReturnWithKills("calico-node", "Calico")
 }
 

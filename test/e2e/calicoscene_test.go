@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,7 +28,8 @@ import (
 type calicoScene struct {
 	*scene
 	calicolab.Install
-	traffic *flannellab.Traffic
+	traffic   *flannellab.Traffic
+	collector *lab.Process
 	// containers are those that must never restart.
 	containers map[string]string
 }
@@ -60,6 +62,11 @@ func newCalicoScene(t *testing.T, stack lab.Stack, install calicolab.Install) *c
 
 // start runs Calico and the workloads, and opens the connections.
 func (s *calicoScene) start(proxy kubelab.ProxyMode, owners []metav1.OwnerReference, values ...string) {
+	s.install(proxy, owners, values...)
+	s.watch()
+}
+
+func (s *calicoScene) install(proxy kubelab.ProxyMode, owners []metav1.OwnerReference, values ...string) {
 	set := s.DaemonSet()
 	set.OwnerReferences = owners
 	manifest, _ := json.Marshal(set)
@@ -74,6 +81,11 @@ func (s *calicoScene) start(proxy kubelab.ProxyMode, owners []metav1.OwnerRefere
 	s.startCollector()
 	s.Apply(pod("vault", "vault", "node1", tester, "") + vaultPolicy)
 	s.startPods()
+	s.awaitReadySet("podway-migrate")
+}
+
+// watch opens the connections, and starts the clients that keep trying what the vault's policy denies.
+func (s *calicoScene) watch() {
 	s.traffic = s.openConnections()
 	vault := s.pods("vault", 1)[0]
 	for _, client := range s.clients {
@@ -81,7 +93,6 @@ func (s *calicoScene) start(proxy kubelab.ProxyMode, owners []metav1.OwnerRefere
 		s.traffic.Deny(s.inPod(vault), s.inPod(client), client.addrs)
 	}
 	s.containers = s.containerIDs("app in (client,backend,vault)")
-	s.awaitReadySet("podway-migrate")
 	s.traffic.Check("the start")
 }
 
@@ -109,16 +120,19 @@ spec: {podSelector: {matchLabels: {app: vault}}, policyTypes: [Ingress, Egress]}
 func (s *calicoScene) startCollector() {
 	s.Apply(`---
 {apiVersion: crd.projectcalico.org/v1, kind: KubeControllersConfiguration, metadata: {name: default},
-spec: {healthChecks: Disabled, prometheusMetricsPort: 0, controllers: {node: {leakGracePeriod: 10s}}}}`)
+spec: {healthChecks: Disabled, prometheusMetricsPort: 0,
+  controllers: {node: {leakGracePeriod: 10s}, migration: {policyNameMigrator: Disabled}}}}`)
 	cmd := s.Command(filepath.Join(calicolab.Real, "kube-controllers"),
 		"-status-file="+filepath.Join(s.Dir, "status.json"))
 	cmd.Env = append(cmd.Env, "DATASTORE_TYPE=kubernetes", "ENABLED_CONTROLLERS=node", "LOG_LEVEL=warning")
-	collector := s.Control.Start(cmd)
-	s.t.Cleanup(func() {
-		if collector.Exited() {
-			s.t.Errorf("kube-controllers ended: %s", collector.Output())
-		}
-	})
+	s.collector = s.Control.Start(cmd)
+}
+
+func (s *calicoScene) stopCollector() {
+	if s.collector.Exited() {
+		s.t.Errorf("kube-controllers ended: %s", s.collector.Output())
+	}
+	_ = s.collector.Stop(syscall.SIGKILL)
 }
 
 const installationPath = "/apis/operator.tigera.io/v1/installations/default"
@@ -208,24 +222,40 @@ func (s *calicoScene) finish() {
 	if s.Backend != calicolab.Canal {
 		s.wantAllocated()
 	}
+	s.stopCollector()
+}
+
+// awaitCollection deletes a pod that Calico started, on a node that has moved. No DEL reaches Calico's plugin, so
+// the address comes free only once kube-controllers has looked at that node.
+func (s *calicoScene) awaitCollection(doomed peer) {
+	s.Kubectl("delete", "pod", doomed.name)
+	s.await("kube-controllers frees the address of a deleted pod", func() error {
+		if holder, held := s.holderOf(doomed.addrs[0]); held && holder.Handle != "" {
+			return fmt.Errorf("%v has it", holder)
+		}
+		return nil
+	})
+	s.wantAllocated()
 }
 
 // wantAllocated fails if Calico could issue the address of a running pod again.
 func (s *calicoScene) wantAllocated() {
 	for _, pod := range s.list("name") {
 		for _, addr := range s.podPeer(pod).addrs {
-			if !s.isAllocated(addr) {
+			if _, held := s.holderOf(addr); !held {
 				s.t.Errorf("Calico has freed %s, which %s has", addr, pod.Name)
 			}
 		}
 	}
 }
 
-func (s *calicoScene) isAllocated(addr netip.Addr) bool {
+func (s *calicoScene) holderOf(addr netip.Addr) (holder calicolab.Attribute, held bool) {
 	blocks, err := kubelab.Get[struct{ Items []calicolab.Block }](s.Cluster, calicolab.API+"ipamblocks")
 	lab.Must(s.t, "listing Calico's blocks", err)
-	return slices.ContainsFunc(blocks.Items, func(b calicolab.Block) bool {
-		_, held := b.Holders()[addr]
-		return held
-	})
+	for _, block := range blocks.Items {
+		if block.Spec.CIDR.Contains(addr) {
+			holder, held = block.Holders()[addr]
+		}
+	}
+	return holder, held
 }
