@@ -29,8 +29,10 @@ func TestCalicoByManifest(t *testing.T) {
 
 // This cluster also has Felix and kube-proxy in their nftables modes, and Podway records flows.
 func TestCalicoByOperator(t *testing.T) {
-	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.VXLAN, NFTables: true, GraceSeconds: 5})
-	s.start(kubelab.NFTables, s.startOperator("VXLANCrossSubnet"), "flows.enabled=true")
+	s := newCalicoScene(t, lab.DualStack, calicolab.Install{
+		Backend: calicolab.VXLAN, VXLANMode: "Always", NFTables: true, GraceSeconds: 5,
+	})
+	s.start(kubelab.NFTables, s.startOperator("VXLAN"), "flows.enabled=true")
 	s.mustMigrate("--node", "node1")
 	s.traffic.Check("the first node's move")
 	s.addPod("born", "node1")
@@ -101,8 +103,10 @@ func TestCalicoWithBGP(t *testing.T) {
 		t.Fatal("it switched without consent")
 	}
 	lab.Must(t, "reading the refusal", holds(out, "No obstacle found", "--switch-to-vxlan"))
-	s.mustMigrate("--switch-to-vxlan", "--node", "node1")
-	s.traffic.Measure("the switch and the first node's move")
+	s.killMigrateAt("switched", "--switch-to-vxlan")
+	s.traffic.Measure("Calico's switch to VXLAN")
+	s.mustMigrate("--node", "node1")
+	s.traffic.Check("the first node's move")
 	lab.Must(t, "reading the Installation", holds(s.Kubectl("get", "--raw", installationPath), `"VXLANCrossSubnet"`))
 	s.addPod("born", "node1")
 	s.mustMigrate()

@@ -121,7 +121,7 @@ func (s *calicoScene) startCollector() {
 	s.Apply(`---
 {apiVersion: crd.projectcalico.org/v1, kind: KubeControllersConfiguration, metadata: {name: default},
 spec: {healthChecks: Disabled, prometheusMetricsPort: 0,
-  controllers: {node: {leakGracePeriod: 10s}, migration: {policyNameMigrator: Disabled}}}}`)
+  controllers: {node: {leakGracePeriod: 10s}, policyMigration: {enabled: Disabled}}}}`)
 	cmd := s.Command(filepath.Join(calicolab.Real, "kube-controllers"),
 		"-status-file="+filepath.Join(s.Dir, "status.json"))
 	cmd.Env = append(cmd.Env, "DATASTORE_TYPE=kubernetes", "ENABLED_CONTROLLERS=node", "LOG_LEVEL=warning")

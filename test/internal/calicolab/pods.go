@@ -1,6 +1,7 @@
 package calicolab
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -34,6 +35,8 @@ type Install struct {
 	Backend Backend
 	// Pools have IPv4 first.
 	Pools []netip.Prefix
+	// VXLANMode is that of the pools, and CrossSubnet if it is empty.
+	VXLANMode string
 	// NFTables is Felix's mode of that name. Legacy has it use legacy iptables.
 	NFTables, Legacy bool
 	// GraceSeconds is 0 in Calico's manifests, and 5 with its operator.
@@ -89,7 +92,8 @@ func (i Install) settings() map[string]string {
 	maps.Copy(settings, confinedFelix)
 	switch i.Backend {
 	case VXLAN:
-		settings["CALICO_IPV4POOL_VXLAN"], settings["CALICO_IPV6POOL_VXLAN"] = "CrossSubnet", "CrossSubnet"
+		mode := cmp.Or(i.VXLANMode, "CrossSubnet")
+		settings["CALICO_IPV4POOL_VXLAN"], settings["CALICO_IPV6POOL_VXLAN"] = mode, mode
 	case Canal:
 		settings["USE_POD_CIDR"], settings["IP"], settings["CONFLIST_NAME"] = "true", "", "10-canal.conflist"
 		settings["NET_CONF"] = fmt.Sprintf(`{"Network": %q, "Backend": {"Type": "vxlan"}}`, i.Pools[0])
