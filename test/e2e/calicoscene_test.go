@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"go4.org/netipx"
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -211,6 +212,9 @@ func (s *calicoScene) awaitNothing(of *regexp.Regexp) {
 
 // finish checks the end of a rollback.
 func (s *calicoScene) finish() {
+	if s.Backend != calicolab.Canal {
+		s.wantReleased()
+	}
 	s.traffic.Check("the rollback")
 	s.awaitNothing(ofPodway)
 	s.addPod("after", "node1")
@@ -236,6 +240,18 @@ func (s *calicoScene) awaitCollection(doomed peer) {
 		return nil
 	})
 	s.wantAllocated()
+}
+
+// wantReleased does not wait, since the next step of the guide uninstalls the controller.
+func (s *calicoScene) wantReleased() {
+	for _, n := range s.Nodes {
+		object, err := n.Object()
+		lab.Must(s.t, "reading a Node", err)
+		unused := netipx.PrefixLastIP(netip.MustParsePrefix(object.Spec.PodCIDR)).Prev()
+		if holder, held := s.holderOf(unused); held {
+			s.t.Errorf("%s is still held by %v", unused, holder)
+		}
+	}
 }
 
 // wantAllocated fails if Calico could issue the address of a running pod again.

@@ -74,6 +74,9 @@ func thereAndBackFromCalico(w *world) {
 		w.traffic.Open(last.Host, echo(addr))
 	}
 	w.traffic.Open(last.Host, echo(born.Addrs[1]))
+	for _, addr := range slices.Concat(b.pods[0].Addrs, c.pods[0].Addrs) { // their sources must outlive Podway
+		w.traffic.Open(b.Host, echo(addr))
+	}
 
 	for _, n := range w.nodes {
 		n.returnInTwoHalves()

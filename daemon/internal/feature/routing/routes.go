@@ -181,6 +181,9 @@ func (w wantedRoutes) hop(p *plan.Peer, r plan.Range, mac route.MAC) route.Route
 	if own, ok := plan.RangeOfFamily(l.Serves, v6); ok && !slices.Contains(l.Extra, own) &&
 		r.Reason.Path() != plan.Direct {
 		hop.Src = cmp.Or(l.OwnAddr(own), hop.Src)
+		if in.Foreign != nil && in.Foreign.SharesAddresses { // only this address outlives a return to that network
+			hop.Src = cmp.Or(cluster.OfFamily(l.InheritedAddrs, v6), hop.Src)
+		}
 	}
 	switch path := r.Reason.Path(); {
 	case r.Reason == plan.ForeignDirect:

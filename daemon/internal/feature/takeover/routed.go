@@ -17,7 +17,6 @@ import (
 	"github.com/podway/podway/daemon/internal/kernel/device"
 	"github.com/podway/podway/daemon/internal/kernel/sysctl"
 	"github.com/podway/podway/daemon/internal/model/foreign"
-	"github.com/podway/podway/internal/attachment"
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/netconf"
@@ -92,29 +91,30 @@ func (p *routedPods) call(foreign.Lease) {}
 
 func (p *routedPods) prepare(sysctl.Dir) error { return nil }
 
-// gateway allows for a pod that Podway started before a return. Only such a pod's veth has a global address.
+// gateway allows for a pod that Podway started before a return. It routes through a global address of its veth.
 func (p *routedPods) gateway(port netlink.Link, pod netip.Addr) (netip.Addr, error) {
 	addrs, err := nlsock.Retry(func() ([]netlink.Addr, error) { return p.links.AddrList(port, netlink.FAMILY_ALL) })
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	var linkLocal netip.Addr
+	var global netip.Addr
 	for _, held := range addrs {
-		switch addr := ips.Addr(held.IP); {
-		case addr.Is4() != pod.Is4():
-		case addr.IsGlobalUnicast():
+		addr := ips.Addr(held.IP)
+		madeByKernel := addr.Is6() && addr.IsLinkLocalUnicast() && !ips.Prefix(held.IPNet).IsSingleIP()
+		if pod.Is6() && madeByKernel {
 			return addr, nil
-		default:
-			linkLocal = cmp.Or(linkLocal, addr)
+		}
+		if addr.Is4() == pod.Is4() && addr.IsGlobalUnicast() {
+			global = addr
 		}
 	}
 	if pod.Is4() {
-		return p.network.Gateway, nil
+		return cmp.Or(global, p.network.Gateway), nil
 	}
-	if !linkLocal.IsValid() {
-		return linkLocal, errors.New("it has no link-local address")
+	if !global.IsValid() {
+		return global, errors.New("it has no link-local address")
 	}
-	return linkLocal, nil
+	return global, nil
 }
 
 // release deletes the network's route to a pod, which has another metric than Podway's.
@@ -181,43 +181,4 @@ func (p *podsPart) findLeases(ctx context.Context, pods *routedPods, r record) (
 		}
 	}
 	return leases, nil
-}
-
-// routePods is adoption backwards, for a network whose rules are in force for each link that gets its old name.
-func (g *Return) routePods(pods []attachment.Record) error {
-	return g.eachVeth(pods, "restoring", func(pod attachment.Record, veth netlink.Link) error {
-		// A pod that Podway started goes on routing through the addresses of its veth.
-		if !startedByPodway(pod) {
-			if err := g.restoreAddresses(pod, veth); err != nil {
-				return err
-			}
-		}
-		// Removing the last address of a link has taken its routes.
-		if err := g.restoreRoutes(pod, veth); err != nil {
-			return err
-		}
-		if !startedByPodway(pod) {
-			mac, _ := net.ParseMAC(pod.Origin.MAC)
-			_ = advertise(veth.Attrs().Index, mac, pod.Gateways) // else the pod asks again after some seconds
-		}
-		return g.restoreNames(pod, veth)
-	})
-}
-
-// restoreRoutes writes exactly the routes that the network's daemon wants. That daemon would delete any other, and
-// with it the pod's conntrack entries.
-func (g *Return) restoreRoutes(pod attachment.Record, veth netlink.Link) error {
-	for _, addr := range pod.Addrs {
-		route := podRoute(veth, addr, unix.RTPROT_BOOT)
-		if addr.Is4() {
-			route.Priority = *cmp.Or(g.record.PodMetric, &g.network.Metric)
-		}
-		if err := g.links.RouteReplace(route); err != nil {
-			return err
-		}
-		if err := g.links.RouteDel(podRoute(veth, addr, owned.Protocol)); err != nil && !errors.Is(err, unix.ESRCH) {
-			return err
-		}
-	}
-	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/podway/podway/daemon/internal/ctl/move/uninstall"
 	"github.com/podway/podway/daemon/internal/ctl/reach/session"
+	"github.com/podway/podway/internal/owned"
 )
 
 // errEnded ends a wait early.
@@ -139,6 +141,51 @@ func (r Run) Rollback(ctx context.Context) error {
 	for _, planned := range r.Plan.Nodes {
 		if err := r.giveBack(ctx, planned.Name); err != nil {
 			return fmt.Errorf("returning node %s: %w; this can be run again", planned.Name, err)
+		}
+	}
+	if r.Network.OwnAllocator {
+		r.awaitReleased(ctx)
+	}
+	return nil
+}
+
+// awaitReleased gives the controller time to free the addresses of the nodes that have returned. Once the chart is
+// uninstalled, nothing would.
+func (r Run) awaitReleased(ctx context.Context) {
+	for _, planned := range r.Plan.Nodes {
+		err := r.await(ctx, min(r.Timeout, settleTime), func() error { return r.checkReleased(ctx, planned.Name) })
+		if err != nil {
+			r.Progress(planned.Name, "has returned, but leave Podway's controller running: "+err.Error())
+			return
+		}
+	}
+}
+
+// checkReleased fails while a node holds an address that is neither a pod's nor their gateway.
+func (r Run) checkReleased(ctx context.Context, name string) error {
+	n, err := r.node(ctx, name)
+	if err != nil || n.Inherited == nil {
+		return err
+	}
+	pods, err := r.API.PodsWithNetwork(ctx, name)
+	if err != nil {
+		return err
+	}
+	used := map[netip.Addr]bool{}
+	for _, podRange := range n.Ranges {
+		used[owned.NodeAddr(podRange)] = true
+	}
+	for _, pod := range pods {
+		for _, ip := range pod.Status.PodIPs {
+			addr, _ := netip.ParseAddr(ip.IP) // the API server has checked it
+			used[addr] = true
+		}
+	}
+	for _, held := range slices.Concat(n.Inherited.Granted, n.Inherited.Kept) {
+		for addr := held.Addr(); held.Contains(addr); addr = addr.Next() {
+			if !used[addr] {
+				return fmt.Errorf("it has not given %s back to %s yet", addr, r.Network.Title)
+			}
 		}
 	}
 	return nil

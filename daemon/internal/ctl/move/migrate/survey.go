@@ -102,6 +102,9 @@ func (p *Plan) judgePort(ctx context.Context, last, next *visit, foreignPort uin
 	if at.Port() == foreignPort { // the two tunnels share the port, which is known to be open
 		return
 	}
+	if next.node.untested { // an interrupted run has left Podway's own tunnel on the port
+		return
+	}
 	if _, err := session.EchoUDP.Call(ctx, next.client, at); err != nil {
 		p.obstacle("node %s cannot listen on UDP port %d, which Podway's tunnel needs (%v); choose another with the "+
 			"chart's value vxlanPort", next.node.Name, at.Port(), err)
