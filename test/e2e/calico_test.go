@@ -97,12 +97,13 @@ func (s *calicoScene) keepConnecting(from, to peer) {
 // peer, and its pod is not ready.
 func TestCalicoWithBGP(t *testing.T) {
 	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.BIRD, GraceSeconds: 5})
-	s.start(kubelab.IPTables, s.startOperator("None"))
-	out, err := s.migrate()
-	if err == nil {
-		t.Fatal("it switched without consent")
-	}
-	lab.Must(t, "reading the refusal", holds(out, "No obstacle found", "--switch-to-vxlan"))
+	s.install(kubelab.IPTables, s.startOperator("None"))
+	out, _ := s.migrate()
+	lab.Must(t, "reading the refusal", holds(out, "No obstacle found", "nothing has changed", "--switch-to-vxlan"))
+	out, _ = s.migrate("--switch-to-vxlan", "--timeout=1ms")
+	lab.Must(t, "reading the failure", holds(out, "has its old back end again"))
+	lab.Must(t, "reading the Installation", holds(s.Kubectl("get", "--raw", installationPath), `"None"`))
+	s.watch()
 	s.killMigrateAt("switched", "--switch-to-vxlan")
 	s.traffic.Measure("Calico's switch to VXLAN")
 	s.mustMigrate("--node", "node1")

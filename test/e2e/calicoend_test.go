@@ -46,7 +46,8 @@ func TestCalicoToItsEnd(t *testing.T) {
 func (s *calicoScene) reboot(names ...string) {
 	for _, name := range names {
 		s.node(name).PowerOff()
-		s.node(name).Shell(`for link in $(ip -brief link | grep -o '^[^ @]*cali[^ @]*'); do ip link delete $link || true; done
+		s.node(name).Shell(`for link in $(ip -brief link | grep -o '^[^ @]*cali[^ @]*')
+			do ip link delete $link || true; done
 			ip route flush proto 80; ip -6 route flush proto 80; ipset destroy`)
 	}
 	// Until the kubelets report again, the pods would pass for ready at their old addresses.

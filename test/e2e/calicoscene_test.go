@@ -41,7 +41,9 @@ func newCalicoScene(t *testing.T, stack lab.Stack, install calicolab.Install) *c
 		t.Skip(`this needs Calico's own programs; see "make e2e-calico" in docs/development.md`)
 	}
 	install.Pools = stack.Pick("10.244.0.0/22", "fd00:10:244::/56")
-	c := kubelab.Start(t, kubelab.Options{Stack: stack, PodCIDRs: install.Pools, Flat: install.Backend == calicolab.BIRD})
+	c := kubelab.Start(t, kubelab.Options{
+		Stack: stack, PodCIDRs: install.Pools, Flat: install.Backend == calicolab.BIRD,
+	})
 	s := &calicoScene{scene: newScene(t, c), Install: install}
 	plugins := s.buildReferencePlugins()
 	for _, n := range s.Nodes {

@@ -129,7 +129,8 @@ func (i Install) nodePaths() map[string]string {
 		"/host/net": "/proc/sys/net",
 	}
 	for _, same := range []string{
-		"/etc/alternatives", "/etc/cni/net.d", "/var/lib/calico", "/var/run/calico", "/run/flannel", "/run/xtables.lock",
+		"/etc/alternatives", "/etc/cni/net.d", "/var/lib/calico", "/var/run/calico", "/run/flannel",
+		"/run/xtables.lock",
 	} {
 		paths[same] = same
 	}
@@ -142,7 +143,8 @@ func (i Install) nodePaths() map[string]string {
 // Prepare is a script for each node. It takes the paths of a kubeconfig and of a folder with the reference plugins.
 func Prepare(kubeconfig, plugins string) string {
 	return fmt.Sprintf(`mkdir -p /opt/cni/bin /var/lib/calico /run/calico /run/flannel; touch /run/xtables.lock
-		install -D %s %s; ln -s %s/* %[4]s/calico %[4]s/calico-ipam /opt/cni/bin`, kubeconfig, Kubeconfig, plugins, Real)
+		install -D %s %s; ln -s %s/* %[4]s/calico %[4]s/calico-ipam /opt/cni/bin`,
+		kubeconfig, Kubeconfig, plugins, Real)
 }
 
 // DaemonSet has the hooks, probes and grace period of Calico's own.
@@ -176,9 +178,8 @@ func (i Install) DaemonSet() appsv1.DaemonSet {
 		flanneld.Name, flanneld.Command = "kube-flannel", []string{"/bin/bash", "-ec", runFlanneld}
 		pod.Containers = append(pod.Containers, flanneld)
 	}
-	node.Lifecycle = &corev1.Lifecycle{
-		PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/real/calico-node", "-shutdown"}}},
-	}
+	shutdown := &corev1.ExecAction{Command: []string{"/real/calico-node", "-shutdown"}}
+	node.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: shutdown}}
 	node.ReadinessProbe = &corev1.Probe{ProbeHandler: i.probe(), PeriodSeconds: 3, TimeoutSeconds: 10}
 	pod.Containers = append(pod.Containers, node)
 

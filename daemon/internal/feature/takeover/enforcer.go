@@ -24,7 +24,8 @@ const stopPatience = 30 * time.Second
 func awaitStopped(ctx context.Context, network *foreign.Driver) error {
 	for deadline := time.Now().Add(stopPatience); answers(ctx, network.Health); time.Sleep(quickPoll) {
 		if ctx.Err() != nil || time.Now().After(deadline) {
-			return fmt.Errorf("%s still runs here, and answers at %s; stop it first", network.Daemon, network.Health.URL)
+			return fmt.Errorf("%s still runs here, and answers at %s; stop it first",
+				network.Daemon, network.Health.URL)
 		}
 	}
 	return nil

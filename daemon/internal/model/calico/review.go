@@ -36,7 +36,8 @@ func reviewPools(pools []Pool, nodes []*cluster.Node) (obstacles []string) {
 	for _, p := range pools {
 		name := p.Metadata.Name
 		if p.Spec.usesVXLAN() && p.Spec.VXLANMode != pools[firstVXLAN].Spec.VXLANMode {
-			report("the IPPools %s and %s differ in vxlanMode; give both the same", pools[firstVXLAN].Metadata.Name, name)
+			report("the IPPools %s and %s differ in vxlanMode; give both the same",
+				pools[firstVXLAN].Metadata.Name, name)
 		}
 		if selector := p.Spec.NodeSelector; selector != "" && selector != "all()" && !p.Spec.Disabled {
 			report("IPPool %s serves only the nodes %.80q, and Podway gives pods addresses from "+

@@ -27,7 +27,10 @@ func TestTheSwitchGivesAllPoolsOneModeAndTellsTheOperatorFirst(t *testing.T) {
 		{pools: crossSubnet},
 		{pools: plain, want: []string{toMode("CrossSubnet")}},
 		{pools: plain + "," + ipip, want: []string{toMode("Always"), toMode("Always")}},
-		{pools: ipip + "," + crossSubnet, installation: operator, want: []string{inInstallation, toMode("CrossSubnet")}},
+		{
+			pools: ipip + "," + crossSubnet, installation: operator,
+			want: []string{inInstallation, toMode("CrossSubnet")},
+		},
 	} {
 		s, err := PlanSwitch(t.Context(), func(_ context.Context, path string) ([]byte, error) {
 			if path != InstallationPath {
