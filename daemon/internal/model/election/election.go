@@ -74,6 +74,8 @@ type Election struct {
 	// claims has the peer that holds each address. It is made again from the peers' lists while outdated is set.
 	claims   map[netip.Addr]claim
 	outdated bool
+	// claimedEarly are the addresses that a peer has held during this node's long turns.
+	claimedEarly map[netip.Addr]bool
 	// takeAt is when this node's turn comes for an address that it wants to take.
 	takeAt   map[netip.Addr]time.Time
 	announce map[netip.Addr]bool
@@ -98,6 +100,7 @@ func New(self string, ping netip.Addr, before Snapshot, now time.Time) *Election
 		self: self, ping: ping, joined: now, lastStep: now, listeningSince: now,
 		held: newList(before.Held), peers: map[peerKey]*peer{}, takeAt: map[netip.Addr]time.Time{},
 		announce: map[netip.Addr]bool{}, outbox: outbox{changed: map[netip.Addr]bool{}},
+		claimedEarly: map[netip.Addr]bool{},
 	}
 	for _, p := range before.Peers {
 		e.peers[peerKey{p.Node, p.Ping}] = &peer{Peer: p.Peer, holds: newList(p.Holds), heard: now, stopped: true}

@@ -11,7 +11,7 @@ const (
 	turn      = 250 * time.Millisecond
 	mostTurns = 4
 	// A node that has just joined the link takes nothing new for firstTurnAfter. Until longTurnsFor has passed its
-	// turns are longer, so that nodes which start at about the same time share the addresses.
+	// turns are longer, so that nodes which start at about the same time share the addresses. A failover is not slowed.
 	firstTurnAfter = 2 * time.Second
 	longTurnsFor   = 8 * time.Second
 	longTurn       = time.Second
@@ -65,6 +65,9 @@ func (e *Election) addClaims(p *peer, before map[netip.Addr]claim, now time.Time
 			continue
 		}
 		p.holdsKnownAddress = true
+		if now.Sub(e.joined) < longTurnsFor {
+			e.claimedEarly[a] = true
+		}
 		if claimed && other.rank <= rank {
 			continue
 		}
@@ -150,7 +153,7 @@ func (e *Election) waitForTurn(a netip.Addr, holder *peer, now time.Time) time.D
 		return (holder == nil || node != holder.Node) && e.inputs.MayHold(node, a)
 	})
 	wait, length := time.Duration(0), turn
-	if age := now.Sub(e.joined); holder == nil && age < longTurnsFor {
+	if age := now.Sub(e.joined); holder == nil && age < longTurnsFor && !e.claimedEarly[a] {
 		wait, length = max(firstTurnAfter-age, 0), longTurn
 	}
 	if e.inputs.Health == Healthy {
