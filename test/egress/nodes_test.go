@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/internal/owned"
 	"github.com/podway/podway/test/testkit"
@@ -33,7 +35,12 @@ func (s *scene) followsNodes() {
 	wait := func(counts map[string]int) {
 		s.t.Helper()
 		lab.Eventually(s.t, "the holder follows the Nodes", func() error {
-			out := holder.Sh("nft list table inet podway-egress; ip route show table 11220; bridge fdb show dev pw-egress")
+			out := holder.Sh("nft list table inet podway-egress; ip route show table 11220")
+			endpoints, err := holder.Netlink.NeighList(holder.Link("pw-egress").Attrs().Index, unix.AF_BRIDGE)
+			if err != nil {
+				return err
+			}
+			out += fmt.Sprint(endpoints)
 			for text, want := range counts {
 				if got := strings.Count(out, text); got != want {
 					return fmt.Errorf("it has %q %d times, want %d:\n%s", text, got, want, out)

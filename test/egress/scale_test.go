@@ -105,7 +105,8 @@ func TestTimesOfADD(t *testing.T) {
 	times := map[string][]time.Duration{}
 	for range rounds {
 		for name, pod := range map[string]*lab.Pod{
-			"release": release.NewPod("a"), "off": off.NewPod("a"), "on": on.NewPod("a"), "annotated": on.NewPod("shop/a"),
+			"release": release.NewPod("a"), "off": off.NewPod("a"),
+			"on": on.NewPod("a"), "annotated": on.NewPod("shop/a"),
 		} {
 			lab.Must(t, "adding a pod", pod.Add())
 			times[name] = append(times[name], pod.Took)

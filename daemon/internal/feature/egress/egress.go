@@ -262,6 +262,7 @@ func Remove(folders feature.Folders) ([]string, error) {
 	if err != nil {
 		return removed, err
 	}
-	gone, err := feature.RemoveFiles(files.memory.Path, files.topology.Path, owned.EgressSocket(folders.Data), files.record.Path)
+	gone, err := feature.RemoveFiles(files.memory.Path, files.topology.Path, owned.EgressSocket(folders.Data),
+		files.record.Path)
 	return slices.Concat(removed, gone), err
 }

@@ -86,7 +86,7 @@ func render(w wanted, nodes model.Nodes) nft.Table {
 	return table
 }
 
-// staysInside takes back the mark of a connection that seemed to leave, since IPVS picks an endpoint only after routing.
+// staysInside takes back the mark of a connection that seemed to leave. IPVS picks an endpoint only after routing.
 func staysInside(destinations familySet) []nft.Rule {
 	return inBoth("IPVS has led the connection back into the cluster", func(f nft.Family) nft.Rule {
 		return nft.Join(leaves, f.Dest().In(destinations.of(f)), setConnMark(owned.ConnMarkEgress, 0))
