@@ -94,7 +94,7 @@ func (s *session) adoptLink(pod Adoptee) error {
 		}
 	}
 	for _, addr := range r.hostAddrs() {
-		if err := s.addAdoptedAddr(veth, addr); err != nil {
+		if err := s.addHostAddr(veth, addr); err != nil {
 			return err
 		}
 	}
@@ -112,19 +112,6 @@ func (s *session) adoptLink(pod Adoptee) error {
 		if err := s.host.Route(rtnl.Replace, hostRoute(veth, addr)); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// addAdoptedAddr keeps the node's connections from using a link-local gateway of IPv4 as their source. That address
-// goes when the pod is given back, and they would end with it.
-func (s *session) addAdoptedAddr(veth *rtnl.Link, addr netip.Addr) error {
-	if !addr.Is4() || !addr.IsLinkLocalUnicast() {
-		return s.addHostAddr(veth, addr)
-	}
-	err := s.host.AddPassiveAddr(veth, addr)
-	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("adding %s to %s: %w", addr, veth.Name, err)
 	}
 	return nil
 }

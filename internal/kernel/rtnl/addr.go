@@ -12,14 +12,8 @@ import (
 )
 
 // AddAddr gives a link a single address that is usable at once and brings no route.
-func (c Conn) AddAddr(l *Link, a netip.Addr) error { return c.addAddr(l, a, unix.RT_SCOPE_UNIVERSE) }
-
-// AddPassiveAddr is AddAddr for an IPv4 address that the kernel must never choose as the source of a connection.
-func (c Conn) AddPassiveAddr(l *Link, a netip.Addr) error { return c.addAddr(l, a, unix.RT_SCOPE_HOST) }
-
-func (c Conn) addAddr(l *Link, a netip.Addr, scope byte) error {
-	header := []byte{family(a), byte(a.BitLen()), 0, scope}
-	b := nlsock.Attributes(binary.NativeEndian.AppendUint32(header, uint32(l.Index)))
+func (c Conn) AddAddr(l *Link, a netip.Addr) error {
+	b := nlsock.Attributes(binary.NativeEndian.AppendUint32([]byte{family(a), byte(a.BitLen()), 0, 0}, uint32(l.Index)))
 	b = b.AddAddr(unix.IFA_LOCAL, a)
 	if a.Is6() {
 		b = b.AddUint32(unix.IFA_FLAGS, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE)

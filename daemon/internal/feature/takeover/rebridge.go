@@ -172,7 +172,8 @@ func (g *Return) restoreAddresses(pod attachment.Record, veth netlink.Link) erro
 		return err
 	}
 	for _, addr := range addrs {
-		if !ips.Prefix(addr.IPNet).IsSingleIP() {
+		// The node's connections to a routed pod have its gateway as their source, so that stays while the pod does.
+		if !ips.Prefix(addr.IPNet).IsSingleIP() || ips.Addr(addr.IP) == g.network.Gateway {
 			continue
 		}
 		if err := g.links.AddrDel(veth, &addr); err != nil {

@@ -33,7 +33,6 @@ func (g *Return) routePods(pods []attachment.Record) error {
 		if err := g.keepSources(pod, veth, sources); err != nil {
 			return err
 		}
-		// Removing the last address of a link has taken its routes.
 		if err := g.restoreRoutes(pod, veth); err != nil {
 			return err
 		}
@@ -46,7 +45,6 @@ func (g *Return) routePods(pods []attachment.Record) error {
 }
 
 // ownSources finds the node's IPv6 connections from the address that Podway gave it, by their other end.
-// In IPv4, a connection to an adopted pod has one of the node's lasting addresses.
 func (g *Return) ownSources() (map[netip.Addr]netip.Addr, error) {
 	sources := map[netip.Addr]netip.Addr{}
 	podRange, hasIPv6 := plan.RangeOfFamily(g.self.Ranges, true)
