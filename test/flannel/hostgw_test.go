@@ -18,7 +18,8 @@ func hostGWWithLegacyIPTables(w *world) {
 	mapped := first.flannelPod(lab.HostPort(8080))
 	w.register(mapped, "", "[{containerPort: 7007, hostPort: 8080}]")
 	first.flannelPod(nil)
-	second.flannelPod(nil)
+	// Without a rule like kube-proxy's, the kernel stops tracking connections when flanneld v0.26 removes its own.
+	second.nodePort(30001, second.flannelPod(nil))
 	lab.Must(w.t, "losing the cache", os.RemoveAll(filepath.Join(first.flanneld.StateDir, "results")))
 	stale := strings.Replace(first.Ranges[0].Addr().String(), ".0", "", 1) + ".5"
 	w.write(filepath.Join(first.leaseDir(), stale), "long-gone")
