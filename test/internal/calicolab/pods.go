@@ -97,6 +97,7 @@ func (i Install) settings() map[string]string {
 	case Canal:
 		settings["USE_POD_CIDR"], settings["IP"], settings["CONFLIST_NAME"] = "true", "", "10-canal.conflist"
 		settings["NET_CONF"] = fmt.Sprintf(`{"Network": %q, "Backend": {"Type": "vxlan"}}`, i.Pools[0])
+		settings["CALICO_IPV4POOL_NAT_OUTGOING"] = "false" // flanneld alone masquerades
 	}
 	if dualStack {
 		settings["IP6"], settings["CALICO_IPV6POOL_CIDR"] = "autodetect", i.Pools[1].String()
