@@ -68,7 +68,8 @@ func (f *Felix) Attach(pod *lab.Pod) {
 	veth := Veth("default", pod.Name)
 	onNode := fmt.Sprintf(`ip link add %[1]s address ee:ee:ee:ee:ee:ee mtu 1400 type veth peer eth0 mtu 1400 netns %[2]s
 		cd /proc/sys/net; echo 1 >ipv4/conf/%[1]s/proxy_arp; echo 0 >ipv4/neigh/%[1]s/proxy_delay
-		echo 1 >ipv4/conf/%[1]s/route_localnet; echo 0 >ipv6/conf/%[1]s/accept_dad; ip link set %[1]s up`, veth, pod.Path)
+		echo 1 >ipv4/conf/%[1]s/route_localnet; echo 0 >ipv6/conf/%[1]s/accept_dad
+		ip link set %[1]s up`, veth, pod.Path)
 	inPod := "echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad; ip link set eth0 up"
 	for i, addr := range pod.Addrs {
 		gateway := [...]string{"169.254.1.1", "fe80::ecee:eeff:feee:eeee"}[i]
