@@ -8,9 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
-
 	"github.com/podway/podway/daemon/internal/kernel/sysctl"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/internal/kernel/conntrack"
@@ -68,18 +65,10 @@ func (p *Path) renewCarried() error {
 	return err
 }
 
-// holding returns a table that drops a segment which comes in the moment
-// when its connection has no entry. The segment would get another translation, or none.
+// holding returns the table for while entries are made again.
 func holding() nft.Table {
-	const flagsAt, syn = 13, 0x02
-	noSYN := append(nft.Payload(expr.PayloadBaseTransportHeader, flagsAt, 1).Load(1),
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{0}})
 	return nft.Table{Chains: []nft.Chain{{
-		Name: "hold", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityPin),
-		Rules: []nft.Rule{nft.Join(nft.ConnState.HasAny(expr.CtStateBitNEW|expr.CtStateBitINVALID),
-			nft.L4Proto.Is(nft.Proto(unix.IPPROTO_TCP)), noSYN, nft.Drop(),
-			nft.Comment("its conntrack entry is being made again"))},
+		Name: "hold", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityPin), Rules: []nft.Rule{nft.HoldSegments()},
 	}}}
 }
 

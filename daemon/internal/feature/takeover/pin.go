@@ -6,9 +6,7 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/google/nftables/expr"
 	"go4.org/netipx"
-	"golang.org/x/sys/unix"
 
 	"github.com/podway/podway/daemon/internal/feature"
 	"github.com/podway/podway/internal/kernel/conntrack"
@@ -66,17 +64,9 @@ func (p *pinner) clearAway() {
 	_, _ = feature.RemoveTable(owned.PinTable) // it harms only connections that conntrack has lost
 }
 
-// holdTable drops a segment that comes in the moment when its connection has no entry. It would get another
-// translation, or none, and be answered with a reset.
+// holdTable is the table for while entries are made again.
 func holdTable() nft.Table {
-	const flagsAt, syn = 13, 0x02
-	flags := nft.Payload(expr.PayloadBaseTransportHeader, flagsAt, 1)
-	noSYN := append(flags.Load(1),
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{0}})
-	rules := []nft.Rule{nft.Join(nft.ConnState.HasAny(expr.CtStateBitNEW|expr.CtStateBitINVALID),
-		nft.L4Proto.Is(nft.Proto(unix.IPPROTO_TCP)), noSYN, nft.Drop(),
-		nft.Comment("its conntrack entry is being made again"))}
+	rules := []nft.Rule{nft.HoldSegments()}
 	return nft.Table{Chains: []nft.Chain{
 		{Name: "prerouting", Hook: nft.FilterHook(nft.Prerouting, owned.PriorityPin), Rules: rules},
 		{Name: "output", Hook: nft.FilterHook(nft.Output, owned.PriorityPin), Rules: rules},
