@@ -39,6 +39,10 @@ func TestCalicoByOperator(t *testing.T) {
 	s.mustMigrate()
 	s.awaitNothing(ofCalico)
 	s.traffic.Check("the other nodes' move")
+	// These are masqueraded into Podway's tunnel, also by node2, on which Podway has started no pod.
+	for _, machine := range s.machines {
+		s.keepOpen(s.traffic, s.Outside, machine.addrs, backendNodePort+1)
+	}
 	s.mustMigrate("--rollback")
 	s.finish()
 }

@@ -101,7 +101,7 @@ func (w *world) wantNoAddressTwice(onCalico *node) {
 	onCalico.calicoPod("", at(lab.Prefixes("10.244.201.0/24", "fd00:10:244:c9::/64")[:len(onCalico.Ranges)], 9))
 }
 
-// wantOnlyUsedGrants allows for the gateways of the pods that Podway started.
+// wantOnlyUsedGrants allows for each node's own address in its ranges.
 func (w *world) wantOnlyUsedGrants(used []netip.Addr) {
 	lab.Eventually(w.t, "Calico has its addresses back", func() error {
 		var granted []netip.Addr

@@ -109,16 +109,14 @@ func (a Addresses) Departed() map[string]bool {
 	return departed
 }
 
-// Release returns the blocks to write so that a departed node holds only the grants that its pods still use.
+// Release returns the blocks to write so that a departed node holds only the grants that may still be in use. Those
+// are its pods' addresses, and its own address in each range. Pods that Podway started route through that address,
+// and it is the source of the open connections that the node has masqueraded into Podway's tunnel.
 func (a Addresses) Release(node string, podAddrs []netip.Addr) (writes []*Block) {
 	used := slices.Clone(podAddrs)
-	if n := a.Nodes.Find(node); n != nil && n.Inherited != nil {
+	if n := a.Nodes.Find(node); n != nil {
 		for _, r := range n.Ranges {
-			// A pod that Podway started routes through its range's second address.
-			isPodways := func(addr netip.Addr) bool { return r.Contains(addr) && a.isGranted(node, addr) }
-			if slices.ContainsFunc(podAddrs, isPodways) {
-				used = append(used, owned.NodeAddr(r))
-			}
+			used = append(used, owned.NodeAddr(r))
 		}
 	}
 	for _, b := range a.Blocks {
@@ -133,18 +131,6 @@ func (a Addresses) Release(node string, podAddrs []netip.Addr) (writes []*Block)
 		}
 	}
 	return writes
-}
-
-func (a Addresses) isGranted(node string, addr netip.Addr) bool {
-	for _, b := range a.Blocks {
-		if !b.CIDR.Contains(addr) {
-			continue
-		}
-		return slices.ContainsFunc(b.slots(), func(s slot) bool {
-			return s.addr == addr && s.holder != nil && s.holder.isGrant() && s.holder.node() == node
-		})
-	}
-	return false
 }
 
 // Shares returns what each Node has of Calico's addresses: those that Calico routes to it. Settled and Refusal are

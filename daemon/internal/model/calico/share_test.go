@@ -119,6 +119,18 @@ func TestANewNodeGetsAPoolAndATunnelAndGivesThemBack(t *testing.T) {
 	if got := fmt.Sprint(a.Shares()[n.Name].Granted); got != "[10.244.1.1/32 10.244.1.7/32]" {
 		t.Errorf("only a pod's address and its gateway should stay, but %s do", got)
 	}
+
+	a.apply(a.Release(n.Name, nil))
+	if got := fmt.Sprint(a.Shares()[n.Name].Granted); got != "[10.244.1.1/32]" {
+		t.Errorf("only the source of masqueraded connections should stay, but %s do", got)
+	}
+
+	gone := a
+	gone.Nodes = nil
+	a.apply(gone.Release(n.Name, nil))
+	if got := a.Shares()[n.Name].Granted; len(got) > 0 {
+		t.Errorf("a deleted Node still has %s", got)
+	}
 }
 
 func TestAMovedNodeKeepsItsShareWhileCalicoIsUninstalled(t *testing.T) {
