@@ -21,8 +21,13 @@ func (s *scene) claim(to netip.AddrPort, reason string) {
 	for _, pods := range s.pods[:2] {
 		s.expect(pods[0].Host, at(v.clusterIPs, to.Port()), "b2")
 	}
-	if out := s.podwayctl(s.Nodes[0], "services", v.name); !strings.Contains(out, "not served") {
-		s.Errorf("podwayctl says: %s", out)
+	for _, n := range s.Nodes[:2] { // the Event may be another node's
+		lab.Eventually(s, n.Name+" refuses it", func() error {
+			if out := s.podwayctl(n, "services", v.name); !strings.Contains(out, "not served") {
+				return fmt.Errorf("podwayctl says: %s", out)
+			}
+			return nil
+		})
 	}
 }
 
