@@ -98,17 +98,22 @@ func externalIPCannotTakeAnotherNamespacesHostPort(s *scene) {
 	n, client := s.Nodes[1], s.pods[0][0].Host
 	s.api.Create("/api/v1/namespaces", "metadata: {name: ingress}")
 	s.api.Create("/api/v1/namespaces/ingress/pods", fmt.Sprintf(`{metadata: {name: edge}, spec: {nodeName: %s,
-  containers: [{name: main, image: none, ports: [{hostPort: %d, containerPort: %d}]}]}}`, n.Name, port, lab.EchoPort))
+  containers: [{name: main, image: none, ports: [{hostPort: %d, containerPort: %d}]}]}}`, n.Name, port, targetPort))
 	edge := n.NewPod("ingress/edge")
-	edge.Runtime.CapabilityArgs = lab.HostPort(port)
+	edge.Runtime.CapabilityArgs = map[string]any{
+		"portMappings": []map[string]any{{"hostPort": port, "containerPort": targetPort, "protocol": "tcp"}},
+	}
 	lab.Must(s, "adding the pod", edge.Add())
+	newBackend(s, edge.Host, edge.Addrs, n.Name)
 
 	hostPort := netip.AddrPortFrom(n.Addrs[0], port)
 	s.claim(hostPort, "hostPort of a pod in the namespace ingress")
 	for _, from := range []*lab.Host{client, s.visitors[1].Host} {
 		lab.Eventually(s, from.Name+" reaches the hostPort", func() error {
-			_, err := from.Reach(lab.TCP, hostPort, silence)
-			return err
+			if a := probe(from, lab.TCP, hostPort, silence); a.who != edge.Host.Name {
+				return fmt.Errorf("it gets %q", a.who)
+			}
+			return nil
 		})
 	}
 
