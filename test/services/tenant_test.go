@@ -110,7 +110,7 @@ func externalIPCannotTakeAnotherNamespacesHostPort(s *scene) {
 	s.claim(hostPort, "hostPort of a pod in the namespace ingress")
 	for _, from := range []*lab.Host{client, s.visitors[1].Host} {
 		lab.Eventually(s, from.Name+" reaches the hostPort", func() error {
-			if a := probe(from, lab.TCP, hostPort, silence); a.who != edge.Host.Name {
+			if a := probe(from, lab.TCP, hostPort, silence); a.who != edge.Name {
 				return fmt.Errorf("it gets %q", a.who)
 			}
 			return nil
