@@ -97,10 +97,15 @@ func (f *Felix) Start(isolated []string) {
 }
 
 // Prune does the first step of a Felix that starts, and stops there as on a busy machine. It deletes the routes
-// through its tunnels, and the neighbours there that are no node's tunnel address.
+// through its tunnels, and the neighbours there that are no node's tunnel address. It takes a route to a single address
+// for that of a pod that has gone, and deletes the conntrack entries of that address too.
 func (f *Felix) Prune() {
 	for i := range f.Tunnels {
-		f.Host.Sh(fmt.Sprintf(`ip -%[1]d route flush dev %[2]s proto boot
+		f.Host.Sh(fmt.Sprintf(`routes=$(ip -%[1]d route show dev %[2]s; ip -%[1]d route show proto 80 type unicast)
+			for addr in $(echo "$routes" | cut -d' ' -f1 | grep -v /); do
+				conntrack -D -f ipv%[1]d --orig-src $addr || true; conntrack -D -f ipv%[1]d --reply-src $addr || true
+			done 2>&1
+			ip -%[1]d route flush dev %[2]s proto boot
 			ip -6 neighbour flush fe80::/64 dev %[2]s nud permanent`, 4+2*i, families[i].link))
 	}
 }

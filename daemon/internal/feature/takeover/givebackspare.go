@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -41,7 +42,32 @@ func (g *Return) writeSpareRoutes(now plan.Foreign) error {
 			return err
 		}
 	}
-	return g.useNetworksHops(int(now.Tunnel6))
+	if err := g.useNetworksHops(int(now.Tunnel6)); err != nil {
+		return err
+	}
+	return g.removeHostRoutes(now)
+}
+
+// removeHostRoutes leaves a peer's single addresses to the spare routes. Felix takes a route to one address for that of
+// a pod. With one that it would not have written, it deletes the conntrack entries of that address too, and so resets
+// each connection to it that this node translates.
+func (g *Return) removeHostRoutes(now plan.Foreign) error {
+	routes, err := listRoutes(g.links)
+	if err != nil {
+		return err
+	}
+	for _, route := range routes {
+		to := ips.Prefix(route.Dst)
+		inTunnel := route.LinkIndex == int(now.Tunnel(to.Addr().Is6()))
+		isMarked := slices.Contains(g.network.RouteProtocols, int(route.Protocol))
+		if !to.IsSingleIP() || route.Gw == nil || !inTunnel && !isMarked {
+			continue
+		}
+		if err := g.links.RouteDel(&route); err != nil {
+			return fmt.Errorf("removing the route to %s: %w", to, err)
+		}
+	}
+	return nil
 }
 
 func consultSpareRoutes(ofFamily netip.Addr) error {
