@@ -2,6 +2,7 @@ package routing
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -31,12 +32,11 @@ func (r *router) warnOfReroute(old, next cluster.List[*plan.Peer]) {
 	if r.TakeOver == nil {
 		return
 	}
-	sameReason := func(a, b plan.Range) bool { return a.Reason == b.Reason }
 	var moved []netip.Prefix
 	for _, peer := range next {
 		was := old.Find(peer.Node.Name)
 		// Before this node has announced itself, the routes are the other network's.
-		if was == nil && r.in.Self.Announced || was != nil && slices.EqualFunc(was.Ranges, peer.Ranges, sameReason) {
+		if was == nil && r.in.Self.Announced || was != nil && maps.Equal(pathsOf(was), pathsOf(peer)) {
 			continue
 		}
 		moved = append(moved, peer.RoutedRanges()...)
@@ -47,6 +47,21 @@ func (r *router) warnOfReroute(old, next cluster.List[*plan.Peer]) {
 	if len(moved) > 0 {
 		r.TakeOver.BeforeReroute(moved)
 	}
+}
+
+// familyPath is the way that a peer's ranges of one family take.
+type familyPath struct {
+	v6     bool
+	reason plan.Reason
+}
+
+// pathsOf leaves out the ranges themselves, since a peer gains and loses inherited ones without a change of path.
+func pathsOf(peer *plan.Peer) map[familyPath]bool {
+	paths := map[familyPath]bool{}
+	for _, r := range peer.Ranges {
+		paths[familyPath{r.Prefix.Addr().Is6(), r.Reason}] = true
+	}
+	return paths
 }
 
 func (r *router) firewallTakeOver() *firewall.TakeOver {

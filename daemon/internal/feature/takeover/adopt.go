@@ -207,6 +207,9 @@ func (p *podsPart) move(ctx context.Context, b ports, r record, pods []found) er
 				return fmt.Errorf("no pod is adopted until NetworkPolicy is in force for it: %w", err)
 			}
 		}
+		if r.Layout.Routed() {
+			return nil // the way to each pod stays on the same link
+		}
 		return p.pins.pin(r.Ranges)
 	})
 	if err != nil {
