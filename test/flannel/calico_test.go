@@ -47,9 +47,16 @@ func thereAndBackFromCalico(w *world) {
 	}
 	w.startController()
 
+	a.Sh("ip link add tunl0 up type vxlan id 4 dstport 4004") // as a switch from IPIP leaves it
 	a.takeOver()
 	w.traffic.Check("the first node's move")
 	a.waitState("has none of Felix's rules", lacks("cali-", "cali:", "cali4", "cali6", "proto 80"))
+	lab.Eventually(w.t, "tunl0 unwraps no packet", func() error {
+		if link := a.Sh("ip link show tunl0 up"); link != "" {
+			return fmt.Errorf("it is up: %s", link)
+		}
+		return nil
+	})
 	born := a.registeredPod()
 	w.wantNoAddressTwice(b)
 	w.podsReachEachOther()

@@ -120,13 +120,20 @@ func (traffic *Traffic) Check(after string) {
 }
 
 // Measure fails unless every connection makes an exchange that begins from now on. It logs the longest silence.
-func (traffic *Traffic) Measure(after string) (longest time.Duration) {
+func (traffic *Traffic) Measure(after string) time.Duration {
+	traffic.t.Helper()
+	longest, broken := traffic.Tally(after)
+	lab.Must(traffic.t, "connections broke after "+after, errors.Join(broken...))
+	return longest
+}
+
+// Tally is Measure for a step that may break connections. Each error begins with the name of one.
+func (traffic *Traffic) Tally(after string) (longest time.Duration, broken []error) {
 	traffic.t.Helper()
 	before := make([]int, len(traffic.connections))
 	for i, c := range traffic.connections {
 		before[i], _ = c.state()
 	}
-	var broken []error
 	var slowest string
 	for i, c := range traffic.connections {
 		exchanges, err := c.state()
@@ -137,14 +144,13 @@ func (traffic *Traffic) Measure(after string) (longest time.Duration) {
 			broken = append(broken, fmt.Errorf("%s: %w", c.name, err))
 		}
 		c.mu.Lock()
-		if c.timed && c.longest > longest {
+		if err == nil && c.timed && c.longest > longest {
 			longest, slowest = c.longest, c.name
 		}
 		c.longest = 0
 		c.mu.Unlock()
 	}
-	lab.Must(traffic.t, "connections broke after "+after, errors.Join(broken...))
-	traffic.t.Logf("%s: %d connections held, and the longest silence was %s (%s)", after, len(before),
+	traffic.t.Logf("%s: %d connections held, and the longest silence was %s (%s)", after, len(before)-len(broken),
 		longest.Round(time.Millisecond), slowest)
-	return longest
+	return longest, broken
 }

@@ -279,8 +279,12 @@ func (p *peersPart) retireRoutes(result *reconcile.Result) error {
 		result.Again = quickPoll
 		return nil
 	}
-	removed, err := p.removeRoutes(p.records.get(), false)
+	r := p.records.get()
+	removed, err := p.removeRoutes(r, false)
 	result.Note(removed, "the routes of "+p.network.Title)
+	if err == nil && p.records.exists() && !r.Finished {
+		err = closeRetiredTunnel(p.links, p.network.RetiredTunnel, result)
+	}
 	result.Planned, p.routesRetired = true, err == nil
 	return err
 }

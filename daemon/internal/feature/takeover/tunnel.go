@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/foreign"
 	"github.com/podway/podway/daemon/internal/model/plan"
+	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/kernel/nlsock"
 	"github.com/podway/podway/internal/kernel/rtnl"
@@ -140,6 +142,24 @@ func applyEntries(link int32, peers []foreign.Peer) (writes int, err error) {
 		err = errors.Join(err, conn.Neighbour(rtnl.Replace, entry))
 	}
 	return len(stale) + len(want), err
+}
+
+// closeRetiredTunnel sets a device down that cannot be deleted. While it is up, the kernel unwraps any sender's packets
+// for it. One with an address is in use by something else.
+func closeRetiredTunnel(links device.Links, name string, result *reconcile.Result) error {
+	link, err := links.Find(name)
+	if link == nil || link.Attrs().Flags&net.FlagUp == 0 {
+		return err
+	}
+	addrs, err := nlsock.Retry(func() ([]netlink.Addr, error) { return links.AddrList(link, netlink.FAMILY_V4) })
+	if err != nil || len(addrs) > 0 {
+		return err
+	}
+	if err := links.LinkSetDown(link); err != nil {
+		return fmt.Errorf("setting %s down: %w", name, err)
+	}
+	result.Note(true, "link "+name)
+	return nil
 }
 
 // tunnelNames returns the names of the node's tunnels, whether they exist or not.

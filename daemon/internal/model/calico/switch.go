@@ -49,9 +49,14 @@ func PlanSwitch(ctx context.Context, get foreign.Getter) (*foreign.Switch, error
 		return nil, err
 	}
 	s := &foreign.Switch{Obstacle: switchObstacle(old)}
-	// The operator comes first, or it would undo the change to a pool. By itself it changes one only while Calico's own
-	// API server runs.
-	s.Patches, err = installationPatches(ctx, get, old, mode)
+	s.Patches, err = overridePatches(ctx, get)
+	if err != nil {
+		return nil, err
+	}
+	// The operator comes before the pools, or it would undo the change to one. By itself it changes one only while
+	// Calico's own API server runs.
+	operator, err := installationPatches(ctx, get, old, mode)
+	s.Patches = append(s.Patches, operator...)
 	var names []string
 	for _, p := range old {
 		name := p.Metadata.Name
@@ -61,7 +66,40 @@ func PlanSwitch(ctx context.Context, get foreign.Getter) (*foreign.Switch, error
 		})
 	}
 	s.Change = fmt.Sprintf("the IPPool %s gets the vxlanMode %s", some(names), mode)
+	if slices.ContainsFunc(old, Pool.usesIPIP) {
+		s.Cost = "Calico takes each node's address off tunl0. That breaks the open connections which a node has made " +
+			"to a pod on another node, or has passed on to one, as for a NodePort. Those between pods stay open."
+	}
 	return s, err
+}
+
+func (p Pool) usesIPIP() bool { return cmp.Or(p.Spec.IPIPMode, modeNever) != modeNever }
+
+// overridePatches has Felix choose its tunnels by the pools. Some installers fix that choice, and Felix would then
+// make no VXLAN device, or leave an address on tunl0 that Calico issues again.
+func overridePatches(ctx context.Context, get foreign.Getter) (patches []foreign.Patch, err error) {
+	type configuration struct {
+		Metadata Metadata
+		Spec     struct{ IPIPEnabled, VXLANEnabled *bool }
+	}
+	configurations, err := list[configuration](ctx, get, API+"felixconfigurations")
+	for _, c := range configurations {
+		remove := func(key string, value bool) {
+			patches = append(patches, foreign.Patch{
+				Path:   API + "felixconfigurations/" + c.Metadata.Name,
+				Object: "felixconfigurations.crd.projectcalico.org " + c.Metadata.Name,
+				Do:     fmt.Sprintf(`[{"op":"remove","path":"/spec/%s"}]`, key),
+				Undo:   fmt.Sprintf(`[{"op":"add","path":"/spec/%s","value":%t}]`, key, value),
+			})
+		}
+		if enabled := c.Spec.IPIPEnabled; enabled != nil && *enabled {
+			remove("ipipEnabled", true)
+		}
+		if enabled := c.Spec.VXLANEnabled; enabled != nil && !*enabled {
+			remove("vxlanEnabled", false)
+		}
+	}
+	return patches, err
 }
 
 func switchObstacle(old []Pool) string {

@@ -21,18 +21,29 @@ func TestTheSwitchGivesAllPoolsOneModeAndTellsTheOperatorFirst(t *testing.T) {
 			`{"op":"add","path":"/spec/vxlanMode","value":"` + mode + `"}]`
 	}
 	for _, c := range []struct {
-		pools, installation string
-		want                []string
+		pools, installation, felix string
+		want                       []string
 	}{
 		{pools: crossSubnet},
 		{pools: plain, want: []string{toMode("CrossSubnet")}},
 		{pools: plain + "," + ipip, want: []string{toMode("Always"), toMode("Always")}},
+		{
+			pools: ipip, felix: `{"spec": {"ipipEnabled": true, "vxlanEnabled": false}},
+				{"spec": {"vxlanEnabled": true}}`,
+			want: []string{
+				`[{"op":"remove","path":"/spec/ipipEnabled"}]`, `[{"op":"remove","path":"/spec/vxlanEnabled"}]`,
+				toMode("Always"),
+			},
+		},
 		{
 			pools: ipip + "," + crossSubnet, installation: operator,
 			want: []string{inInstallation, toMode("CrossSubnet")},
 		},
 	} {
 		s, err := PlanSwitch(t.Context(), func(_ context.Context, path string) ([]byte, error) {
+			if path == API+"felixconfigurations" {
+				return []byte(`{"items": [` + c.felix + `]}`), nil
+			}
 			if path != InstallationPath {
 				return []byte(`{"items": [` + c.pools + `]}`), nil
 			}

@@ -62,6 +62,8 @@ type Switch struct {
 	Change   string  `json:"change"`
 	Obstacle string  `json:"-"`
 	Patches  []Patch `json:"patches"`
+	// Cost, if set, tells people which connections the switch breaks.
+	Cost string `json:"cost,omitempty"`
 }
 
 // Patch changes one API object.
@@ -126,6 +128,8 @@ type Peering struct {
 	IsTunnel   func(name string) bool
 	// Port is the tunnel's unless the settings give another.
 	Port uint16
+	// RetiredTunnel, if set, is the kernel's own device of a back end that the network has switched away from.
+	RetiredTunnel string
 	// FiltersSenders says that the network takes tunnel packets only from its nodes' public addresses.
 	FiltersSenders bool
 	// RouteProtocols mark the network's routes, beside those through its tunnel. Podway gives back with the first.

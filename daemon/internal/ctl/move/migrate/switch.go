@@ -33,6 +33,9 @@ func (c Cluster) planSwitch(ctx context.Context, p *Plan, all []node) (err error
 	p.note("%[1]s itself makes the switch to %[2]s, and drops packets between nodes for some seconds meanwhile. "+
 		"Pods keep their MTU, so in the tunnel their large packets depend on path MTU discovery. A rollback leaves "+
 		"%[1]s at %[2]s.", c.Network.Title, c.Network.Backends)
+	if p.Switch.Cost != "" {
+		p.note("%s", p.Switch.Cost)
+	}
 	return err
 }
 

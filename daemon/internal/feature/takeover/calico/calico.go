@@ -33,7 +33,7 @@ var Driver = &foreign.Driver{
 	Peering: foreign.Peering{
 		Recognise: objects.Recognise, TunnelName: tunnelName, IsTunnel: isTunnel, Port: objects.Port,
 		FiltersSenders: true, RouteProtocols: []int{felixProtocol, birdProtocol},
-		Backends: "VXLAN",
+		Backends: "VXLAN", RetiredTunnel: "tunl0",
 		OtherBackends: map[string]string{
 			"wireguard.cali": "WireGuard", "wg-v6.cali": "WireGuard", "bpfin.cali": "eBPF", "bpfout.cali": "eBPF",
 		},
