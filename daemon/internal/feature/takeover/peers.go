@@ -260,10 +260,11 @@ func (p *peersPart) removeRoutes(r record, unmarked bool) (changed bool, err err
 	for _, route := range routes {
 		to, byHand := ips.Prefix(route.Dst), route.Protocol == unix.RTPROT_BOOT
 		isInside := func(n netip.Prefix) bool { return n.Bits() < to.Bits() && n.Overlaps(to) }
-		isMarked := slices.Contains(r.network.RouteProtocols, int(route.Protocol))
+		mark := slices.Index(r.network.RouteProtocols, int(route.Protocol))
+		isMarked, hasOwnMark := mark >= 0, mark == 0
 		isStale := slices.ContainsFunc(r.Settings.Networks, isInside) &&
 			(isMarked || unmarked && byHand && route.Gw != nil)
-		if isStale || byHand && tunnels[route.LinkIndex] {
+		if isStale || hasOwnMark || byHand && tunnels[route.LinkIndex] {
 			changed, err = true, errors.Join(err, p.links.RouteDel(&route))
 		}
 	}
