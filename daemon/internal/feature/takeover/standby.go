@@ -15,8 +15,9 @@ import (
 )
 
 // StandBy lets pods reach other networks while the network's daemon is stopped, since some releases empty their
-// chains as they end. The rules go with the network's own.
-func StandBy(network *foreign.Driver, confDir string) error {
+// chains as they end. The rules go with the network's own. fromAPI serves a node without the network's subnet file:
+// Canal keeps that inside its container.
+func StandBy(network *foreign.Driver, confDir string, fromAPI foreign.Subnet) error {
 	links, err := device.Open("")
 	if err != nil {
 		return err
@@ -25,6 +26,9 @@ func StandBy(network *foreign.Driver, confDir string) error {
 	t, err := inspect(network, links, confDir)
 	if err != nil {
 		return err
+	}
+	if len(t.subnet.Ranges) == 0 {
+		return standBy(network, fromAPI)
 	}
 	return standBy(network, t.subnet)
 }

@@ -124,7 +124,11 @@ func (r Run) makeWay(ctx context.Context, n node) error {
 		return err
 	}
 	defer client.Close()
-	if _, err := session.StandBy.Call(ctx, client, r.describe(n)); err != nil {
+	own := r.describe(n)
+	if r.Network.ReadSettings != nil {
+		own.Settings = r.Network.ReadSettings(ctx, r.API.GetJSON)
+	}
+	if _, err := session.StandBy.Call(ctx, client, own); err != nil {
 		return err
 	}
 	if err := r.setStage(ctx, n.Name, moving, false); err != nil {

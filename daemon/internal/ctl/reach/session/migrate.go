@@ -27,4 +27,6 @@ type ForeignNode struct {
 	Ranges      []netip.Prefix     `json:"ranges"`
 	Foreign     *cluster.Foreign   `json:"foreign,omitempty"`
 	Inherited   *cluster.Inherited `json:"inherited,omitempty"`
+	// Settings are those in the network's ConfigMap. Only StandBy needs them.
+	Settings cluster.ForeignSettings `json:"settings,omitzero"`
 }

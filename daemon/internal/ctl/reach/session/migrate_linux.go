@@ -32,7 +32,9 @@ func (n Node) handleMigration(ctx context.Context, s *server) {
 		if err != nil {
 			return None{}, err
 		}
-		return None{}, takeover.StandBy(network, n.CNIConfDir)
+		return None{}, takeover.StandBy(network, n.CNIConfDir, foreign.Subnet{
+			Networks: own.Settings.Networks, Ranges: own.Ranges, Masquerade: own.Settings.Masquerade,
+		})
 	})
 	handle(s, OpenForeignTrial, func(own ForeignNode) (site trial.Site, err error) {
 		if s.trial == nil {
