@@ -48,6 +48,7 @@ func thereAndBackFromCalico(w *world) {
 	w.startController()
 
 	a.Sh("ip link add tunl0 up type vxlan id 4 dstport 4004") // as a switch from IPIP leaves it
+	a.Sh("ip route add blackhole 10.99.0.0/26 proto 80") // as for a block in one of the controller's pools
 	a.takeOver()
 	w.traffic.Check("the first node's move")
 	a.waitState("has none of Felix's rules", lacks("cali-", "cali:", "cali4", "cali6", "proto 80"))
@@ -178,20 +179,20 @@ func calicoObstacles(w *world) {
 		{action: Allow, protocol: ICMP}]`)
 	n := w.addNode(w.Near)
 	n.registerCalico(at(n.Ranges, 0))
+	n.startFelix()
+	n.calicoPod("", at(n.Ranges, 2))
 	out, err := w.Router.Try(testkit.Bin("podwayctl"), "migrate", "--dry-run",
 		"--kubeconfig", w.API.Kubeconfig(testkit.AdminToken))
 	words := []string{
 		"IPPool old gets the vxlanMode CrossSubnet", "HostEndpoints edge", "kind: ClusterNetworkPolicy",
 		"- 192.0.2.0/24", "Egress rule 2: the protocol ICMP has no equal",
+		"ignores the annotation cni.projectcalico.org/ipAddrs", "Pod default/" + n.pods[0].Name,
 	}
 	if err == nil || !testkit.ContainsAll(strings.Join(strings.Fields(out), " "), words...) {
 		w.t.Errorf("the dry run should fail, and say %q; it said\n%s", words, out)
 	}
 	w.startController()
-	lab.Eventually(w.t, "the Node has the refusal", func() error {
-		if text := n.object().Annotations["podway.github.io/inherited"]; !strings.Contains(text, "IPPool old") {
-			return fmt.Errorf("it has %q", text)
-		}
-		return nil
-	})
+	n.stopFelix()
+	n.startDaemon()
+	w.API.WaitEvent(n.Name, "IPPool old", "nothing has changed")
 }

@@ -58,8 +58,8 @@ func (n *node) serveFelixHealth() (asked *atomic.Int32, stop func() error) {
 	return asked, server.Close
 }
 
-// Felix is slow to end, a tenant makes a policy of Calico's kind, the node's address changes, and on the way back
-// Felix has written only its IPv4 rules.
+// A block is malformed, Felix is slow to end, a tenant makes a policy of Calico's kind, the node's address changes, and
+// on the way back Felix has written only its IPv4 rules.
 func calicoHazards(w *world) {
 	w.useCalico("calico")
 	w.addPools()
@@ -71,6 +71,8 @@ func calicoHazards(w *world) {
 		n.startFelix()
 		n.calicoPod("", at(block, 1))
 	}
+	w.addCalicoObject("ipamblocks", "IPAMBlock", "broken",
+		"cidr: none, allocations: [], unallocated: [], attributes: [], strictAffinity: false")
 	controller := w.startController()
 	a.stopFelix()
 	asked, endFelix := a.serveFelixHealth()
@@ -95,10 +97,12 @@ func calicoHazards(w *world) {
 		}
 		return nil
 	})
+	w.API.Delete(calicolab.API + "ipamblocks/broken") // the stand-in cannot read it
 	w.route()
 	w.podsReachEachOther()
-	lab.Eventually(w.t, "the controller warns of the policy", func() error {
-		if log := controller.Output(); !strings.Contains(log, "do not enforce the GlobalNetworkPolicy late") {
+	lab.Eventually(w.t, "the controller warns of the block and the policy", func() error {
+		log := controller.Output()
+		if !testkit.ContainsAll(log, "IPAMBlock broken is malformed", "do not enforce the GlobalNetworkPolicy late") {
 			return fmt.Errorf("it said %s", log)
 		}
 		return nil

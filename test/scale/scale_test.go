@@ -28,7 +28,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("ip"), testkit.Tool("nft"))
+	testkit.Main(m, testkit.Podway, testkit.Etcd, testkit.KubeAPIServer, testkit.Tool("ip"), testkit.Tool("nft"),
+		testkit.Tool("helm"))
 }
 
 const (

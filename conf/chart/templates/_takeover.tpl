@@ -31,18 +31,24 @@ k3s-config: /var/lib/rancher/k3s/agent/etc
   verbs: [list]
 {{- end }}
 
-{{/* The controller's rights to share Calico's addresses, and to find what Podway cannot carry on with. */}}
+{{/* The rights to find what else of Calico's Podway cannot carry on with. */}}
+{{- define "podway.calicoNetworkRights" -}}
+- apiGroups: [crd.projectcalico.org]
+  resources: [ippools, bgppeers, bgpconfigurations, ipreservations]
+  verbs: [list]
+{{- end }}
+
+{{/* The controller's rights to share Calico's addresses, and to warn of its policies. */}}
 {{- define "podway.calicoRights" -}}
 - apiGroups: [crd.projectcalico.org]
   resources: [ipamblocks]
   verbs: [list, watch, create, patch, delete]
 - apiGroups: [crd.projectcalico.org]
   resources: [ippools]
-  verbs: [list, create, delete]
+  verbs: [list, watch, create, delete]
 - apiGroups: [crd.projectcalico.org]
-  resources: [bgppeers, bgpconfigurations, ipreservations]
-  verbs: [list]
-{{ include "podway.calicoPolicyRights" . }}
+  resources: [networkpolicies, globalnetworkpolicies]
+  verbs: [list, watch]
 # The addresses that are still in use on a node that has returned.
 - apiGroups: [""]
   resources: [pods]

@@ -38,8 +38,11 @@ rules:
     resources: [pods]
     verbs: [list]
   {{- end }}
-  {{- if eq (include "podway.takesOver" .) "canal" }}
+  {{- if has (include "podway.takesOver" .) (list "canal" "calico") }}
   {{- include "podway.calicoPolicyRights" . | nindent 2 }}
+  {{- end }}
+  {{- if eq (include "podway.takesOver" .) "calico" }}
+  {{- include "podway.calicoNetworkRights" . | nindent 2 }}
   {{- end }}
   {{- if include "podway.speaksFlannel" . }}
   # flannel's settings, for a node that never ran it.

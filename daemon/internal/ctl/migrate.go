@@ -98,8 +98,8 @@ func (o *migrateOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	if !o.rollback && len(o.nodes) == 0 {
-		fmt.Fprintf(cmd.ErrOrStderr(), "All nodes run Podway. Once you no longer need the way back, delete %s's "+
-			"manifest, and then set the chart's takeOver to none.\n", o.network.Title)
+		fmt.Fprintf(cmd.ErrOrStderr(), "All nodes run Podway. Once you no longer need the way back, %s. "+
+			"Then set the chart's takeOver to none.\n", run.Plan.Finish())
 	}
 	if o.rollback && len(o.nodes) == 0 {
 		for _, command := range run.Plan.Unconfine() {

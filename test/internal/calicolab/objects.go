@@ -16,12 +16,17 @@ const API = "/apis/crd.projectcalico.org/v1/"
 func Definitions() (manifest string) {
 	for plural, kind := range map[string]string{
 		"ippools": "IPPool", "ipamblocks": "IPAMBlock", "globalnetworkpolicies": "GlobalNetworkPolicy",
-		"hostendpoints": "HostEndpoint",
+		"hostendpoints": "HostEndpoint", "networkpolicies": "NetworkPolicy",
 	} {
+		scope := "Cluster"
+		if kind == "NetworkPolicy" {
+			scope = "Namespaced"
+		}
 		manifest += fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
-			metadata: {name: %[1]s.crd.projectcalico.org}, spec: {group: crd.projectcalico.org, scope: Cluster,
+			metadata: {name: %[1]s.crd.projectcalico.org}, spec: {group: crd.projectcalico.org, scope: %[3]s,
 			names: {plural: %[1]s, kind: %[2]s}, versions: [{name: v1, served: true, storage: true,
-			schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, plural, kind)
+			schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
+			plural, kind, scope)
 		manifest += "\n---\n"
 	}
 	return strings.ReplaceAll(manifest, "\t", " ")

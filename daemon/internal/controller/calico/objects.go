@@ -19,40 +19,6 @@ import (
 
 var groupVersion = schema.GroupVersion{Group: "crd.projectcalico.org", Version: "v1"}
 
-// IPAMBlock has the name of its kind, by which the client decodes it.
-type IPAMBlock struct {
-	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              model.Block `json:"spec"`
-}
-
-// IPAMBlockList is a page of blocks.
-type IPAMBlockList struct {
-	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata"`
-	Items           []IPAMBlock `json:"items"`
-}
-
-// DeepCopyObject shares the spec, which nothing changes.
-func (b *IPAMBlock) DeepCopyObject() runtime.Object { return new(*b) }
-
-// DeepCopyObject shares the items, which nothing changes.
-func (l *IPAMBlockList) DeepCopyObject() runtime.Object { return new(*l) }
-
-func blockKind(api *kube.Client) *kube.Kind[*IPAMBlock] {
-	group, _ := api.CustomGroup(groupVersion, &IPAMBlock{}, &IPAMBlockList{}) // the same address made api itself
-	return kube.NewKind[*IPAMBlock](group, "ipamblocks")
-}
-
-func convertBlock(o *IPAMBlock) *model.Block {
-	b := o.Spec
-	b.ResourceVersion, b.IsPodways = o.ResourceVersion, o.Labels[model.ManagedBy] == model.MadeByPodway
-	if !b.CIDR.IsValid() {
-		return nil
-	}
-	return &b
-}
-
 // objects writes to the API server.
 type objects struct{ api *kube.Client }
 
@@ -80,7 +46,8 @@ func (o objects) writeBlocks(ctx context.Context, blocks []*model.Block) (err er
 	const path = model.API + "ipamblocks"
 	for _, b := range blocks {
 		name := model.ObjectName(b.CIDR)
-		object := IPAMBlock{ObjectMeta: metav1.ObjectMeta{ResourceVersion: b.ResourceVersion}, Spec: *b}
+		spec, _ := json.Marshal(b)
+		object := IPAMBlock{ObjectMeta: metav1.ObjectMeta{ResourceVersion: b.ResourceVersion}, Spec: spec}
 		switch {
 		case b.ResourceVersion == "":
 			object.TypeMeta, object.Name = typeOf("IPAMBlock"), name

@@ -4,6 +4,7 @@
 package calico
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,10 +31,12 @@ import (
 const Failed problem.Kind = "CalicoSharingFailed"
 
 const (
-	// poll is how often the objects are read that no watch follows.
-	poll = 5 * time.Second
+	// retryAfter is the pause before a node's failed writes are tried again.
+	retryAfter = 2 * time.Second
 	// departureGrace lets the daemon of a node that has lost its announcement write that again.
 	departureGrace = 5 * time.Second
+	// longestPause bounds the growing time between two looks at the pods of a node that has returned.
+	longestPause = 10 * time.Minute
 )
 
 // Task is turned on by --take-over=calico.
@@ -48,136 +51,135 @@ func (t *Task) Flags(flags *pflag.FlagSet) {
 // Check has nothing to refuse.
 func (t *Task) Check(task.Settings) (on bool, err error) { return t.network == "calico", nil }
 
-// Start adds the part.
+// Start adds a part for the addresses, and one that warns of Calico's own policies.
 func (t *Task) Start(ctx context.Context, term *task.Term) {
 	term.Foreign = model.Recognise
-	s := &sharer{term: term, objects: objects{term.API}, departed: map[string]time.Time{}}
-	runner := term.Parts.Add(reconcile.Spec{Name: "calico", Failure: Failed}, s)
-	term.Cluster.OnChange(runner.Wake)
-	s.blocks = kube.NewMirror(ctx, blockKind(term.API), convertBlock, runner.Wake)
+	s := &sharer{term: term, objects: objects{term.API}, departed: map[string]departure{}}
+	addresses := term.Parts.Add(reconcile.Spec{Name: "calico", Failure: Failed}, s)
+	policies := term.Parts.Add(reconcile.Spec{Name: "calico policies"}, reconcile.Func(s.warnOfPolicies))
+	term.Cluster.OnChange(addresses.Wake)
+	term.Cluster.OnChange(policies.Wake)
+	s.watches = startWatches(ctx, term.API, addresses.Wake, policies.Wake)
 }
 
-// sharer is the part.
+// sharer is the part for the addresses.
 type sharer struct {
 	term    *task.Term
 	objects objects
-	blocks  *kube.Mirror[model.Block]
+	watches watches
 
-	// The pools and the review were read at the time polled.
-	polled    time.Time
-	pools     []model.Pool
-	review    foreign.Review
-	reviewErr error
-	// departed has, for each node that has left with grants, when its pods are to be looked at next.
-	departed map[string]time.Time
+	// last is what the pass before saw, and failed names the nodes whose writes failed in it.
+	last   model.Addresses
+	failed map[string]bool
+	// departed has the nodes that have left, and hold grants that may come free.
+	departed map[string]departure
+}
+
+// departure says when a node was first seen to have left, and when its pods are to be looked at next.
+type departure struct{ since, due time.Time }
+
+func (s *sharer) warnOfPolicies(context.Context, bool) (result reconcile.Result, _ error) {
+	now := s.term.Cluster.Get()
+	if now != nil && slices.ContainsFunc(now.Nodes, func(n *cluster.Node) bool { return n.Announced }) {
+		result.Report(foreign.PolicyIgnored, foreign.Ignored(s.watches.policies()))
+	}
+	result.Report(Failed, errors.Join(s.watches.namespaced.Err(), s.watches.global.Err()))
+	return result, nil
 }
 
 // Sync publishes only what the API server has stored, so a node never issues an address before Calico knows.
-func (s *sharer) Sync(ctx context.Context, _ bool) (reconcile.Result, error) {
-	result := reconcile.Result{Planned: true, Again: poll}
+func (s *sharer) Sync(ctx context.Context, full bool) (reconcile.Result, error) {
+	result := reconcile.Result{Planned: true}
 	now := s.term.Cluster.Get()
-	var blocks []*model.Block
-	_, synced := s.blocks.Each(func(_ kube.Key, b *model.Block) { blocks = append(blocks, b) })
+	state, synced, malformed := s.watches.addresses()
 	if now == nil || !synced {
 		result.Waiting = true
-		return result, s.blocks.Err()
+		return result, s.watches.err()
 	}
-	if err := s.readPolled(ctx, now.Nodes); err != nil {
-		return result, err
-	}
+	state.Nodes = now.Nodes
+	touched, all := state.Touched(s.last)
+	s.last = state
 	// Once Calico is being removed, its blocks no longer tell where its pods are. The Nodes stay as they are.
-	if !slices.ContainsFunc(s.pools, func(p model.Pool) bool { return !p.IsPodways() }) {
+	if !slices.ContainsFunc(state.Pools, func(p model.Pool) bool { return !p.IsPodways() }) {
 		return result, nil
 	}
-	result.Report(Failed, s.reviewErr)
-	if slices.ContainsFunc(now.Nodes, func(n *cluster.Node) bool { return n.Announced }) {
-		result.Report(foreign.PolicyIgnored, s.review.Ignored())
+	part := state
+	if !full && !all {
+		maps.Copy(touched, s.failed)
+		part = state.For(touched)
 	}
-	poolsErr := s.addPools(ctx, now.Nodes)
-	state := model.Addresses{Nodes: now.Nodes, Pools: s.pools, Blocks: blocks}
-	claims, gaining := state.Claims()
-	claimErr := s.objects.writeBlocks(ctx, claims)
-	publishErr := s.publish(ctx, state, gaining)
+	s.failed = map[string]bool{}
+	shareErr := s.share(ctx, part)
+	s.noteDepartures(part)
 	releaseErr := s.release(ctx, state)
-	return result, errors.Join(poolsErr, claimErr, publishErr, releaseErr)
+	// An error would hold back the changes of all other nodes.
+	result.Report(Failed, errors.Join(s.watches.err(), malformed, shareErr, releaseErr))
+	if shareErr != nil || releaseErr != nil || len(s.departed) > 0 {
+		result.Again = retryAfter
+	}
+	return result, nil
 }
 
-func (s *sharer) readPolled(ctx context.Context, nodes []*cluster.Node) (err error) {
-	if time.Since(s.polled) < poll {
-		return nil
+// share claims addresses for the nodes that a covers, and publishes theirs.
+func (s *sharer) share(ctx context.Context, a model.Addresses) (err error) {
+	var unpooled []netip.Prefix
+	for _, pool := range model.MissingPools(a.Covered(), a.Pools) {
+		err = cmp.Or(err, s.objects.createPool(ctx, pool))
+		unpooled = append(unpooled, pool.Spec.CIDR)
 	}
-	s.pools, err = model.ListPools(ctx, s.term.API.GetJSON)
-	if err != nil {
-		return err
-	}
-	// The nodes that have moved need their addresses, even if some tenant's policy cannot be read.
-	s.review, s.reviewErr = model.Review(ctx, s.term.API.GetJSON, nodes)
-	s.polled = time.Now()
-	return nil
-}
-
-// refusal is why no more nodes may move, or empty.
-func (s *sharer) refusal() string {
-	if s.reviewErr != nil {
-		return "the controller cannot tell whether Podway can carry on with all of Calico's: " + s.reviewErr.Error()
-	}
-	if len(s.review.Obstacles) > 0 {
-		return s.review.Obstacles[0]
-	}
-	return ""
-}
-
-func (s *sharer) addPools(ctx context.Context, nodes []*cluster.Node) error {
-	for _, pool := range model.MissingPools(nodes, s.pools) {
-		if err := s.objects.createPool(ctx, pool); err != nil {
-			return err
-		}
-		s.pools = append(s.pools, pool)
-	}
-	return nil
-}
-
-func (s *sharer) publish(ctx context.Context, state model.Addresses, gaining map[string]bool) (err error) {
-	shares := state.Shares()
-	for _, n := range state.Nodes {
+	claims, gaining := a.Claims()
+	err = cmp.Or(err, s.objects.writeBlocks(ctx, claims))
+	claimsFailed, shares := err != nil, a.Shares()
+	for _, n := range a.Covered() {
+		awaitsPool := slices.ContainsFunc(n.Ranges, func(r netip.Prefix) bool { return slices.Contains(unpooled, r) })
+		waits := awaitsPool || gaining[n.Name]
 		share := shares[n.Name]
-		share.Settled = n.Announced && (!gaining[n.Name] || n.Inherited != nil && n.Inherited.Settled)
-		if !n.Announced {
-			share.Refusal = s.refusal()
-		}
-		annotations := model.Annotations(n, share)
-		if n.Inherited == nil || n.Inherited.String() != share.String() {
-			annotations[owned.InheritedAnnotation] = share.String()
-		}
-		if len(annotations) > 0 {
-			err = errors.Join(err, s.objects.annotate(ctx, n.Name, annotations))
+		share.Settled = n.Announced && (!waits || n.Inherited != nil && n.Inherited.Settled)
+		publishErr := s.publish(ctx, n, share)
+		if publishErr != nil || claimsFailed && waits {
+			s.failed[n.Name], err = true, cmp.Or(err, publishErr)
 		}
 	}
 	return err
 }
 
+func (s *sharer) publish(ctx context.Context, n *cluster.Node, share *cluster.Inherited) error {
+	annotations := model.Annotations(n, share)
+	if n.Inherited == nil || n.Inherited.String() != share.String() {
+		annotations[owned.InheritedAnnotation] = share.String()
+	}
+	if len(annotations) == 0 {
+		return nil
+	}
+	return s.objects.annotate(ctx, n.Name, annotations)
+}
+
+func (s *sharer) noteDepartures(a model.Addresses) {
+	departed := a.Departed()
+	maps.DeleteFunc(s.departed, func(name string, _ departure) bool { return a.Covers(name) && !departed[name] })
+	for name := range departed {
+		if _, known := s.departed[name]; !known {
+			s.departed[name] = departure{time.Now(), time.Now().Add(departureGrace)}
+		}
+	}
+}
+
 // release frees the grants of the nodes that have left, as their pods go.
 func (s *sharer) release(ctx context.Context, state model.Addresses) (err error) {
-	departed := state.Departed()
-	maps.DeleteFunc(s.departed, func(name string, _ time.Time) bool { return !departed[name] })
-	for name := range departed {
-		due, known := s.departed[name]
-		if known && time.Now().Before(due) {
+	for name, d := range s.departed {
+		if time.Now().Before(d.due) {
 			continue
 		}
-		s.departed[name] = time.Now().Add(departureGrace)
-		if !known {
-			continue
-		}
+		d.due = time.Now().Add(min(max(time.Since(d.since)/4, departureGrace), longestPause))
+		s.departed[name] = d
 		addrs, complete, listErr := s.podAddrs(ctx, name)
 		if complete {
-			listErr = s.objects.writeBlocks(ctx, state.Release(name, addrs))
+			listErr = s.objects.writeBlocks(ctx, state.For(map[string]bool{name: true}).Release(name, addrs))
 		}
-		err = errors.Join(err, listErr)
+		err = cmp.Or(err, listErr)
 	}
-	for _, pool := range model.SparePools(state.Nodes, s.pools, state.Blocks) {
-		err = errors.Join(err, s.objects.deletePool(ctx, pool))
-		s.polled = time.Time{}
+	for _, pool := range model.SparePools(state.Nodes, state.Pools, state.Blocks) {
+		err = cmp.Or(err, s.objects.deletePool(ctx, pool))
 	}
 	return err
 }

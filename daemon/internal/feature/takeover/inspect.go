@@ -174,13 +174,8 @@ func (f *Feature) awaitController(ctx context.Context) (cluster.List[*cluster.No
 }
 
 func (f *Feature) checkInherited(self *cluster.Node) error {
-	switch {
-	case !f.network.OwnAllocator:
-		return nil
-	case self.Inherited == nil:
+	if f.network.OwnAllocator && self.Inherited == nil {
 		return fmt.Errorf("its Node lacks the annotation %s; %s", owned.InheritedAnnotation, needsController(f.network))
-	case self.Inherited.Refusal != "":
-		return errors.New(self.Inherited.Refusal)
 	}
 	return nil
 }

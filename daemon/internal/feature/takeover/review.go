@@ -14,12 +14,12 @@ import (
 // reviewEvery is long, since every node asks.
 const reviewEvery = 5 * time.Minute
 
-// reviewsItself reports whether the network has API objects of its own, and no controller that reads them.
+// reviewsItself reports whether the network has API objects of its own, and no controller that watches them.
 func (f *Feature) reviewsItself() bool { return f.network.Review != nil && !f.network.OwnAllocator }
 
 // checkObjects fails if the network enforces something that Podway would not, or if that cannot be known.
 func (f *Feature) checkObjects(ctx context.Context, nodes []*cluster.Node) error {
-	if !f.reviewsItself() {
+	if f.network.Review == nil {
 		return nil
 	}
 	review, err := f.network.Review(ctx, f.Node.API.GetJSON, nodes)
@@ -38,7 +38,7 @@ func (f *Feature) addReviewPart() {
 	review := func(ctx context.Context, _ bool) (reconcile.Result, error) {
 		result := reconcile.Result{Again: reviewEvery}
 		found, err := f.network.Review(ctx, f.Node.API.GetJSON, nil)
-		result.Report(foreign.PolicyIgnored, found.Ignored())
+		result.Report(foreign.PolicyIgnored, foreign.Ignored(found.Titles()))
 		result.Report(Failed, err)
 		return result, nil
 	}

@@ -1,6 +1,9 @@
 package calico
 
 import (
+	"cmp"
+	"encoding/json"
+	"fmt"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -26,6 +29,45 @@ type Block struct {
 	// ResourceVersion is empty for a block that does not exist yet. IsPodways says that the controller made it.
 	ResourceVersion string `json:"-"`
 	IsPodways       bool   `json:"-"`
+	// Fault is set for a block that Calico could not have written. Nothing else of it can be trusted.
+	Fault error `json:"-"`
+
+	// nodes are the block's own, and those that hold its addresses.
+	nodes []string
+}
+
+// mostBlockBits is Calico's limit: a block has at most 4,096 addresses.
+const mostBlockBits = 12
+
+// ParseBlock reads the spec of an IPAMBlock.
+func ParseBlock(metadata Metadata, spec []byte) *Block {
+	b := &Block{ResourceVersion: metadata.ResourceVersion, IsPodways: metadata.Labels[ManagedBy] == MadeByPodway}
+	b.Fault = cmp.Or(json.Unmarshal(spec, b), checkRange(b.CIDR))
+	switch bits := b.CIDR.Addr().BitLen() - b.CIDR.Bits(); {
+	case b.Fault != nil:
+	case bits > mostBlockBits || len(b.Allocations) != 1<<bits:
+		b.Fault = fmt.Errorf("it lists %d addresses for %s", len(b.Allocations), b.CIDR)
+	case metadata.Name != ObjectName(b.CIDR):
+		b.Fault = fmt.Errorf("its name does not fit %s", b.CIDR)
+	}
+	b.findNodes()
+	return b
+}
+
+func checkRange(r netip.Prefix) error {
+	if !r.IsValid() || r != r.Masked() || r.Addr().Is4In6() {
+		return fmt.Errorf("its cidr %q is not a range of addresses", r)
+	}
+	return nil
+}
+
+func (b *Block) findNodes() {
+	nodes := []string{b.host()}
+	for _, holder := range b.Attributes {
+		nodes = append(nodes, holder.node())
+	}
+	slices.Sort(nodes)
+	b.nodes = slices.Clone(slices.Compact(nodes))
 }
 
 // Attribute says who holds some addresses of a block.
@@ -121,5 +163,6 @@ func (b *Block) with(changes map[int]*Attribute) *Block {
 		}
 		next.Allocations[s.ordinal] = &index
 	}
+	next.findNodes()
 	return &next
 }

@@ -103,13 +103,19 @@ func lacksTunnel(n *cluster.Node, v6 bool) bool {
 	return n.Announced && n.Underlay(v6).IsValid() && (n.Foreign == nil || !n.Foreign.End(v6).Addr.IsValid())
 }
 
+// stored is any object. Its spec stays undecoded, so that a malformed one does not hide the others.
+type stored struct {
+	Metadata Metadata
+	Spec     json.RawMessage
+}
+
 // list returns no items for a kind that is not installed.
-func list[T any](ctx context.Context, get foreign.Getter, path string) ([]T, error) {
+func list(ctx context.Context, get foreign.Getter, path string) ([]stored, error) {
 	data, err := get(ctx, path)
 	if data == nil {
 		return nil, err
 	}
-	var objects struct{ Items []T }
+	var objects struct{ Items []stored }
 	if err := json.Unmarshal(data, &objects); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", path, err)
 	}
@@ -121,6 +127,8 @@ type Metadata struct {
 	Name      string            `json:"name"`
 	Namespace string            `json:"namespace,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
+	// ResourceVersion changes with each write.
+	ResourceVersion string `json:"resourceVersion,omitempty"`
 }
 
 // MadeByPodway is the value of the label ManagedBy on the pools and blocks that the controller creates.

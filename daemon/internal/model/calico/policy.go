@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/podway/podway/daemon/internal/model/foreign"
+	"github.com/podway/podway/internal/ips"
 )
 
 // Policy is a NetworkPolicy of Calico's own kind, or with no namespace a GlobalNetworkPolicy.
@@ -25,14 +27,43 @@ type Policy struct {
 		Ingress, Egress                                     []policyRule
 		DoNotTrack, PreDNAT, ApplyOnForward                 bool
 	}
+	// fault is set if the spec cannot be read.
+	fault error
+}
+
+// ParsePolicy reads the spec of either kind.
+func ParsePolicy(metadata Metadata, spec []byte) Policy {
+	p := Policy{Metadata: metadata}
+	if spec != nil {
+		p.fault = json.Unmarshal(spec, &p.Spec)
+	}
+	return p
+}
+
+// Title is the policy's kind and name.
+func (p Policy) Title() string {
+	if p.Metadata.Namespace == "" {
+		return "GlobalNetworkPolicy " + p.Metadata.Name
+	}
+	return "NetworkPolicy " + p.Metadata.Namespace + "/" + p.Metadata.Name
 }
 
 // policyRule keeps its fields undecoded, so that any that Podway does not know is named.
 type policyRule map[string]json.RawMessage
 
-// protectsCalico recognises the policies that the operator makes for Calico's own pods.
-func (p Policy) protectsCalico() bool {
-	return p.Spec.Tier == "allow-tigera" || p.Spec.Tier == "calico-system"
+// IsOperators recognises the policies that the operator makes for Calico's own pods. Their tier does not suffice, since
+// a tenant can put a policy there too.
+func (p Policy) IsOperators() bool {
+	if p.Spec.Tier != "allow-tigera" && p.Spec.Tier != "calico-system" {
+		return false
+	}
+	switch p.Metadata.Namespace {
+	case "calico-system", "calico-apiserver":
+		return true
+	case "kube-system", "openshift-dns":
+		return p.Metadata.Name == p.Spec.Tier+".cluster-dns"
+	}
+	return p.Metadata.Namespace == "" && p.Metadata.Name == p.Spec.Tier+".node-local-dns"
 }
 
 // order is the policy's place in its tier. Calico puts Kubernetes' NetworkPolicies at 1000.
@@ -128,7 +159,7 @@ func (p Policy) parse(r policyRule, d direction) (m match, err error) {
 	if d == egress {
 		peer = destination
 	}
-	m = match{action: text(r["action"]), nets: peer.Nets}
+	m = match{action: text(r["action"])}
 	if m.action != "Allow" && m.action != "Deny" {
 		return m, fmt.Errorf("the action %.20s has no equal", m.action)
 	}
@@ -138,6 +169,16 @@ func (p Policy) parse(r policyRule, d direction) (m match, err error) {
 	protocol, known := protocols[strings.ToUpper(text(r["protocol"]))]
 	if !known {
 		return m, fmt.Errorf("the protocol %.20s has no equal", text(r["protocol"]))
+	}
+	if protocol == "" && len(destination.Ports) > 0 {
+		return m, errors.New("it has ports, and no protocol")
+	}
+	for _, text := range peer.Nets {
+		r, err := parseNet(text)
+		if err != nil {
+			return m, fmt.Errorf("%.60q is not a range of addresses", text)
+		}
+		m.nets = append(m.nets, r.String())
 	}
 	m.protocol = protocol
 	m.ports, err = parsePorts(destination.Ports)
@@ -155,6 +196,15 @@ func (p Policy) parse(r policyRule, d direction) (m match, err error) {
 	return m, err
 }
 
+// parseNet takes a single address too, as Calico does.
+func parseNet(text string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return ips.Single(addr), nil
+	}
+	r, err := netip.ParsePrefix(text)
+	return r.Masked(), err
+}
+
 func parsePorts(fields []json.RawMessage) (ports [][2]int, err error) {
 	const lastPort = 65535
 	if len(fields) == 0 {
@@ -166,6 +216,9 @@ func parsePorts(fields []json.RawMessage) (ports [][2]int, err error) {
 		last, lastErr := strconv.Atoi(cmp.Or(to, from))
 		if firstErr != nil || lastErr != nil {
 			return nil, fmt.Errorf("the named port %.40s is not translated", field)
+		}
+		if first < 1 || last < first || last > lastPort {
+			return nil, fmt.Errorf("%.40s is not a port or a range of ports", field)
 		}
 		ports = append(ports, [2]int{first, last})
 	}
@@ -180,16 +233,15 @@ func Translate(policies []Policy) (all []foreign.Translation) {
 	slices.SortFunc(policies, func(a, b Policy) int {
 		return cmp.Or(cmp.Compare(a.order(), b.order()), cmp.Compare(a.Metadata.Name, b.Metadata.Name))
 	})
+	lastDeny := -1
 	for place, p := range policies {
-		t := translator{Policy: p, place: place, matches: map[direction][]match{}}
-		t.Name = "GlobalNetworkPolicy " + p.Metadata.Name
-		if p.Metadata.Namespace != "" {
-			t.Name = "NetworkPolicy " + p.Metadata.Namespace + "/" + p.Metadata.Name
+		if p.order() < kubernetesOrder && p.denies() {
+			lastDeny = place
 		}
-		t.Objects, t.Unmatched = []json.RawMessage{}, []string{}
-		t.precedesDeny = slices.ContainsFunc(policies[place+1:], func(later Policy) bool {
-			return later.order() < kubernetesOrder && later.denies()
-		})
+	}
+	for place, p := range policies {
+		t := translator{Policy: p, place: place, precedesDeny: place < lastDeny, matches: map[direction][]match{}}
+		t.Name, t.Objects, t.Unmatched = p.Title(), []json.RawMessage{}, []string{}
 		t.translate()
 		all = append(all, t.Translation)
 	}
@@ -218,6 +270,8 @@ func (t *translator) unmatched(format string, args ...any) {
 func (t *translator) translate() {
 	subject, err := selectPods(t.Spec.Selector, t.Spec.NamespaceSelector)
 	switch {
+	case t.fault != nil:
+		t.unmatched("the whole policy: it is malformed: %v", t.fault)
 	case err != nil:
 		t.unmatched("the whole policy: %v", err)
 	case t.Spec.Tier != "" && t.Spec.Tier != "default":

@@ -3,8 +3,10 @@ package calico
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -26,9 +28,15 @@ func reviewPools(pools []Pool, nodes []*cluster.Node) (obstacles []string) {
 	report := func(format string, args ...any) { obstacles = append(obstacles, fmt.Sprintf(format, args...)) }
 	pools = slices.DeleteFunc(slices.Clone(pools), Pool.IsPodways)
 	if len(pools) == 0 {
-		report("the Kubernetes API has no IPPool, so Calico keeps its state in etcd or is not installed; " +
-			"move the nodes by draining them")
+		report("the Kubernetes API has no IPPool in crd.projectcalico.org, so Calico keeps its state in etcd or in " +
+			"its v3 definitions, or is not installed; move the nodes by draining them")
 	}
+	for _, p := range pools {
+		if p.Fault != nil {
+			report("IPPool %s is malformed: %v; delete it", p.Metadata.Name, p.Fault)
+		}
+	}
+	pools = slices.DeleteFunc(pools, func(p Pool) bool { return p.Fault != nil })
 	if old := toSwitch(pools); len(old) > 0 {
 		report("%s", switchObstacle(old))
 	}
@@ -44,32 +52,40 @@ func reviewPools(pools []Pool, nodes []*cluster.Node) (obstacles []string) {
 				"podCIDRs; set its nodeSelector to all() if nothing depends on that", name, selector)
 		}
 	}
+	if len(pools) == 0 {
+		return obstacles
+	}
+	return slices.Concat(obstacles, reviewFamily(pools, nodes, false), reviewFamily(pools, nodes, true))
+}
+
+// reviewFamily finds the nodes that have a podCIDR where Calico has no pool, or the other way round.
+func reviewFamily(pools []Pool, nodes []*cluster.Node, v6 bool) []string {
+	ofFamily := slices.IndexFunc(pools, func(p Pool) bool { return p.Spec.CIDR.Addr().Is6() == v6 })
+	hasPool := ofFamily >= 0
+	var names []string
+	var podRange netip.Prefix
 	for _, n := range nodes {
-		for _, v6 := range []bool{false, true} {
-			podRange, hasRange := plan.RangeOfFamily(n.Ranges, v6)
-			ofFamily := slices.IndexFunc(pools, func(p Pool) bool { return p.Spec.CIDR.Addr().Is6() == v6 })
-			hasPool := ofFamily >= 0
-			if hasRange && len(pools) > 0 && !hasPool && n.RunsForeign() {
-				report("node %s has the podCIDR %s, and Calico has no IPPool of that family, so its nodes could not "+
-					"reach new pods there; add such a pool", n.Name, podRange)
-			}
-			if hasPool && !hasRange && n.RunsForeign() {
-				report("node %s has no podCIDR of the family of %s; set the chart's rangeAllocator.enabled and "+
-					"clusterCIDRs, which gives podCIDRs to each Node that has none", n.Name, pools[ofFamily].Spec.CIDR)
-			}
+		if r, hasRange := plan.RangeOfFamily(n.Ranges, v6); hasRange != hasPool && n.RunsForeign() {
+			names, podRange = append(names, n.Name), r
 		}
 	}
-	return obstacles
+	switch {
+	case len(names) == 0:
+		return nil
+	case hasPool:
+		return []string{fmt.Sprintf("node %s has no podCIDR of the family of %s; set the chart's "+
+			"rangeAllocator.enabled and clusterCIDRs, which gives podCIDRs to each Node that has none",
+			some(names), pools[ofFamily].Spec.CIDR)}
+	}
+	return []string{fmt.Sprintf("node %s has a podCIDR such as %s, and Calico has no IPPool of that family, so its "+
+		"nodes could not reach new pods there; add such a pool", some(names), podRange)}
 }
 
 // object has the fields that matter of all kinds whose mere existence, or one switch, is an obstacle.
 type object struct {
-	Metadata Metadata
-	Spec     struct {
-		BPFEnabled, WireguardEnabled, WireguardEnabledV6              bool
-		VXLANVNI, VXLANPort                                           int
-		ServiceClusterIPs, ServiceExternalIPs, ServiceLoadBalancerIPs []struct{ CIDR string }
-	}
+	BPFEnabled, WireguardEnabled, WireguardEnabledV6              bool
+	VXLANVNI, VXLANPort                                           int
+	ServiceClusterIPs, ServiceExternalIPs, ServiceLoadBalancerIPs []struct{ CIDR string }
 }
 
 // rule makes an obstacle of the objects of a kind that it applies to.
@@ -85,9 +101,9 @@ func always(object) bool { return true }
 var policyRules = []rule{
 	{API + "hostendpoints", always, "Podway has no equal of the HostEndpoints %s; protect the nodes with their own " +
 		"firewall, and delete these"},
-	{API + "felixconfigurations", func(o object) bool { return o.Spec.BPFEnabled }, "the FelixConfiguration %s turns " +
+	{API + "felixconfigurations", func(o object) bool { return o.BPFEnabled }, "the FelixConfiguration %s turns " +
 		"on the eBPF data plane, whose pods cannot be adopted; switch Calico to iptables or nftables first"},
-	{API + "felixconfigurations", func(o object) bool { return o.Spec.WireguardEnabled || o.Spec.WireguardEnabledV6 },
+	{API + "felixconfigurations", func(o object) bool { return o.WireguardEnabled || o.WireguardEnabledV6 },
 		"the FelixConfiguration %s turns on WireGuard, which the two networks cannot share; turn it off, and set " +
 			"the chart's encryption once all nodes have moved"},
 	{"/apis/policy.networking.k8s.io/v1alpha1/adminnetworkpolicies", always, "Podway does not enforce the " +
@@ -100,11 +116,11 @@ var peeringRules = []rule{
 	{API + "bgppeers", always, "Podway does not take over the sessions of the BGPPeers %s, and would not announce " +
 		"Calico's blocks; delete them, and set the chart's bgp for the nodes that move"},
 	{API + "bgpconfigurations", func(o object) bool {
-		return len(o.Spec.ServiceClusterIPs)+len(o.Spec.ServiceExternalIPs)+len(o.Spec.ServiceLoadBalancerIPs) > 0
+		return len(o.ServiceClusterIPs)+len(o.ServiceExternalIPs)+len(o.ServiceLoadBalancerIPs) > 0
 	}, "the BGPConfiguration %s announces Service addresses, which a moved node would stop doing; take those out, " +
 		"and use the chart's loadBalancer and bgp"},
 	{API + "felixconfigurations", func(o object) bool {
-		return cmp.Or(o.Spec.VXLANVNI, VNI) != VNI || cmp.Or(o.Spec.VXLANPort, Port) != Port
+		return cmp.Or(o.VXLANVNI, VNI) != VNI || cmp.Or(o.VXLANPort, Port) != Port
 	}, "the FelixConfiguration %s changes the tunnel's VNI or port, and Podway speaks only Calico's defaults"},
 	{API + "ipreservations", always, "Podway would issue addresses that the IPReservations %s hold back, if they " +
 		"lie in a podCIDR; delete them if none does"},
@@ -116,13 +132,15 @@ func reviewPeering(ctx context.Context, get foreign.Getter) ([]string, error) {
 
 func apply(ctx context.Context, get foreign.Getter, rules []rule) (obstacles []string, err error) {
 	for _, r := range rules {
-		objects, err := list[object](ctx, get, r.path)
+		objects, err := list(ctx, get, r.path)
 		if err != nil {
 			return nil, err
 		}
 		var names []string
 		for _, o := range objects {
-			if r.applies(o) {
+			var spec object
+			_ = json.Unmarshal(o.Spec, &spec) // Calico would not read a field of another type either
+			if r.applies(spec) {
 				names = append(names, o.Metadata.Name)
 			}
 		}
@@ -145,18 +163,42 @@ func some(names []string) string {
 // ReviewPolicy is the part of Review that concerns Felix's policy, and so holds for Canal too.
 func ReviewPolicy(ctx context.Context, get foreign.Getter, _ []*cluster.Node) (review foreign.Review, err error) {
 	review.Obstacles, err = apply(ctx, get, policyRules)
-	namespaced, namespacedErr := list[Policy](ctx, get, API+"networkpolicies")
-	global, globalErr := list[Policy](ctx, get, API+"globalnetworkpolicies")
-	policies := slices.DeleteFunc(append(namespaced, global...), Policy.protectsCalico)
-	review.Policies = Translate(policies)
-	var names []string
-	for _, p := range review.Policies {
-		names = append(names, p.Name)
+	namespaced, namespacedErr := list(ctx, get, API+"networkpolicies")
+	global, globalErr := list(ctx, get, API+"globalnetworkpolicies")
+	var users, operators []Policy
+	for _, o := range append(namespaced, global...) {
+		if p := ParsePolicy(o.Metadata, o.Spec); p.IsOperators() {
+			operators = append(operators, p)
+		} else {
+			users = append(users, p)
+		}
 	}
-	if len(names) > 0 {
+	review.Policies = Translate(users)
+	if len(users) > 0 {
 		review.Obstacles = append(review.Obstacles, fmt.Sprintf("Podway does not enforce Calico's own kinds of policy "+
 			"(%s); apply the equals that \"podwayctl migrate --dry-run\" prints, and then delete Calico's",
-			some(names)))
+			some(review.Titles())))
 	}
-	return review, errors.Join(err, namespacedErr, globalErr)
+	operatorsErr := reviewOperators(ctx, get, operators, &review)
+	return review, errors.Join(err, namespacedErr, globalErr, operatorsErr)
+}
+
+// reviewOperators insists on a policy for Whisker. Only the operator's policies keep other pods from its pages, which
+// show all flows of the cluster with no login.
+func reviewOperators(ctx context.Context, get foreign.Getter, policies []Policy, review *foreign.Review) error {
+	if len(policies) > 0 {
+		review.Notes = append(review.Notes, "The policies that Calico's operator has made for Calico's own pods do "+
+			"not hold on a node that has moved.")
+	}
+	if !slices.ContainsFunc(policies, func(p Policy) bool { return strings.HasSuffix(p.Metadata.Name, ".whisker") }) {
+		return nil
+	}
+	const name = "podway-whisker"
+	closing, err := list(ctx, get, "/apis/networking.k8s.io/v1/namespaces/calico-system/networkpolicies")
+	if err == nil && !slices.ContainsFunc(closing, func(o stored) bool { return o.Metadata.Name == name }) {
+		review.Obstacles = append(review.Obstacles, "on a node that has moved, any pod could read the cluster's flows "+
+			"from Whisker; apply Podway's chart with Helm, which then adds the NetworkPolicy calico-system/"+name+
+			", or write one of that name that denies ingress to the pods with the label k8s-app=whisker")
+	}
+	return err
 }

@@ -21,6 +21,11 @@ type Addresses struct {
 	Nodes  cluster.List[*cluster.Node]
 	Pools  []Pool
 	Blocks []*Block
+	// Malformed names the blocks that exist beside those, and cannot be used.
+	Malformed []string
+
+	// only is nil unless For has chosen some nodes.
+	only map[string]bool
 }
 
 // Claims returns the blocks to write so that each Podway node holds all that is free in its podCIDRs. An address in
@@ -33,7 +38,7 @@ func (a Addresses) Claims() (writes []*Block, gaining map[string]bool) {
 	}
 	written := map[netip.Prefix]*Block{}
 	tunnels := a.tunnels()
-	for _, n := range a.Nodes {
+	for _, n := range a.Covered() {
 		for _, r := range n.Ranges {
 			if !n.Announced {
 				break
@@ -43,7 +48,7 @@ func (a Addresses) Claims() (writes []*Block, gaining map[string]bool) {
 			needsTunnel := lacksTunnel(n, v6) && !cluster.OfFamily(tunnels[n.Name], v6).IsValid()
 			// Backwards, so that a tunnel does not get one of the range's first two addresses.
 			for _, cidr := range slices.Backward(a.blocksOver(window)) {
-				if blocks[cidr] == nil && a.isStillInherited(cidr) {
+				if blocks[cidr] == nil && (slices.Contains(a.Malformed, ObjectName(cidr)) || a.isStillInherited(cidr)) {
 					continue
 				}
 				b, changes := cmp.Or(blocks[cidr], newBlock(cidr, n.Name)), map[int]*Attribute{}
@@ -69,11 +74,11 @@ func (a Addresses) Claims() (writes []*Block, gaining map[string]bool) {
 // blocksOver returns the ranges of the blocks that Calico could make over a range.
 func (a Addresses) blocksOver(window netip.Prefix) (blocks []netip.Prefix) {
 	for _, pool := range a.Pools {
-		for addr := window.Addr(); pool.Spec.usesVXLAN() && pool.Spec.CIDR.Overlaps(window) && window.Contains(addr); {
+		if pool.Fault != nil || !pool.Spec.usesVXLAN() || !pool.Spec.CIDR.Overlaps(window) {
+			continue
+		}
+		for addr := window.Addr(); window.Contains(addr); {
 			block := netip.PrefixFrom(addr, pool.Spec.blockBits()).Masked()
-			if !block.IsValid() {
-				break
-			}
 			if pool.Spec.CIDR.Contains(addr) {
 				blocks = append(blocks, block)
 			}
@@ -96,33 +101,36 @@ func (a Addresses) tunnels() map[string][]netip.Addr {
 	return tunnels
 }
 
-// Departed names the nodes that hold grants, and are gone or have returned to Calico.
+// Departed names the nodes that are gone or have returned to Calico, and hold grants that Release may free.
 func (a Addresses) Departed() map[string]bool {
 	departed := map[string]bool{}
 	for _, b := range a.Blocks {
-		for _, holder := range b.Attributes {
-			if n := a.Nodes.Find(holder.node()); holder.isGrant() && (n == nil || !n.Announced) {
-				departed[holder.node()] = true
+		for _, s := range b.slots() {
+			if s.holder == nil || !s.holder.isGrant() || !a.Covers(s.holder.node()) {
+				continue
+			}
+			if n := a.Nodes.Find(s.holder.node()); n == nil || !n.Announced && !isNodeAddr(n, s.addr) {
+				departed[s.holder.node()] = true
 			}
 		}
 	}
 	return departed
 }
 
+func isNodeAddr(n *cluster.Node, addr netip.Addr) bool {
+	return n != nil && slices.ContainsFunc(n.Ranges, func(r netip.Prefix) bool { return owned.NodeAddr(r) == addr })
+}
+
 // Release returns the blocks to write so that a departed node holds only the grants that may still be in use. Those
 // are its pods' addresses, and its own address in each range. Pods that Podway started route through that address,
 // and it is the source of the open connections that the node has masqueraded into Podway's tunnel.
 func (a Addresses) Release(node string, podAddrs []netip.Addr) (writes []*Block) {
-	used := slices.Clone(podAddrs)
-	if n := a.Nodes.Find(node); n != nil {
-		for _, r := range n.Ranges {
-			used = append(used, owned.NodeAddr(r))
-		}
-	}
+	n := a.Nodes.Find(node)
 	for _, b := range a.Blocks {
 		changes := map[int]*Attribute{}
 		for _, s := range b.slots() {
-			if s.holder != nil && s.holder.isGrant() && s.holder.node() == node && !slices.Contains(used, s.addr) {
+			granted := s.holder != nil && s.holder.isGrant() && s.holder.node() == node
+			if granted && !isNodeAddr(n, s.addr) && !slices.Contains(podAddrs, s.addr) {
 				changes[s.ordinal] = nil
 			}
 		}
@@ -133,12 +141,12 @@ func (a Addresses) Release(node string, podAddrs []netip.Addr) (writes []*Block)
 	return writes
 }
 
-// Shares returns what each Node has of Calico's addresses: those that Calico routes to it. Settled and Refusal are
-// left to the caller.
+// Shares returns what each Node has of Calico's addresses: those that Calico routes to it. Settled is left to
+// the caller.
 func (a Addresses) Shares() map[string]*cluster.Inherited {
 	type share struct{ routed, granted netipx.IPSetBuilder }
 	building := map[string]*share{}
-	for _, n := range a.Nodes {
+	for _, n := range a.Covered() {
 		building[n.Name] = &share{}
 	}
 	var allBlocks netipx.IPSetBuilder
@@ -162,15 +170,15 @@ func (a Addresses) Shares() map[string]*cluster.Inherited {
 			}
 		}
 	}
-	view, tunnels, settings := cluster.NewView(a.Nodes), a.tunnels(), settingsOf(a.Pools)
+	podCIDRs, tunnels, settings := a.sortedPodCIDRs(), a.tunnels(), settingsOf(a.Pools)
 	inBlocks, _ := allBlocks.IPSet() // the blocks are valid
 	shares := map[string]*cluster.Inherited{}
-	for _, n := range a.Nodes {
+	for _, n := range a.Covered() {
 		routed, _ := building[n.Name].routed.IPSet()
 		granted, _ := building[n.Name].granted.IPSet()
 		share := &cluster.Inherited{Version: cluster.InheritedVersion, Settings: settings}
 		for _, r := range routed.Prefixes() {
-			share.Ranges = append(share.Ranges, narrowerThanPodCIDRs(r, view)...)
+			share.Ranges = append(share.Ranges, narrowerThanPodCIDRs(r, podCIDRs)...)
 		}
 		share.Own = ownAddrs(n, tunnels[n.Name])
 		if n.Announced {
@@ -225,14 +233,26 @@ func ownAddrs(n *cluster.Node, allocated []netip.Addr) (own []netip.Addr) {
 	return own
 }
 
-// narrowerThanPodCIDRs halves a range until the route to each part wins over that to any podCIDR.
-func narrowerThanPodCIDRs(r netip.Prefix, view *cluster.View) []netip.Prefix {
-	for podCIDR := range view.RangesOverlapping(r) {
-		if podCIDR.Bits() >= r.Bits() && !r.IsSingleIP() {
-			lower := netip.PrefixFrom(r.Addr(), r.Bits()+1)
-			upper := netip.PrefixFrom(netipx.PrefixLastIP(lower).Next(), r.Bits()+1)
-			return append(narrowerThanPodCIDRs(lower, view), narrowerThanPodCIDRs(upper, view)...)
-		}
+func (a Addresses) sortedPodCIDRs() (all []netip.Prefix) {
+	for _, n := range a.Nodes {
+		all = append(all, n.AllRanges()...)
 	}
-	return []netip.Prefix{r}
+	slices.SortFunc(all, byAddress)
+	return all
+}
+
+// byAddress puts the ranges that lie inside a range right behind it.
+func byAddress(p, q netip.Prefix) int {
+	return cmp.Or(p.Addr().Compare(q.Addr()), cmp.Compare(p.Bits(), q.Bits()))
+}
+
+// narrowerThanPodCIDRs halves a range until the route to each part wins over that to any podCIDR.
+func narrowerThanPodCIDRs(r netip.Prefix, sorted []netip.Prefix) []netip.Prefix {
+	next, _ := slices.BinarySearchFunc(sorted, r, byAddress)
+	if next == len(sorted) || !r.Contains(sorted[next].Addr()) || r.IsSingleIP() {
+		return []netip.Prefix{r}
+	}
+	lower := netip.PrefixFrom(r.Addr(), r.Bits()+1)
+	upper := netip.PrefixFrom(netipx.PrefixLastIP(lower).Next(), r.Bits()+1)
+	return append(narrowerThanPodCIDRs(lower, sorted), narrowerThanPodCIDRs(upper, sorted)...)
 }

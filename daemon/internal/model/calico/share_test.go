@@ -124,6 +124,11 @@ func TestANewNodeGetsAPoolAndATunnelAndGivesThemBack(t *testing.T) {
 	if got := fmt.Sprint(a.Shares()[n.Name].Granted); got != "[10.244.1.1/32]" {
 		t.Errorf("only the source of masqueraded connections should stay, but %s do", got)
 	}
+	n.Announced = false
+	if departed := a.Departed(); len(departed) > 0 {
+		t.Errorf("the pods of %v would be listed for ever", departed)
+	}
+	n.Announced = true
 
 	gone := a
 	gone.Nodes = nil

@@ -23,7 +23,9 @@ const (
 
 // toSwitch returns Calico's pools that are routed by BGP, with IPIP or without.
 func toSwitch(pools []Pool) []Pool {
-	return slices.DeleteFunc(slices.Clone(pools), func(p Pool) bool { return p.IsPodways() || p.Spec.usesVXLAN() })
+	return slices.DeleteFunc(slices.Clone(pools), func(p Pool) bool {
+		return p.Fault != nil || p.IsPodways() || p.Spec.usesVXLAN()
+	})
 }
 
 // switchedMode is that of a pool that has VXLAN already, since all must agree. Otherwise it tunnels wherever IPIP
@@ -78,12 +80,10 @@ func (p Pool) usesIPIP() bool { return cmp.Or(p.Spec.IPIPMode, modeNever) != mod
 // overridePatches has Felix choose its tunnels by the pools. Some installers fix that choice, and Felix would then
 // make no VXLAN device, or leave an address on tunl0 that Calico issues again.
 func overridePatches(ctx context.Context, get foreign.Getter) (patches []foreign.Patch, err error) {
-	type configuration struct {
-		Metadata Metadata
-		Spec     struct{ IPIPEnabled, VXLANEnabled *bool }
-	}
-	configurations, err := list[configuration](ctx, get, API+"felixconfigurations")
+	configurations, err := list(ctx, get, API+"felixconfigurations")
 	for _, c := range configurations {
+		var spec struct{ IPIPEnabled, VXLANEnabled *bool }
+		_ = json.Unmarshal(c.Spec, &spec) // Calico would not read a field of another type either
 		remove := func(key string, value bool) {
 			patches = append(patches, foreign.Patch{
 				Path:   API + "felixconfigurations/" + c.Metadata.Name,
@@ -92,10 +92,10 @@ func overridePatches(ctx context.Context, get foreign.Getter) (patches []foreign
 				Undo:   fmt.Sprintf(`[{"op":"add","path":"/spec/%s","value":%t}]`, key, value),
 			})
 		}
-		if enabled := c.Spec.IPIPEnabled; enabled != nil && *enabled {
+		if enabled := spec.IPIPEnabled; enabled != nil && *enabled {
 			remove("ipipEnabled", true)
 		}
-		if enabled := c.Spec.VXLANEnabled; enabled != nil && !*enabled {
+		if enabled := spec.VXLANEnabled; enabled != nil && !*enabled {
 			remove("vxlanEnabled", false)
 		}
 	}

@@ -25,8 +25,6 @@ type Inherited struct {
 	Kept []netip.Prefix `json:"kept,omitempty"`
 	// Settings are the other network's.
 	Settings ForeignSettings `json:"settings,omitzero"`
-	// Refusal, if set, is why the node must not be taken over.
-	Refusal string `json:"refusal,omitempty"`
 }
 
 // InheritedVersion is the format that this release writes. Later formats may only add keys.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/report/problem"
@@ -82,17 +83,27 @@ const PolicyIgnored problem.Kind = "CalicoPolicyIgnored"
 // Review is what a network's own API objects mean for a takeover.
 type Review struct {
 	Obstacles []string
+	// Notes say what changes with the move, and need not stop it.
+	Notes []string
 	// Policies are of the network's own kinds, which Podway does not enforce.
 	Policies []Translation
 }
 
-// Ignored returns nil unless the review has found policies that Podway's nodes do not enforce.
-func (r Review) Ignored() error {
-	if len(r.Policies) == 0 {
+// Titles name the policies.
+func (r Review) Titles() (titles []string) {
+	for _, p := range r.Policies {
+		titles = append(titles, p.Name)
+	}
+	return titles
+}
+
+// Ignored describes policies that Podway's nodes do not enforce, by their titles. It returns nil for none.
+func Ignored(titles []string) error {
+	if len(titles) == 0 {
 		return nil
 	}
 	return fmt.Errorf("the nodes that run Podway do not enforce the %.200s, nor any other of its kind (%d in all); "+
-		"write each as a NetworkPolicy or ClusterNetworkPolicy of Kubernetes", r.Policies[0].Name, len(r.Policies))
+		"write each as a NetworkPolicy or ClusterNetworkPolicy of Kubernetes", slices.Min(titles), len(titles))
 }
 
 // Translation is a policy of the network's own kind, in the kinds of Kubernetes.
@@ -114,6 +125,8 @@ type Pods struct {
 	Veth func(netconf.Pod) string
 	// ContainerAnnotation on a Pod has the ID of its sandbox.
 	ContainerAnnotation string
+	// Choices are the annotations with which a Pod or Namespace chooses addresses. Podway does not read them.
+	Choices []string
 }
 
 // Peering is how the network's nodes find and reach each other.
@@ -132,7 +145,8 @@ type Peering struct {
 	RetiredTunnel string
 	// FiltersSenders says that the network takes tunnel packets only from its nodes' public addresses.
 	FiltersSenders bool
-	// RouteProtocols mark the network's routes, beside those through its tunnel. Podway gives back with the first.
+	// RouteProtocols mark the network's routes, beside those through its tunnel. No other program uses the first, and
+	// Podway gives back with it.
 	RouteProtocols []int
 	// Backends names those that Podway can speak, for people. OtherBackends are the rest, by the name of their link.
 	Backends      string

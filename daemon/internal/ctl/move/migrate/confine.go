@@ -31,7 +31,7 @@ func (c Cluster) confine(ctx context.Context, set appsv1.DaemonSet) error {
 	// The pods must not restart on the other nodes: some releases take their rules with them when they stop.
 	patch := `{"spec":{"updateStrategy":{"type":"OnDelete","rollingUpdate":null},` + template + `}}`
 	path := "/apis/apps/v1/namespaces/" + set.Namespace + "/daemonsets/" + set.Name
-	if operator := c.operatorOf(set); operator != nil {
+	if operator := operatorOf(c.Network, set); operator != nil {
 		path, patch = operator.Path, `{"spec":{`+template+`}}`
 		for _, key := range slices.Backward(operator.Keys) {
 			patch = fmt.Sprintf(`{%q:%s}`, key, patch)
@@ -46,10 +46,22 @@ func (c Cluster) confine(ctx context.Context, set appsv1.DaemonSet) error {
 	return nil
 }
 
+// checkConfined fails until each DaemonSet has the change, which an operator makes in its own time, or never.
+func (c Cluster) checkConfined(ctx context.Context) error {
+	sets, err := c.daemonSets(ctx)
+	for _, set := range sets.foreign {
+		if _, lacks := confinedTerms(set.Spec.Template.Spec.Affinity, c.Network.Overlaps); lacks {
+			return fmt.Errorf("the DaemonSet %s/%s still lacks the affinity that keeps it off the moved nodes; check "+
+				"that its operator runs, and that no overlay or other tool sets that affinity", set.Namespace, set.Name)
+		}
+	}
+	return err
+}
+
 // operatorOf returns nil for a DaemonSet that no operator of the network's manages.
-func (c Cluster) operatorOf(set appsv1.DaemonSet) *foreign.Operator {
+func operatorOf(network *foreign.Driver, set appsv1.DaemonSet) *foreign.Operator {
 	owner := metav1.GetControllerOf(&set)
-	if operator := c.Network.Operator; operator != nil && owner != nil && owner.Kind == operator.Kind {
+	if operator := network.Operator; operator != nil && owner != nil && owner.Kind == operator.Kind {
 		return operator
 	}
 	return nil
@@ -83,6 +95,21 @@ func confinedTerms(affinity *corev1.Affinity, overlaps bool) (terms []corev1.Nod
 		}
 	}
 	return terms, changed
+}
+
+// Finish says how to remove the other network for good.
+func (p *Plan) Finish() string {
+	for _, set := range p.sets.foreign {
+		if operator := operatorOf(p.network, set); operator != nil {
+			return fmt.Sprintf("delete %s's %s and its other custom resources while its operator still runs, and "+
+				"then the operator", p.network.Title, operator.Kind)
+		}
+	}
+	if p.network.Enforcing != "" {
+		return "delete " + p.network.Title + "'s manifest, except for the definition of ClusterNetworkPolicy in it, " +
+			"which would take all such policies with it"
+	}
+	return "delete " + p.network.Title + "'s manifest"
 }
 
 // Unconfine returns the commands that let the other network's DaemonSets roll out changes again.

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/podway/podway/daemon/internal/ctl/diagnose/preflight"
+	"github.com/podway/podway/daemon/internal/ctl/reach/access"
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/foreign"
 	"github.com/podway/podway/internal/owned"
@@ -34,6 +37,8 @@ type Plan struct {
 
 	network *foreign.Driver
 	sets    daemonSets
+	// pods are those that run with a pod network.
+	pods []corev1.Pod
 }
 
 // PlannedNode is a node, and how many running pods would change networks there.
@@ -80,12 +85,12 @@ func (c Cluster) begin(
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	pods, err := c.API.PodsWithNetwork(ctx, "")
+	p.pods, err = c.API.PodsWithNetwork(ctx, "")
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	counts := map[string]int{}
-	for _, pod := range pods {
+	for _, pod := range p.pods {
 		counts[pod.Spec.NodeName]++
 	}
 	for _, n := range all {
@@ -125,6 +130,9 @@ func (c Cluster) PlanMove(ctx context.Context, names []string) (*Plan, error) {
 	if err := c.review(ctx, p, nodes); err != nil {
 		return nil, err
 	}
+	if err := c.judgeChoices(ctx, p); err != nil {
+		return nil, err
+	}
 	if err := c.judgeRanges(ctx, p, nodes); err != nil {
 		return nil, err
 	}
@@ -154,14 +162,14 @@ func (p *Plan) planSteps() {
 		p.step("%s switches all its nodes to %s: %s. If they then fail to reach each other, that is undone.",
 			p.network.Title, p.network.Backends, p.Switch.Change)
 	}
-	var names []string
 	for _, set := range p.sets.foreign {
-		names = append(names, set.Namespace+"/"+set.Name)
+		effect := "Its updateStrategy becomes OnDelete, so that its pods do not restart."
+		if operatorOf(p.network, set) != nil {
+			effect = "The first time, its operator restarts its pod on each node in turn."
+		}
+		p.step("The DaemonSet %s/%s is told to keep off the nodes that have moved. %s", set.Namespace, set.Name, effect)
 	}
-	if len(names) > 0 {
-		p.step("The DaemonSet %s is told to keep off the nodes that have moved. Its updateStrategy "+
-			"becomes OnDelete, unless an operator manages it.",
-			strings.Join(names, ", "))
+	if len(p.sets.foreign) > 0 {
 		p.step("On one node at a time, podwayd takes the place of %s, and adopts the running pods.", p.network.Daemon)
 	} else {
 		p.step("You stop %s on a node, since it has no DaemonSet. Then podwayd starts and adopts the "+
@@ -184,7 +192,39 @@ func (c Cluster) review(ctx context.Context, p *Plan, nodes []*cluster.Node) err
 		review.Obstacles = slices.DeleteFunc(review.Obstacles, func(o string) bool { return o == p.Switch.Obstacle })
 	}
 	p.Obstacles, p.OwnPolicies = append(p.Obstacles, review.Obstacles...), review.Policies
+	p.Notes = append(p.Notes, review.Notes...)
 	return err
+}
+
+// judgeChoices names the Pods and Namespaces that choose their addresses in a way that ends with the move.
+func (c Cluster) judgeChoices(ctx context.Context, p *Plan) error {
+	if len(c.Network.Choices) == 0 {
+		return nil
+	}
+	var namespaces corev1.NamespaceList
+	if err := c.API.Core.Get().Resource("namespaces").Timeout(access.Timeout).Do(ctx).Into(&namespaces); err != nil {
+		return fmt.Errorf("listing the Namespaces: %w", err)
+	}
+	for _, key := range c.Network.Choices {
+		var names []string
+		for _, namespace := range namespaces.Items {
+			if namespace.Annotations[key] != "" {
+				names = append(names, "Namespace "+namespace.Name)
+			}
+		}
+		for _, pod := range p.pods {
+			if pod.Annotations[key] != "" {
+				names = append(names, "Pod "+pod.Namespace+"/"+pod.Name)
+			}
+		}
+		if len(names) > 0 {
+			const shown = 5
+			examples := strings.Join(names[:min(len(names), shown)], ", ")
+			p.note("Podway ignores the annotation %s, and gives each new pod an address from its node's podCIDRs. "+
+				"It is set on %d in all, such as %s.", key, len(names), examples)
+		}
+	}
+	return nil
 }
 
 func (c Cluster) judgeRanges(ctx context.Context, p *Plan, nodes []*cluster.Node) error {

@@ -58,6 +58,9 @@ func (r Run) Move(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := r.await(ctx, r.Timeout, func() error { return r.checkConfined(ctx) }); err != nil {
+		return fmt.Errorf("no node has moved: %w", err)
+	}
 	for _, planned := range r.Plan.Nodes {
 		err := r.move(ctx, planned.Name)
 		if err == nil {

@@ -43,6 +43,10 @@ var Driver = &foreign.Driver{
 	Pods: foreign.Pods{
 		Gateway: netip.MustParseAddr("169.254.1.1"), Metric: 1024, Veth: veth,
 		ContainerAnnotation: "cni.projectcalico.org/containerID",
+		Choices: []string{
+			"cni.projectcalico.org/ipAddrs", "cni.projectcalico.org/ipAddrsNoIpam", "cni.projectcalico.org/floatingIPs",
+			"cni.projectcalico.org/ipv4pools", "cni.projectcalico.org/ipv6pools",
+		},
 	},
 	Rules: foreign.Rules{
 		// Felix's policy and its masquerade are one set of rules.
