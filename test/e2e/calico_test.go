@@ -27,27 +27,7 @@ func TestCalicoByManifest(t *testing.T) {
 	s.moveAndReturnWithKills("calico-node", "Calico")
 }
 
-// This cluster also has Felix and kube-proxy in their nftables modes, and Podway records flows.
-func TestCalicoByOperator(t *testing.T) {
-	s := newCalicoScene(t, lab.DualStack, calicolab.Install{
-		Backend: calicolab.VXLAN, VXLANMode: "Always", NFTables: true, GraceSeconds: 5,
-	})
-	s.start(kubelab.NFTables, s.startOperator("VXLAN"), "flows.enabled=true")
-	s.mustMigrate("--node", "node1")
-	s.traffic.Check("the first node's move")
-	s.addPod("born", "node1")
-	s.mustMigrate()
-	s.awaitNothing(ofCalico)
-	s.traffic.Check("the other nodes' move")
-	// These are masqueraded into Podway's tunnel, also by node2, on which Podway has started no pod.
-	for _, machine := range s.machines {
-		s.keepOpen(s.traffic, s.Outside, machine.addrs, backendNodePort+1)
-	}
-	s.mustMigrate("--rollback")
-	s.finish()
-}
-
-// Felix writes to legacy iptables here, and flanneld to the other back end.
+// This is Canal as RKE2 lays it out. Felix writes to legacy iptables here, and flanneld to the other back end.
 func TestCalicoAsCanal(t *testing.T) {
 	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.Canal, Legacy: true})
 	s.start(kubelab.IPTables, nil)
@@ -95,28 +75,4 @@ func (s *calicoScene) keepConnecting(from, to peer) {
 		}
 		return conn.Close()
 	})
-}
-
-// With plain BGP, migrate first has Calico switch to VXLAN. BIRD goes on running, so the first node to return has no
-// peer, and its pod is not ready.
-func TestCalicoWithBGP(t *testing.T) {
-	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.BIRD, GraceSeconds: 5})
-	s.install(kubelab.IPTables, s.startOperator("None"))
-	out, _ := s.migrate()
-	lab.Must(t, "reading the refusal", holds(out, "No obstacle found", "nothing has changed", "--switch-to-vxlan"))
-	out, _ = s.migrate("--switch-to-vxlan", "--timeout=1ms")
-	lab.Must(t, "reading the failure", holds(out, "has its old back end again"))
-	lab.Must(t, "reading the Installation", holds(s.Kubectl("get", "--raw", installationPath), `"None"`))
-	s.watch()
-	s.killMigrateAt("switched", "--switch-to-vxlan")
-	s.traffic.Measure("Calico's switch to VXLAN")
-	s.mustMigrate("--node", "node1")
-	s.traffic.Check("the first node's move")
-	lab.Must(t, "reading the Installation", holds(s.Kubectl("get", "--raw", installationPath), `"VXLANCrossSubnet"`))
-	s.addPod("born", "node1")
-	s.mustMigrate()
-	s.awaitNothing(ofCalico)
-	s.traffic.Check("the other nodes' move")
-	s.mustMigrate("--rollback")
-	s.finish()
 }

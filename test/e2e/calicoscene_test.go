@@ -9,10 +9,9 @@ import (
 	"net/netip"
 	"path/filepath"
 	"regexp"
-	"slices"
+	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"go4.org/netipx"
 	appsv1 "k8s.io/api/apps/v1"
@@ -37,19 +36,22 @@ type calicoScene struct {
 
 // newCalicoScene has a pool so small that most of Calico's blocks lie in some Node's podCIDRs.
 func newCalicoScene(t *testing.T, stack lab.Stack, install calicolab.Install) *calicoScene {
+	s := startCalicoCluster(t, kubelab.Options{Stack: stack, Flat: install.Backend == calicolab.BIRD})
+	s.Install, s.Pools = install, s.PodCIDRs
+	s.Kubectl("create", "--filename="+filepath.Join(calicolab.Real, "crds"))
+	return s
+}
+
+func startCalicoCluster(t *testing.T, options kubelab.Options) *calicoScene {
 	if calicolab.Real == "" {
 		t.Skip(`this needs Calico's own programs; see "make e2e-calico" in docs/development.md`)
 	}
-	install.Pools = stack.Pick("10.244.0.0/22", "fd00:10:244::/56")
-	c := kubelab.Start(t, kubelab.Options{
-		Stack: stack, PodCIDRs: install.Pools, Flat: install.Backend == calicolab.BIRD,
-	})
-	s := &calicoScene{scene: newScene(t, c), Install: install}
+	options.PodCIDRs = options.Stack.Pick("10.244.0.0/22", "fd00:10:244::/56")
+	s := &calicoScene{scene: newScene(t, kubelab.Start(t, options))}
 	plugins := s.buildReferencePlugins()
 	for _, n := range s.Nodes {
 		n.Shell(calicolab.Prepare(n.Dir+"/kubeconfig", plugins))
 	}
-	s.Kubectl("create", "--filename="+filepath.Join(calicolab.Real, "crds"))
 	t.Cleanup(func() {
 		if t.Failed() {
 			logs, _ := s.TryKubectl("logs", "--namespace=kube-system", "--selector=app=calico", "--all-containers",
@@ -77,11 +79,16 @@ func (s *calicoScene) install(proxy kubelab.ProxyMode, owners []metav1.OwnerRefe
 	network := "calico"
 	if s.Backend == calicolab.Canal {
 		network = "canal"
+		s.Apply(s.ConfigMap())
 	}
 	s.Helm(append(values, "takeOver="+network)...)
 	s.StartProxy(proxy)
 	s.awaitReadySet(s.Name())
 	s.startCollector()
+	s.startWorkloads()
+}
+
+func (s *calicoScene) startWorkloads() {
 	s.Apply(pod("vault", "vault", "node1", tester, "") + vaultPolicy)
 	s.startPods()
 	s.awaitReadySet("podway-migrate")
@@ -118,13 +125,15 @@ metadata: {name: vault}
 spec: {podSelector: {matchLabels: {app: vault}}, policyTypes: [Ingress, Egress]}
 `
 
-// startCollector runs Calico's kube-controllers, which frees the addresses that it takes for leaked. Its grace period
-// is seconds here, in place of 15 minutes.
-func (s *calicoScene) startCollector() {
-	s.Apply(`---
+// collectorSettings give kube-controllers a grace period of seconds, in place of 15 minutes.
+const collectorSettings = `---
 {apiVersion: crd.projectcalico.org/v1, kind: KubeControllersConfiguration, metadata: {name: default},
 spec: {healthChecks: Disabled, prometheusMetricsPort: 0,
-  controllers: {node: {leakGracePeriod: 10s}, policyMigration: {enabled: Disabled}}}}`)
+  controllers: {node: {leakGracePeriod: 10s}, policyMigration: {enabled: Disabled}}}}`
+
+// startCollector runs Calico's kube-controllers, which frees the addresses that it takes for leaked.
+func (s *calicoScene) startCollector() {
+	s.Apply(collectorSettings)
 	cmd := s.Command(filepath.Join(calicolab.Real, "kube-controllers"),
 		"-status-file="+filepath.Join(s.Dir, "status.json"))
 	cmd.Env = append(cmd.Env, "DATASTORE_TYPE=kubernetes", "ENABLED_CONTROLLERS=node", "LOG_LEVEL=warning")
@@ -136,44 +145,6 @@ func (s *calicoScene) stopCollector() {
 		s.t.Errorf("kube-controllers ended: %s", s.collector.Output())
 	}
 	_ = s.collector.Stop(syscall.SIGKILL)
-}
-
-const installationPath = "/apis/operator.tigera.io/v1/installations/default"
-
-// startOperator stands in for Calico's operator, with that operator's definition of an Installation. The API server
-// drops any field that the definition lacks. The stand-in keeps the DaemonSet's affinity as the Installation has it.
-func (s *calicoScene) startOperator(encapsulation string) []metav1.OwnerReference {
-	s.Kubectl("create", "--filename="+filepath.Join(calicolab.Real, "installations.yaml"))
-	s.await("Installations are served", func() error {
-		_, err := s.TryKubectl("get", "installations")
-		return err
-	})
-	s.Apply(fmt.Sprintf(`---
-{apiVersion: operator.tigera.io/v1, kind: Installation, metadata: {name: default},
-spec: {calicoNetwork: {ipPools: [{cidr: %s, encapsulation: %s}]}}}`, s.Pools[0], encapsulation))
-	object, err := kubelab.Get[metav1.PartialObjectMetadata](s.Cluster, installationPath)
-	lab.Must(s.t, "reading the Installation", err)
-	go func() {
-		for ctx := s.t.Context(); ctx.Err() == nil; time.Sleep(2 * time.Second) {
-			s.operate()
-		}
-	}()
-	return []metav1.OwnerReference{*metav1.NewControllerRef(&object, object.GroupVersionKind())}
-}
-
-// operate leaves a failure to its next call.
-func (s *calicoScene) operate() {
-	type installation struct {
-		Spec struct{ CalicoNodeDaemonSet appsv1.DaemonSet }
-	}
-	wanted, wantedErr := kubelab.Get[installation](s.Cluster, installationPath)
-	set, setErr := kubelab.Get[appsv1.DaemonSet](s.Cluster, setsPath+"calico-node")
-	want, _ := json.Marshal(wanted.Spec.CalicoNodeDaemonSet.Spec.Template.Spec.Affinity)
-	have, _ := json.Marshal(set.Spec.Template.Spec.Affinity)
-	if wantedErr == nil && setErr == nil && !slices.Equal(want, have) {
-		_, _ = s.TryKubectl("patch", "--namespace=kube-system", "daemonset/calico-node", "--type=merge",
-			fmt.Sprintf(`--patch={"spec":{"template":{"spec":{"affinity":%s}}}}`, want))
-	}
 }
 
 // addPod starts a pod on whichever network the node runs, and keeps connections open to and from every client.
@@ -193,7 +164,7 @@ func (s *calicoScene) addPod(name, node string) peer {
 
 // The words that only the links, routes, rules, sets and files of one network have.
 var (
-	ofCalico = regexp.MustCompile(`.*(cali[^c]|calico[^-]|calico-arp|canal|flannel|FLANNEL|proto (80|bird)).*`)
+	ofCalico = regexp.MustCompile(`.*(cali[^c]|calico[^-]|calico-arp|canal|(?i:flannel)|blackhole|proto (80|bird)).*`)
 	ofPodway = regexp.MustCompile(`.*(podway|\bpw[-v]|proto 112).*`)
 )
 
@@ -203,6 +174,7 @@ func (s *calicoScene) awaitNothing(of *regexp.Regexp) {
 		s.await(n.Name+" has nothing left", func() error {
 			state := n.Shell(`ip -brief link; ip route show table all; ip rule; nft list ruleset 2>&1
 				iptables-legacy-save; ip6tables-legacy-save; ipset list -name; ls /etc/cni/net.d`)
+			state = strings.ReplaceAll(state, "podway-whisker", "") // Felix names a chain after that policy
 			if left := of.FindAllString(state, 20); left != nil {
 				return fmt.Errorf("it has %q", left)
 			}
@@ -221,14 +193,16 @@ func (s *calicoScene) finish() {
 	s.awaitNothing(ofPodway)
 	s.addPod("after", "node1")
 	s.traffic.Check("a new pod of Calico's")
-	now := s.containerIDs("name")
+	now := s.containerIDs("name,!k8s-app")
 	if !maps.Equal(now, s.containers) {
 		s.t.Errorf("the containers were\n%v\nand are\n%v", s.containers, now)
 	}
 	if s.Backend != calicolab.Canal {
 		s.wantAllocated()
 	}
-	s.stopCollector()
+	if s.collector != nil {
+		s.stopCollector()
+	}
 }
 
 // awaitCollection deletes a pod that Calico started, on a node that has moved. No DEL reaches Calico's plugin, so

@@ -165,7 +165,7 @@ func (s *scene) buildReferencePlugins() string {
 	const reference = "github.com/containernetworking/plugins/plugins/"
 	plugins := filepath.Join(os.Getenv("PODWAY_LAB_DIR"), "cni") + "/"
 	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", plugins, reference+"main/bridge",
-		reference+"main/loopback", reference+"ipam/host-local", reference+"meta/portmap")
+		reference+"main/loopback", reference+"ipam/host-local", reference+"meta/portmap", reference+"meta/bandwidth")
 	if out, err := build.CombinedOutput(); err != nil {
 		s.t.Fatalf("building the reference plugins: %v\n%s", err, out)
 	}

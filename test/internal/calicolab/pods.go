@@ -1,12 +1,11 @@
 package calicolab
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
 	"os"
-	"strings"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -35,18 +34,14 @@ type Install struct {
 	Backend Backend
 	// Pools have IPv4 first.
 	Pools []netip.Prefix
-	// VXLANMode is that of the pools, and CrossSubnet if it is empty.
-	VXLANMode string
-	// NFTables is Felix's mode of that name. Legacy has it use legacy iptables.
-	NFTables, Legacy bool
-	// GraceSeconds is 0 in Calico's manifests, and 5 with its operator.
-	GraceSeconds int
+	// Legacy has Felix use legacy iptables.
+	Legacy bool
 }
 
-// Name is that of the DaemonSet.
+// Name is that of the DaemonSet. Canal has RKE2's names, flags and folders.
 func (i Install) Name() string {
 	if i.Backend == Canal {
-		return "canal"
+		return "rke2-canal"
 	}
 	return "calico-node"
 }
@@ -58,12 +53,17 @@ mkdir /sys/fs/bpf /tools; mount -t bpf bpf /sys/fs/bpf
 ln -s /usr/sbin/ip*tables* /usr/sbin/ipset /usr/sbin/nft /usr/sbin/conntrack /usr/bin/ip /tools
 `
 
-// runNode starts what the image of calico-node does. Felix ends when its settings change, and is started again.
-const runNode = openNet + `export PATH=/tools:/real:/usr/bin
+const enterNode = openNet + `export PATH=/tools:/real:/usr/bin
 calico-node -startup
-printf %s "$CONFLIST" | sed "s/NODENAME/$NODENAME/" >/etc/cni/net.d/.new
+`
+
+// writeConflist stands in for the init container install-cni.
+const writeConflist = `printf %s "$CONFLIST" | sed "s/NODENAME/$NODENAME/" >/etc/cni/net.d/.new
 mv /etc/cni/net.d/.new /etc/cni/net.d/$CONFLIST_NAME
-calico-node -allocate-tunnel-addrs -allocate-tunnel-addrs-run-once
+`
+
+// runServices starts what the image of calico-node does. Felix ends when its settings change, and is started again.
+const runServices = `calico-node -allocate-tunnel-addrs -allocate-tunnel-addrs-run-once
 supervise() { while true; do "$@" || sleep 1; done & }
 supervise calico-node -node-services
 supervise calico-node -felix
@@ -75,8 +75,24 @@ if [ $CALICO_NETWORKING_BACKEND = bird ]; then
 fi
 trap exit TERM; wait`
 
-const runFlanneld = openNet + `printf %s "$NET_CONF" >/net-conf.json
-PATH=/tools exec /flanneld --ip-masq --kube-subnet-mgr --net-config-path=/net-conf.json --kubeconfig-file=$KUBECONFIG`
+// runFlanneld keeps subnet.env inside the container, as Canal does. The route stands in for --ip-blackhole-route, which
+// RKE2 passes to a flanneld that has it.
+const runFlanneld = openNet + `(until . /run/flannel/subnet.env; do sleep 1; done
+ip route add blackhole ${FLANNEL_SUBNET/.1\//.0/}) 2>/dev/null &
+printf %s "$NET_CONF" >/net-conf.json
+PATH=/tools exec /flanneld --ip-masq --kube-subnet-mgr --iptables-forward-rules=false \
+  --net-config-path=/net-conf.json --kubeconfig-file=$KUBECONFIG`
+
+func (i Install) netConf() string {
+	return fmt.Sprintf(`{"Network": %q, "Backend": {"Type": "vxlan"}}`, i.Pools[0])
+}
+
+// ConfigMap is Canal's.
+func (i Install) ConfigMap() string {
+	return fmt.Sprintf(`---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: %s-config, namespace: kube-system}, data: {net-conf.json: %q}}`,
+		i.Name(), i.netConf())
+}
 
 func (i Install) settings() map[string]string {
 	dualStack := len(i.Pools) > 1
@@ -92,19 +108,15 @@ func (i Install) settings() map[string]string {
 	maps.Copy(settings, confinedFelix)
 	switch i.Backend {
 	case VXLAN:
-		mode := cmp.Or(i.VXLANMode, "CrossSubnet")
-		settings["CALICO_IPV4POOL_VXLAN"], settings["CALICO_IPV6POOL_VXLAN"] = mode, mode
+		settings["CALICO_IPV4POOL_VXLAN"], settings["CALICO_IPV6POOL_VXLAN"] = "CrossSubnet", "CrossSubnet"
 	case Canal:
 		settings["USE_POD_CIDR"], settings["IP"], settings["CONFLIST_NAME"] = "true", "", "10-canal.conflist"
-		settings["NET_CONF"] = fmt.Sprintf(`{"Network": %q, "Backend": {"Type": "vxlan"}}`, i.Pools[0])
+		settings["NET_CONF"] = i.netConf()
 		settings["CALICO_IPV4POOL_NAT_OUTGOING"] = "false" // flanneld alone masquerades
 	}
 	if dualStack {
 		settings["IP6"], settings["CALICO_IPV6POOL_CIDR"] = "autodetect", i.Pools[1].String()
 		settings["CALICO_IPV6POOL_NAT_OUTGOING"] = "true"
-	}
-	if i.NFTables {
-		settings["FELIX_NFTABLESMODE"] = "Enabled"
 	}
 	if i.Legacy {
 		settings["FELIX_IPTABLESBACKEND"] = "Legacy"
@@ -114,24 +126,31 @@ func (i Install) settings() map[string]string {
 
 func (i Install) conflist() string {
 	allocator := fmt.Sprintf(`"type": "calico-ipam", "assign_ipv6": "%t"`, len(i.Pools) > 1)
+	shaper := ""
 	if i.Backend == Canal {
-		allocator = `"type": "host-local", "subnet": "usePodCidr"`
+		allocator = `"type": "host-local", "ranges": [[{"subnet": "usePodCidr"}]]`
+		shaper = `, {"type": "bandwidth", "capabilities": {"bandwidth": true}}`
 	}
 	return fmt.Sprintf(`{"name": "k8s-pod-network", "cniVersion": "0.3.1", "plugins": [
 		{"type": "calico", "datastore_type": "kubernetes", "nodename": "NODENAME", "log_level": "error",
 		 "ipam": {%s}, "policy": {"type": "k8s"}, "kubernetes": {"kubeconfig": %q}},
-		{"type": "portmap", "snat": true, "capabilities": {"portMappings": true}}]}`, allocator, Kubeconfig)
+		{"type": "portmap", "snat": true, "capabilities": {"portMappings": true}}%s]}`, allocator, Kubeconfig, shaper)
+}
+
+// programPaths has the node's path of each that a container needs to run the real programs.
+func programPaths() map[string]string {
+	return map[string]string{
+		"/usr": "/usr", "/bin": "/usr/bin", "/lib": "/usr/lib", "/lib64": "/usr/lib64", "/real": Real,
+		"/etc/alternatives": "/etc/alternatives",
+	}
 }
 
 // nodePaths has the node's path of each that the containers see.
 func (i Install) nodePaths() map[string]string {
-	paths := map[string]string{
-		"/usr": "/usr", "/bin": "/usr/bin", "/lib": "/usr/lib", "/lib64": "/usr/lib64", "/real": Real,
-		"/host/net": "/proc/sys/net",
-	}
+	paths := programPaths()
+	paths["/host/net"] = "/proc/sys/net"
 	for _, same := range []string{
-		"/etc/alternatives", "/etc/cni/net.d", "/var/lib/calico", "/var/run/calico", "/run/flannel",
-		"/run/xtables.lock",
+		"/etc/cni/net.d", "/var/lib/calico", "/var/run/calico", "/run/xtables.lock",
 	} {
 		paths[same] = same
 	}
@@ -143,37 +162,52 @@ func (i Install) nodePaths() map[string]string {
 
 // Prepare is a script for each node. It takes the paths of a kubeconfig and of a folder with the reference plugins.
 func Prepare(kubeconfig, plugins string) string {
-	return fmt.Sprintf(`mkdir -p /opt/cni/bin /var/lib/calico /run/calico /run/flannel; touch /run/xtables.lock
+	return fmt.Sprintf(`mkdir -p /opt/cni/bin /var/lib/calico /run/calico; touch /run/xtables.lock
 		install -D %s %s; ln -s %s/* %[4]s/calico %[4]s/calico-ipam /opt/cni/bin`,
 		kubeconfig, Kubeconfig, plugins, Real)
 }
 
-// DaemonSet has the hooks, probes and grace period of Calico's own.
+// addVolumes takes the node's path of each that a container is to see. Programs are mounted read-only.
+func addVolumes(pod *corev1.PodSpec, paths map[string]string) (mounts []corev1.VolumeMount) {
+	for _, inside := range slices.Sorted(maps.Keys(paths)) {
+		name := fmt.Sprint("path", len(pod.Volumes))
+		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: paths[inside]}}
+		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+		isProgram := programPaths()[inside] != "" || inside == "/flanneld"
+		mounts = append(mounts, corev1.VolumeMount{Name: name, MountPath: inside, ReadOnly: isProgram})
+	}
+	return mounts
+}
+
+func variables(settings map[string]string) (env []corev1.EnvVar) {
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		env = append(env, corev1.EnvVar{Name: name, Value: settings[name]})
+	}
+	return env
+}
+
+func nodeRights() *corev1.SecurityContext {
+	return &corev1.SecurityContext{
+		Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_RAW", "SYS_ADMIN"}},
+	}
+}
+
+const probeSeconds = 3
+
+// DaemonSet has the hooks, probes and grace period of that in Calico's manifests.
 func (i Install) DaemonSet() appsv1.DaemonSet {
+	pod := corev1.PodSpec{
+		HostNetwork: true, TerminationGracePeriodSeconds: new(int64(0)),
+		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+	}
 	node := corev1.Container{
-		Name: "calico-node", Image: "pause:lab", Command: []string{"/bin/bash", "-ec", runNode},
-		SecurityContext: &corev1.SecurityContext{
-			Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_RAW", "SYS_ADMIN"}},
-		},
+		Name: "calico-node", Image: "pause:lab", SecurityContext: nodeRights(),
+		Command: []string{"/bin/bash", "-ec", enterNode + writeConflist + runServices},
 	}
 	nodeName := &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "spec.nodeName"}}
 	node.Env = []corev1.EnvVar{{Name: "NODENAME", ValueFrom: nodeName}, {Name: "NODE_NAME", ValueFrom: nodeName}}
-	for name, value := range i.settings() {
-		node.Env = append(node.Env, corev1.EnvVar{Name: name, Value: value})
-	}
-	pod := corev1.PodSpec{
-		HostNetwork: true, TerminationGracePeriodSeconds: new(int64(i.GraceSeconds)),
-		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-	}
-	for inside, onNode := range i.nodePaths() {
-		name := fmt.Sprint("path", len(pod.Volumes))
-		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: onNode}}
-		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-		isProgram := inside != "/host/net" && !strings.Contains(inside, "/run/") &&
-			!strings.Contains(inside, "/var/") && inside != "/etc/cni/net.d"
-		node.VolumeMounts = append(node.VolumeMounts,
-			corev1.VolumeMount{Name: name, MountPath: inside, ReadOnly: isProgram})
-	}
+	node.Env = append(node.Env, variables(i.settings())...)
+	node.VolumeMounts = addVolumes(&pod, i.nodePaths())
 	if i.Backend == Canal {
 		flanneld := node
 		flanneld.Name, flanneld.Command = "kube-flannel", []string{"/bin/bash", "-ec", runFlanneld}
@@ -181,7 +215,7 @@ func (i Install) DaemonSet() appsv1.DaemonSet {
 	}
 	shutdown := &corev1.ExecAction{Command: []string{"/real/calico-node", "-shutdown"}}
 	node.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: shutdown}}
-	node.ReadinessProbe = &corev1.Probe{ProbeHandler: i.probe(), PeriodSeconds: 3, TimeoutSeconds: 10}
+	node.ReadinessProbe = &corev1.Probe{ProbeHandler: i.probe(), PeriodSeconds: probeSeconds, TimeoutSeconds: 10}
 	pod.Containers = append(pod.Containers, node)
 
 	set := appsv1.DaemonSet{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DaemonSet"}}

@@ -84,14 +84,22 @@ func (c *Cluster) startControlPlane() {
 	c.write(filepath.Join(c.Dir, "tokens.csv"), []byte(adminToken+",admin,admin,system:masters\n"))
 
 	c.serve("etcd", "--data-dir=etcd", "--logger=zap", "--log-level=error")
-	c.serve("kube-apiserver",
-		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+addr.String(),
+	flags := []string{
+		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address=" + addr.String(),
 		"--tls-cert-file=cert.pem", "--tls-private-key-file=key.pem", "--token-auth-file=tokens.csv",
 		"--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem",
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-cluster-ip-range="+Join(c.ServiceCIDR),
+		"--service-cluster-ip-range=" + Join(c.ServiceCIDR),
 		"--authorization-mode=RBAC", "--kubelet-preferred-address-types=InternalIP",
-		"--enable-priority-and-fairness=false")
+		"--enable-priority-and-fairness=false",
+	}
+	if c.Aggregation {
+		flags = append(flags, "--enable-aggregator-routing", "--proxy-client-cert-file=cert.pem",
+			"--proxy-client-key-file=key.pem", "--requestheader-client-ca-file=cert.pem",
+			"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group",
+			"--requestheader-extra-headers-prefix=X-Remote-Extra-")
+	}
+	c.serve("kube-apiserver", flags...)
 }
 
 func (c *Cluster) awaitControlPlane() {

@@ -55,6 +55,8 @@ type Options struct {
 	Flat bool
 	// OneNode leaves out node2 and node3.
 	OneNode bool
+	// Aggregation lets pods extend the API. The control plane then needs a route to those pods.
+	Aggregation bool
 	// CNIConfDir and CNIBinDir are containerd's, where they are not the usual ones.
 	CNIConfDir, CNIBinDir string
 }
