@@ -8,6 +8,7 @@ import (
 	model "github.com/podway/podway/daemon/internal/model/services"
 	"github.com/podway/podway/daemon/internal/reconcile"
 	"github.com/podway/podway/daemon/internal/report/problem"
+	"github.com/podway/podway/daemon/internal/source/kubeproxy"
 	"github.com/podway/podway/internal/kernel/nft"
 )
 
@@ -34,7 +35,7 @@ func (h *handBack) Sync(ctx context.Context, full bool) (result reconcile.Result
 	if full {
 		h.readTable()
 	}
-	if !kubeProxyRuns(ctx, nil) {
+	if !kubeproxy.Runs(ctx, nil) {
 		effect := "no Service works on this node"
 		if len(h.families) > 0 {
 			effect = "its last rules stay and no longer follow the Services"

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -22,10 +20,8 @@ import (
 )
 
 const (
-	kubeProxyMetricsPort = "10249"
 	// kube-proxy sends no event when it starts or ends.
 	lookWhileItRuns, lookOtherwise = time.Second, 5 * time.Second
-	askTimeout                     = time.Second
 )
 
 // entryChains are, by iptables table, the chains through which kube-proxy's rules catch packets.
@@ -49,7 +45,7 @@ func (t *takeOver) Sync(ctx context.Context, _ bool) (result reconcile.Result, e
 	if !t.cleared && !t.runs.Load() {
 		rules, err = findKubeProxyRules()
 	}
-	runs := kubeProxyRuns(ctx, t.self.Get().Addrs)
+	runs := kubeproxy.Runs(ctx, t.self.Get().Addrs)
 	ran := t.runs.Swap(runs)
 	result.Planned, result.Again = true, lookWhileItRuns
 	if runs {
@@ -73,21 +69,6 @@ func (t *takeOver) Sync(ctx context.Context, _ bool) (result reconcile.Result, e
 	}
 	t.cleared, result.Again = true, lookOtherwise
 	return result, nil
-}
-
-// kubeProxyRuns looks for its two ports on this node: on the loopback, and on some more addresses.
-func kubeProxyRuns(ctx context.Context, addrs []netip.Addr) bool {
-	if kubeproxy.Ask(ctx) != kubeproxy.Silent {
-		return true
-	}
-	for _, addr := range append([]netip.Addr{loopback[nft.IPv4].Addr().Next()}, addrs...) {
-		conn, err := net.DialTimeout("tcp", net.JoinHostPort(addr.String(), kubeProxyMetricsPort), askTimeout)
-		if err == nil {
-			_ = conn.Close()
-			return true
-		}
-	}
-	return false
 }
 
 // leftover is something of kube-proxy's that catches packets.

@@ -3,7 +3,9 @@ package kubeproxy
 
 import (
 	"context"
+	"net"
 	"net/http"
+	"net/netip"
 	"time"
 )
 
@@ -13,7 +15,8 @@ const (
 	// PodwayServer is the Server header that tells Podway's answers from kube-proxy's.
 	PodwayServer = "podway"
 
-	askTimeout = time.Second
+	metricsPort = "10249"
+	askTimeout  = time.Second
 )
 
 // Health is what kube-proxy says of itself.
@@ -47,4 +50,19 @@ func Ask(ctx context.Context) Health {
 		return Failing
 	}
 	return Healthy
+}
+
+// Runs looks for kube-proxy's two ports on this node: on the loopback, and on some more addresses.
+func Runs(ctx context.Context, addrs []netip.Addr) bool {
+	if Ask(ctx) != Silent {
+		return true
+	}
+	for _, addr := range append([]netip.Addr{netip.MustParseAddr("127.0.0.1")}, addrs...) {
+		conn, err := net.DialTimeout("tcp", net.JoinHostPort(addr.String(), metricsPort), askTimeout)
+		if err == nil {
+			_ = conn.Close()
+			return true
+		}
+	}
+	return false
 }

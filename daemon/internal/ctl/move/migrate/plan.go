@@ -154,10 +154,7 @@ func (p *Plan) planSteps() {
 	if !p.installed() {
 		p.step("You %s.", p.install())
 	}
-	if p.sets.flag("encryption") != "" && p.sets.flag("encryption") != "off" {
-		p.obstacle("%s's nodes cannot encrypt; set the chart's encryption.type to off until all nodes have moved",
-			p.network.Title)
-	}
+	p.judgeFeatures()
 	if p.Switch != nil {
 		p.step("%s switches all its nodes to %s: %s. If they then fail to reach each other, that is undone.",
 			p.network.Title, p.network.Backends, p.Switch.Change)
@@ -253,6 +250,8 @@ func (c Cluster) PlanRollback(ctx context.Context, names []string) (*Plan, error
 			p.obstacle("%v", err)
 		}
 	}
+	p.judgeFeatures()
+	c.judgeProxies(ctx, p, chosen)
 	p.step("On one node at a time, podwayd stops, the running pods are given to %s, and %s starts.",
 		c.Network.Title, c.Network.Daemon)
 	p.step("Packets are sent between that node and others. If that fails, the run ends.")

@@ -15,6 +15,8 @@ const (
 	OpenForeignTrial Op[ForeignNode, trial.Site] = "open-foreign-trial"
 	// StandBy prepares a node for the time in which the other network's daemon is stopped.
 	StandBy Op[ForeignNode, None] = "stand-by"
+	// KubeProxyRuns looks at the loopback, and at the node's addresses that it is given.
+	KubeProxyRuns Op[[]netip.Addr, bool] = "kube-proxy-runs"
 	// EchoUDP answers on a UDP port until the session ends, and KnockUDP fails unless that is heard.
 	EchoUDP  Op[netip.AddrPort, None] = "echo-udp"
 	KnockUDP Op[netip.AddrPort, None] = "knock-udp"

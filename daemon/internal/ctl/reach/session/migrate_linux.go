@@ -14,6 +14,7 @@ import (
 	"github.com/podway/podway/daemon/internal/model/cluster"
 	"github.com/podway/podway/daemon/internal/model/foreign"
 	"github.com/podway/podway/daemon/internal/report/status"
+	"github.com/podway/podway/daemon/internal/source/kubeproxy"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -45,6 +46,7 @@ func (n Node) handleMigration(ctx context.Context, s *server) {
 		}
 		return s.trial.Site, nil
 	})
+	handle(s, KubeProxyRuns, func(addrs []netip.Addr) (bool, error) { return kubeproxy.Runs(ctx, addrs), nil })
 	handle(s, EchoUDP, func(at netip.AddrPort) (None, error) { return None{}, echoUDP(ctx, at) })
 	handle(s, KnockUDP, func(to netip.AddrPort) (None, error) { return None{}, knockUDP(to) })
 }
