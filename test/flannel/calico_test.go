@@ -48,7 +48,7 @@ func thereAndBackFromCalico(w *world) {
 	w.startController()
 
 	a.Sh("ip link add tunl0 up type vxlan id 4 dstport 4004") // as a switch from IPIP leaves it
-	a.Sh("ip route add blackhole 10.99.0.0/26 proto 80") // as for a block in one of the controller's pools
+	a.Sh("ip route add blackhole 10.99.0.0/26 proto 80")      // as for a block in one of the controller's pools
 	a.takeOver()
 	w.traffic.Check("the first node's move")
 	a.waitState("has none of Felix's rules", lacks("cali-", "cali:", "cali4", "cali6", "proto 80"))
@@ -184,7 +184,8 @@ func calicoObstacles(w *world) {
 	out, err := w.Router.Try(testkit.Bin("podwayctl"), "migrate", "--dry-run",
 		"--kubeconfig", w.API.Kubeconfig(testkit.AdminToken))
 	words := []string{
-		"IPPool old gets the vxlanMode CrossSubnet", "HostEndpoints edge", "kind: ClusterNetworkPolicy",
+		"IPPool old gets the vxlanMode CrossSubnet", "HostEndpoints edge",
+		"pool old leave the cluster with their own addresses", "kind: ClusterNetworkPolicy",
 		"- 192.0.2.0/24", "Egress rule 2: the protocol ICMP has no equal",
 		"ignores the annotation cni.projectcalico.org/ipAddrs", "Pod default/" + n.pods[0].Name,
 	}

@@ -21,6 +21,13 @@ func Review(ctx context.Context, get foreign.Getter, nodes []*cluster.Node) (for
 	pools, poolsErr := ListPools(ctx, get)
 	peering, peeringErr := reviewPeering(ctx, get)
 	review.Obstacles = slices.Concat(reviewPools(pools, nodes), peering, review.Obstacles)
+	for _, p := range pools {
+		if p.Fault == nil && !p.IsPodways() {
+			review.Pools = append(review.Pools, foreign.Pool{
+				Name: p.Metadata.Name, Range: p.Spec.CIDR, Masquerades: p.Spec.NATOutgoing, Disabled: p.Spec.Disabled,
+			})
+		}
+	}
 	return review, errors.Join(err, poolsErr, peeringErr)
 }
 

@@ -87,6 +87,16 @@ type Review struct {
 	Notes []string
 	// Policies are of the network's own kinds, which Podway does not enforce.
 	Policies []Translation
+	// Pools are where the network takes its pods' addresses from, if that is not the podCIDRs.
+	Pools []Pool
+}
+
+// Pool is a range of the network's pods. The network masquerades no traffic that goes to it.
+type Pool struct {
+	Name  string
+	Range netip.Prefix
+	// Masquerades says that its pods leave the cluster with their node's address. Disabled says that it gets no new pod.
+	Masquerades, Disabled bool
 }
 
 // Titles name the policies.

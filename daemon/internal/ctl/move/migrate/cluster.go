@@ -159,18 +159,26 @@ func (c Cluster) daemonSets(ctx context.Context) (sets daemonSets, err error) {
 	return sets, err
 }
 
-// flag returns the value that Podway's DaemonSet gives one of the daemon's flags, or "".
-func (s daemonSets) flag(name string) (value string) {
-	if s.podway == nil {
+// flag returns the last value that Podway's DaemonSet gives one of the daemon's flags, or "".
+func (s daemonSets) flag(name string) string {
+	values := s.flagValues(name)
+	if len(values) == 0 {
 		return ""
+	}
+	return values[len(values)-1]
+}
+
+func (s daemonSets) flagValues(name string) (values []string) {
+	if s.podway == nil {
+		return nil
 	}
 	daemon, _ := access.DaemonContainer(s.podway.Spec.Template.Spec)
 	for _, arg := range daemon.Args {
-		if rest, found := strings.CutPrefix(arg, "--"+name+"="); found {
-			value = rest
+		if value, found := strings.CutPrefix(arg, "--"+name+"="); found {
+			values = append(values, value)
 		}
 	}
-	return value
+	return values
 }
 
 func (s daemonSets) hasHelpers() bool {

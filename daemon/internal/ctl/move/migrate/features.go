@@ -2,8 +2,12 @@ package migrate
 
 import (
 	"context"
+	"net/netip"
+	"slices"
 
 	"github.com/podway/podway/daemon/internal/ctl/reach/session"
+	"github.com/podway/podway/daemon/internal/model/foreign"
+	"github.com/podway/podway/daemon/internal/model/plan"
 )
 
 // judgeFeatures names those of Podway's features that are on, and that the other network's nodes lack.
@@ -19,6 +23,35 @@ func (p *Plan) judgeFeatures() {
 	if p.sets.flag("load-balancer-cidr") != "" {
 		p.note("A node that runs %s does not answer for Podway's LoadBalancer addresses.", title)
 	}
+}
+
+// judgeMasquerade finds the pools whose pods the outside would see by another address after the move.
+func (p *Plan) judgeMasquerade(pools []foreign.Pool) {
+	for _, pool := range pools {
+		wholeFamily := netip.PrefixFrom(pool.Range.Addr(), 0).Masked()
+		switch masquerades := p.sets.masqueradesTo(wholeFamily); {
+		case pool.Disabled && p.sets.masqueradesTo(pool.Range):
+			p.note("%s masquerades nothing that goes to the disabled pool %s. If that range is outside the cluster, "+
+				"add %s to the chart's masquerade.exceptCIDRs.", p.network.Title, pool.Name, pool.Range)
+		case pool.Disabled:
+		case masquerades && !pool.Masquerades:
+			p.obstacle("the pods of pool %s leave the cluster with their own addresses, and Podway would masquerade "+
+				"them; add %s to the chart's masquerade.exceptCIDRs, or turn on NAT for the pool",
+				pool.Name, wholeFamily)
+		case !masquerades && pool.Masquerades:
+			p.obstacle("the pods of pool %s are masqueraded when they leave the cluster, and the chart's masquerade "+
+				"values would end that; change those values, or turn off NAT for the pool", pool.Name)
+		}
+	}
+}
+
+// masqueradesTo reports whether Podway would masquerade what pods send to some address of a range outside the cluster.
+func (s daemonSets) masqueradesTo(to netip.Prefix) bool {
+	isException := func(text string) bool {
+		exception, err := netip.ParsePrefix(text)
+		return err == nil && plan.Within(to, []netip.Prefix{exception})
+	}
+	return s.flag("masquerade") != "false" && !slices.ContainsFunc(s.flagValues("no-masquerade-cidr"), isException)
 }
 
 // judgeProxies finds a node that would have no Services after its return. The other network's daemon could not even

@@ -190,6 +190,7 @@ func (c Cluster) review(ctx context.Context, p *Plan, nodes []*cluster.Node) err
 	}
 	p.Obstacles, p.OwnPolicies = append(p.Obstacles, review.Obstacles...), review.Policies
 	p.Notes = append(p.Notes, review.Notes...)
+	p.judgeMasquerade(review.Pools)
 	return err
 }
 
