@@ -127,6 +127,8 @@ func (s *session) remove(network string, key ipam.Key, pod *namespace) error {
 		if _, err := s.syncTable(); err != nil {
 			return err
 		}
+	}
+	if hasPorts || crioServesHostPorts(r.Addrs) {
 		_ = dropFlows(&r) // they expire, so they are no reason to keep the lease
 	}
 	return leases.Release(key)

@@ -158,6 +158,28 @@ func TestUDPSenderThatKeepsItsPortReachesTheReplacementPod(t *testing.T) {
 	wantText(t, strings.Join(destinations, " "), "192.168.0.1")
 }
 
+// CRI-O writes its own rules, and passes no portMappings. The next pod with that address would get the datagrams.
+func TestDelEndsTheFlowsOfAHostPortThatCRIOServes(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, range4)
+	p := n.start()
+	sh(n.Host, `nft 'add table ip crio-hostports
+		add chain ip crio-hostports prerouting { type nat hook prerouting priority dstnat; }
+		add rule ip crio-hostports prerouting udp dport 5353 dnat to %s:%d'`, p.addrs[0], lab.EchoPort)
+	sender, err := n.outside.Dial(lab.UDP, netip.AddrPortFrom(n.addrs[0], 5353), lab.Patience)
+	must(t, err)
+	defer sender.Close()
+
+	must(t, p.call("DEL"))
+	flows, err := n.Netlink.ConntrackTableList(netlink.ConntrackTable, syscall.AF_INET)
+	must(t, err)
+	for _, flow := range flows {
+		if flow.Forward.DstPort == 5353 {
+			t.Errorf("a flow still leads to the pod: %s", flow)
+		}
+	}
+}
+
 // A slow machine can only make the transfer slower, so this is no test of speed.
 func TestBandwidthLimitHoldsWhateverBurstTheRuntimePasses(t *testing.T) {
 	t.Parallel()
