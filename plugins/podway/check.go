@@ -18,8 +18,8 @@ func check(c *cni.Call) error {
 	if err != nil {
 		return err
 	}
-	if result == nil && attachment.Open(c.DataDir).IsAdopted(c.Owner) {
-		result = &types100.Result{}
+	if attachment.Open(c.DataDir).IsAdopted(c.Owner) {
+		result = &types100.Result{} // any result is another network's, and Calico's lists a route that no pod has
 	}
 	if result == nil {
 		return cni.Errorf(types.ErrInvalidNetworkConfig, "prevResult is missing: CHECK needs the result of ADD")

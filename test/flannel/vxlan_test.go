@@ -104,6 +104,8 @@ func adoptedInEveryRespect(w *world, n *node, shaped, doomed *lab.Pod) {
 				return cni.CheckNetworkList(ctx, list, pod.Runtime)
 			}))
 	}
+	n.waitCachedUnder("podway", n.pods...)
+	n.checkWithForeignResult(doomed)
 	wantLimits(w, n)
 	testkit.WaitStatus(w.t, n.Node, "has settled its fast path", func(s testkit.DaemonStatus) bool {
 		return s.FastPath.State != "off"
@@ -127,6 +129,12 @@ func adoptedInEveryRespect(w *world, n *node, shaped, doomed *lab.Pod) {
 	w.wantPort(n, 8081, true)
 	lab.Must(w.t, "DEL", doomed.Del())
 	n.forget(doomed)
+	lab.Eventually(w.t, "host-local has only the leases of the pods that run", func() error {
+		if leases, _ := filepath.Glob(filepath.Join(n.leaseDir(), "10.*")); len(leases) != len(n.pods) {
+			return fmt.Errorf("it has %v", leases)
+		}
+		return nil
+	})
 	w.wantPort(n, 8081, false)
 
 	// A pod that ignores all advertisements reaches its neighbours by the MACs that they had.
@@ -158,6 +166,7 @@ func wantLimits(w *world, n *node) {
 
 // flannelsAgain checks that flannel's plugins can go on from what they were given.
 func flannelsAgain(w *world, n *node, shaped, born *lab.Pod) {
+	n.waitCachedUnder("cbr0", n.pods[0], shaped)
 	wantLimits(w, n)
 	w.wantPort(n, 8080, true)
 	w.wantPort(n, 8082, true)

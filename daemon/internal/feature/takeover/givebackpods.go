@@ -79,6 +79,10 @@ func (g *Return) restoreLeases(next func([]attachment.Record) error) error {
 			return fmt.Errorf("writing host-local's leases: %w", err)
 		}
 	}
+	// This comes before the network's config is back: CRI-O, as it starts, deletes the pods of all but the first.
+	if err := refileCached(layout, pods, owned.Network, layout.Network); err != nil {
+		return err
+	}
 	if err := next(pods); err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"time"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -92,33 +92,6 @@ func readLeases(layout foreign.Layout) ([]foreign.Lease, error) {
 	return foreign.ParseLeases(files), nil
 }
 
-// readCache returns what the runtime remembers of finished ADDs. Not every runtime does.
-func readCache(layout foreign.Layout) map[ipam.Owner]foreign.Cached {
-	cache := map[ipam.Owner]foreign.Cached{}
-	for _, dir := range layout.CacheDirs() {
-		// A pod that Podway started may have been given back.
-		for _, network := range []string{owned.Network, layout.Network} {
-			paths, _ := filepath.Glob(filepath.Join(dir, network+"-*"))
-			for _, path := range paths {
-				data, _ := os.ReadFile(path)
-				if cached, ok := foreign.ParseCached(data); ok {
-					cached.Written = modified(path)
-					cache[cached.Owner()] = cached
-				}
-			}
-		}
-	}
-	return cache
-}
-
-func modified(path string) time.Time {
-	info, err := os.Stat(path)
-	if err != nil {
-		return time.Time{}
-	}
-	return info.ModTime()
-}
-
 // reserve keeps Podway from issuing the addresses of exactly these leases.
 func reserve(dataDir, network string, leases []foreign.Lease) error {
 	store, err := ipam.Open[struct{}](filepath.Join(dataDir, owned.StoreFolder), owned.Network, network)
@@ -143,6 +116,23 @@ func reserve(dataDir, network string, leases []foreign.Lease) error {
 		err = errors.Join(err, store.Release(owner.Key()))
 	}
 	return err
+}
+
+// removeDeadLeases removes host-local's leases, and the files in DelegateDir, of the pods that have gone.
+func removeDeadLeases(r record, adopted []attachment.Record) error {
+	if !r.Fenced {
+		return nil
+	}
+	leases, err := readLeases(r.Layout)
+	if err != nil {
+		return err
+	}
+	dead := slices.DeleteFunc(leases, func(l foreign.Lease) bool {
+		isAdopted := slices.ContainsFunc(adopted, func(pod attachment.Record) bool { return pod.Owner == l.Owner() })
+		isWaiting := slices.ContainsFunc(r.Waiting, func(w foreign.Lease) bool { return w.Owner() == l.Owner() })
+		return isAdopted || isWaiting
+	})
+	return writeLeases(r.Layout, nil, nil, dead)
 }
 
 // writeLeases makes host-local's leases, and the files in DelegateDir, those of the pods that run.

@@ -50,6 +50,8 @@ type podsPart struct {
 	adopted, waiting atomic.Int64
 	// policyRetired says that this daemon has removed the rules of the network's policy program.
 	policyRetired bool
+	// configured says that the runtime has Podway's config, and no longer the other network's.
+	configured atomic.Bool
 }
 
 // Sync holds the node back for a moment if some pod is not accounted for.
@@ -72,6 +74,7 @@ func (p *podsPart) Sync(ctx context.Context, full bool) (result reconcile.Result
 	if careErr == nil {
 		careErr = p.retirePolicy(ctx, &result, full)
 	}
+	careErr = errors.Join(careErr, p.tidyFiles())
 	result.Report(Failed, careErr)
 	result.Retry = careErr != nil
 	return result, nil
@@ -177,6 +180,24 @@ func (p *podsPart) removeBridge(b *bridge, result *reconcile.Result) error {
 	result.Note(true, "link "+b.Attrs().Name)
 	slog.Info("removed the other network's bridge", "link", b.Attrs().Name)
 	return nil
+}
+
+// tidyFiles has the runtime send DEL for the adopted pods to Podway, and removes the files that the other network's
+// DEL would have.
+func (p *podsPart) tidyFiles() error {
+	if !p.configured.Load() {
+		return nil
+	}
+	pods, err := p.store.List()
+	if err != nil {
+		return err
+	}
+	r := p.records.get()
+	adopted := slices.DeleteFunc(pods, func(pod attachment.Record) bool { return pod.Origin == nil })
+	if err := refileCached(r.Layout, adopted, r.Layout.Network, owned.Network); err != nil {
+		return err
+	}
+	return removeDeadLeases(r, adopted)
 }
 
 // care keeps the two tables.

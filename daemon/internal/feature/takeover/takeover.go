@@ -148,7 +148,12 @@ func (f *Feature) prepare(ctx context.Context) error {
 		if !asked {
 			return nil
 		}
-		return retireConflists(node.Folders, records, path)
+		if err := retireConflists(node.Folders, records, path); err != nil {
+			return err
+		}
+		f.pods.configured.Store(true)
+		records.changed()
+		return nil
 	}
 	f.pods = &podsPart{Feature: f, links: links, store: store, pins: pins, asked: asked}
 	return nil

@@ -110,6 +110,19 @@ func ParseCached(data []byte) (Cached, bool) {
 	return c, true
 }
 
+// Refiled returns a file of libcni's cache as it would be for another network, or false for any other file.
+// The result has no config, so CRI-O takes the one that the network has at the time of the call.
+func Refiled(data []byte, network string) ([]byte, bool) {
+	var file map[string]json.RawMessage
+	if err := json.Unmarshal(data, &file); err != nil || string(file["kind"]) != `"cniCacheV1"` {
+		return nil, false
+	}
+	file["networkName"], _ = json.Marshal(network)
+	delete(file, "config")
+	data, err := json.Marshal(file)
+	return data, err == nil
+}
+
 // HostPortChain is the name of the iptables chain in which portmap keeps a pod's hostPorts.
 func (l Layout) HostPortChain(containerID string) string { return l.hashed("CNI-DN-", containerID, 28) }
 

@@ -25,6 +25,6 @@ type Returned struct {
 	Pods int `json:"pods"`
 	// AwaitsPolicy says that only the first half is done: the network's daemon has to start, and then the rest.
 	AwaitsPolicy bool `json:"awaitsPolicy"`
-	// KeptPlugins says that Podway's plugins stay, since CRI-O sends DEL to the one that started a pod.
+	// KeptPlugins says that Podway's plugins stay, since Multus sends DEL to the one that started a pod.
 	KeptPlugins bool `json:"keptPlugins"`
 }
