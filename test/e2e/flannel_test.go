@@ -216,7 +216,7 @@ func (s *scene) inPod(p peer) *lab.Host {
 	n := s.node(p.node)
 	// Newest first, since a file stays if its pod was deleted under another network's config.
 	name := n.Shell(fmt.Sprintf(`grep -h '"%s/' $(ls -t /var/lib/cni/results/*-eth0) |
-		grep -o 'netns/cni-[0-9a-f-]*' | head -1`, p.addrs[0]))
+		grep -o 'netns/[0-9a-z-]*' | head -1`, p.addrs[0]))
 	pid := strings.TrimPrefix(n.Enter()[1], "--target=")
 	return lab.AdoptHost(s.t, p.name, "/proc/"+pid+"/root/run/"+strings.TrimSpace(name))
 }

@@ -1,5 +1,5 @@
 // Package kubelab runs a real Kubernetes cluster in namespaces: etcd and the
-// control plane, and three nodes with containerd, kubelet and kube-proxy.
+// control plane, and three nodes with containerd or CRI-O, kubelet and kube-proxy.
 // scripts/lab supplies its programs and images.
 //
 //	node1 .101   node2 .102              node3 .103
@@ -57,7 +57,7 @@ type Options struct {
 	OneNode bool
 	// Aggregation lets pods extend the API. The control plane then needs a route to those pods.
 	Aggregation bool
-	// CNIConfDir and CNIBinDir are containerd's, where they are not the usual ones.
+	// CNIConfDir and CNIBinDir are the runtime's, where they are not the usual ones.
 	CNIConfDir, CNIBinDir string
 }
 
@@ -90,11 +90,17 @@ func Start(t lab.T, options Options) *Cluster {
 	c.startControlPlane()
 	for _, n := range c.Nodes {
 		n.boot()
-		n.startContainerd(c.containerdConfig())
+		if CRIO == "" {
+			n.startContainerd(c.containerdConfig())
+		}
 	}
 	c.describeOnFailure()
 	for _, n := range c.Nodes {
-		n.loadImages("images")
+		if CRIO == "" {
+			n.loadImages("images")
+		} else {
+			n.startCRIO()
+		}
 	}
 	c.awaitControlPlane()
 	for _, n := range c.Nodes {
@@ -227,9 +233,13 @@ func (c *Cluster) describe() string {
 		fmt.Fprintf(&out, "$ kubectl %s\n%s\n", command, text)
 	}
 	for _, program := range []string{
-		"etcd", "kube-apiserver", "kube-controller-manager", "node1/containerd", "node1/kubelet", "node1/kube-proxy",
+		"etcd", "kube-apiserver", "kube-controller-manager",
+		"node1/containerd", "node1/crio", "node1/kubelet", "node1/kube-proxy",
 	} {
-		log, _ := os.ReadFile(filepath.Join(c.Dir, program+".log"))
+		log, err := os.ReadFile(filepath.Join(c.Dir, program+".log"))
+		if err != nil {
+			continue // it never ran
+		}
 		fmt.Fprintf(&out, "the log of %s ends with:\n%s\n", program, log[max(0, len(log)-600):])
 	}
 	return out.String()

@@ -87,6 +87,8 @@ func (n *Node) boot() {
 	})
 }
 
+const containerdSocket = "/run/containerd/containerd.sock"
+
 // nestedContainerd is what containerd's CRI section needs on a machine that is not its own.
 const nestedContainerd = `
   restrict_oom_score_adj = true
@@ -111,7 +113,7 @@ func (n *Node) startContainerd(config string) {
 // loadImages imports the archives in some of the folders that scripts/lab-images wrote.
 func (n *Node) loadImages(folders ...string) {
 	lab.Eventually(n.c.t, "containerd runs on "+n.Name, func() error {
-		_, err := n.TryShell("test -S /run/containerd/containerd.sock")
+		_, err := n.TryShell("test -S " + containerdSocket)
 		return err
 	})
 	for _, folder := range folders {
@@ -140,6 +142,10 @@ func (n *Node) startKubelet() {
 	n.file("kubeconfig", string(n.c.kubeconfig()))
 	n.file("cert.pem", string(n.c.cert))
 	n.file("key.pem", string(n.c.key))
+	socket := containerdSocket
+	if CRIO != "" {
+		socket = crioSocket
+	}
 	n.service("kubelet", "--kubeconfig="+n.Dir+"/kubeconfig", "--node-ip="+Join(n.Addrs),
 		"--config="+n.file("kubelet.yaml", fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -150,8 +156,9 @@ tlsCertFile: cert.pem
 tlsPrivateKeyFile: key.pem
 clusterDomain: cluster.local
 clusterDNS: [%q]
+containerRuntimeEndpoint: unix://%s
 allowedUnsafeSysctls: [net.ipv4.ip_forward, net.ipv6.conf.all.forwarding]
-`, n.c.dnsAddr())+kubeletSettings))
+`, n.c.dnsAddr(), socket)+kubeletSettings))
 }
 
 // StopProxy ends kube-proxy on every node, and leaves its rules.

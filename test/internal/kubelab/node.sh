@@ -66,7 +66,8 @@ mount_files() {
 		mkdir -p "/run/layers$path"/{upper,work}
 		mount -t overlay -o "lowerdir=$path,upperdir=/run/layers$path/upper,workdir=/run/layers$path/work" overlay "$path"
 	done
-	for path in /etc/cni /opt/cni /usr/lib/cni /var/lib/{cni,containerd,kubelet,podway} /var/log/{containers,pods}; do
+	for path in /etc/cni /opt/cni /usr/lib/cni /var/lib/{cni,containerd,containers,kubelet,podway} \
+		/var/log/{containers,pods}; do
 		mkdir -p "$path"
 		mount -t tmpfs -o mode=755 tmpfs "$path"
 	done
@@ -113,7 +114,8 @@ init)
 	mount_files
 	protect_sysctls
 	mount --make-rshared /
-	for program in containerd kubelet kube-proxy; do supervise $program & done
+	export _CRIO_ROOTLESS=1 # CRI-O then lowers no OOM score, which a nested machine may not
+	for program in containerd crio kubelet kube-proxy; do supervise $program & done
 	touch "$dir/booted"
 	wait
 	;;
