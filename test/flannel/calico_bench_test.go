@@ -18,8 +18,8 @@ func init() {
 		scenario{"CalicoHazards", calicoHazards})
 }
 
-// The podCIDRs are outside the pool. The daemon is killed on the way, a node reboots, one joins, and Calico's objects
-// and the flag go while its pods still run.
+// The podCIDRs are outside the pool. The daemon is killed on the way, a node reboots, one joins with each network,
+// and Calico's objects and the flag go while its pods still run.
 func calicoAcrossKillsRebootsAndItsEnd(w *world) {
 	w.useCalico("calico")
 	w.config.Networks = lab.Prefixes("172.20.0.0/16")
@@ -58,6 +58,13 @@ func calicoAcrossKillsRebootsAndItsEnd(w *world) {
 	joined.takeOver()
 	joined.registeredPod()
 	w.podsReachEachOther()
+
+	late, lateBlock := w.addNode(w.Near), lab.Prefixes("172.20.2.0/24")
+	late.registerCalico(at(lateBlock, 0))
+	late.startFelix()
+	w.keepTrying(late.calicoPod("", at(lateBlock, 1)), vault)
+	w.podsReachEachOther()
+	late.takeOver()
 
 	b.takeOver()
 	b.waitState("has nothing of Calico's", lacks(ofCalico...))
