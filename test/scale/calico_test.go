@@ -35,6 +35,8 @@ const (
 	// Every tenth node has moved.
 	movedEvery = 10
 	changes    = 20
+	// settle lets the controller see its own writes.
+	settle = 500 * time.Millisecond
 	// calicoIdleTime holds a backstop resync.
 	calicoIdleTime = 65 * time.Second
 )
@@ -193,15 +195,17 @@ func (c *calicoCluster) share(node int) string {
 }
 
 // borrow has node 1 take an address in each of some blocks of other nodes, and waits for each to be published.
-func (c *calicoCluster) borrow() {
-	random, done := rand.New(rand.NewPCG(2, 0)), 0
+// It returns the controller's median CPU time, which a backstop resync does not distort.
+func (c *calicoCluster) borrow() time.Duration {
+	random := rand.New(rand.NewPCG(2, 0))
+	var times []time.Duration
 	for _, known := range c.blocks[2*blocksPerNode:] {
 		path := calicolab.API + "ipamblocks/" + known.Metadata.Name
 		block, addr := testkit.Get[calicolab.Block](c.API, path), offset(known.Spec.CIDR.Addr(), 63)
 		if !block.Allocate(addr, podOn(1, random)) {
 			continue // a node that has moved has been granted it
 		}
-		before := c.share(1)
+		before, spent := c.share(1), testkit.UsageOf(c.t, c.controller).CPU
 		lab.Must(c.t, "borrowing", c.send(http.MethodPut, path, encode(block)))
 		lab.Eventually(c.t, "node 1 has "+addr.String(), func() error {
 			if c.share(1) == before {
@@ -209,17 +213,21 @@ func (c *calicoCluster) borrow() {
 			}
 			return nil
 		})
-		if done++; done == changes {
-			return
+		time.Sleep(settle)
+		times = append(times, testkit.UsageOf(c.t, c.controller).CPU-spent)
+		if len(times) == changes {
+			break
 		}
 	}
+	slices.Sort(times)
+	return times[changes/2]
 }
 
 type calicoResult struct {
-	start, plan          time.Duration
-	peak, planPeak       float64
-	idle, change, policy cost
-	largestShare         int
+	start, perChange, plan, planCPU time.Duration
+	peak, planPeak                  float64
+	idle, change, policy            cost
+	largestShare                    int
 }
 
 func measureCalico(t *testing.T, nodes int) (r calicoResult) {
@@ -235,7 +243,7 @@ func measureCalico(t *testing.T, nodes int) (r calicoResult) {
 	})
 	r.start, r.largestShare = c.awaitNoWrites().Sub(began), len(c.share(0))
 	r.idle = c.costOf(func() { time.Sleep(calicoIdleTime) })
-	r.change = c.costOf(c.borrow)
+	r.change = c.costOf(func() { r.perChange = c.borrow() })
 	r.policy = c.costOf(func() {
 		lab.Must(t, "adding a policy", c.send(http.MethodPost, policiesPath, tenantPolicy(nodes)))
 		c.awaitNoWrites()
@@ -248,6 +256,7 @@ func measureCalico(t *testing.T, nodes int) (r calicoResult) {
 	plan.Stdout, plan.Stderr, began = &out, &out, time.Now()
 	_ = c.Router.Do(plan.Run) // the policies are an obstacle
 	r.plan, r.planPeak = time.Since(began), float64(plan.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024
+	r.planCPU = plan.ProcessState.UserTime() + plan.ProcessState.SystemTime()
 	if text := out.String(); !testkit.ContainsAll(text, fmt.Sprint("calico-p", nodes), "Found 1 obstacle") {
 		t.Errorf("the plan ends with\n%s", text[max(0, len(text)-2000):])
 	}
@@ -270,13 +279,12 @@ func TestCalicoScale(t *testing.T) {
 	row("peak resident memory, MiB", func(r calicoResult) float64 { return r.peak })
 	row("idle CPU, ms", func(r calicoResult) float64 { return r.idle.cpu.Seconds() * 1e3 })
 	row("idle writes and lists", func(r calicoResult) float64 { return float64(r.idle.writes + r.idle.lists) })
-	row("CPU for a borrowed address, ms", func(r calicoResult) float64 {
-		return r.change.cpu.Seconds() * 1e3 / changes
-	})
+	row("CPU for a borrowed address, ms", func(r calicoResult) float64 { return r.perChange.Seconds() * 1e3 })
 	row("writes for a borrowed address", func(r calicoResult) float64 { return float64(r.change.writes) / changes })
 	row("writes for a new policy", func(r calicoResult) float64 { return float64(r.policy.writes) })
 	row("largest annotation, KiB", func(r calicoResult) float64 { return float64(r.largestShare) / 1024 })
 	row("dry run, s", func(r calicoResult) float64 { return r.plan.Seconds() })
+	row("dry run's CPU, s", func(r calicoResult) float64 { return r.planCPU.Seconds() })
 	row("dry run's peak memory, MiB", func(r calicoResult) float64 { return r.planPeak })
 	if large.idle.writes+large.idle.lists+large.policy.writes > 0 {
 		t.Error("the controller used the API server while no address changed")
@@ -284,7 +292,7 @@ func TestCalicoScale(t *testing.T) {
 	if large.change.writes > 2*changes {
 		t.Error("a borrowed address changes more Nodes than its borrower and its lender")
 	}
-	if large.change.cpu > 3*small.change.cpu {
+	if large.perChange > 3*small.perChange {
 		t.Error("a borrowed address costs over three times as much in ten times the cluster")
 	}
 }

@@ -71,3 +71,14 @@ func TestLookingOnlyAtTheTouchedNodesMissesNothing(t *testing.T) {
 		t.Errorf("%d changes had %d nodes looked at", steps, looks)
 	}
 }
+
+func TestARangeThatIsGivenUpTouchesTheNodeAroundIt(t *testing.T) {
+	home, heir := testNode(1, true), testNode(2, true)
+	heir.Inherited = &cluster.Inherited{Ranges: []netip.Prefix{netip.MustParsePrefix("10.244.1.64/26")}}
+	later := *heir
+	later.Announcement = &cluster.Announcement{Vacated: heir.Inherited.Ranges}
+	after := Addresses{Nodes: []*cluster.Node{home, &later}}
+	if touched, _ := after.Touched(Addresses{Nodes: []*cluster.Node{home, heir}}); !touched[home.Name] {
+		t.Errorf("only %v are touched", touched)
+	}
+}

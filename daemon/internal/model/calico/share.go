@@ -200,6 +200,9 @@ func keepWithoutBlock(share *cluster.Inherited, n *cluster.Node, inBlocks *netip
 	}
 	keep := func(now, before []netip.Prefix) []netip.Prefix {
 		for _, r := range before {
+			if inBlocks.ContainsPrefix(r) { // the usual case, for which the rest is too slow
+				continue
+			}
 			var without netipx.IPSetBuilder
 			without.AddPrefix(r)
 			without.RemoveSet(inBlocks)
