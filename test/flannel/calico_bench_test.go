@@ -15,7 +15,44 @@ import (
 
 func init() {
 	slowScenarios = append(slowScenarios, scenario{"CalicoToItsEnd", calicoAcrossKillsRebootsAndItsEnd},
-		scenario{"CalicoHazards", calicoHazards})
+		scenario{"CalicoHazards", calicoHazards}, scenario{"CalicoCrowded", calicoCrowded})
+}
+
+// Each of a node's 250 pods has borrowed its address from another block of its neighbour.
+func calicoCrowded(w *world) {
+	const pods = 250
+	w.useCalico("calico")
+	w.config.Networks = lab.Prefixes("172.20.0.0/16")
+	w.addPools()
+	a, b := w.addNode(w.Near), w.addNode(w.Far)
+	for i, n := range w.nodes {
+		n.registerCalico(at(lab.Prefixes(fmt.Sprintf("172.20.%d.0/24", pods+i)), 0))
+		n.startFelix()
+	}
+	client := b.calicoPod("", at(lab.Prefixes("172.20.251.0/24"), 1))
+	a.felixRuns, b.felixRuns = false, false // the stand-in would write all routes again for each pod
+	for i := range pods {
+		block := lab.Prefixes(fmt.Sprintf("172.20.%d.0/24", i))
+		b.allocate(at(block, 0)[0], calicolab.Attribute{Owner: map[string]string{}})
+		a.calicoPod("", at(block, byte(1+i%62)))
+	}
+	a.felixRuns, b.felixRuns = true, true
+	w.route()
+	for i := 0; i < pods; i += 25 {
+		w.traffic.Open(client.Host, echo(a.pods[i].Addrs[0]))
+	}
+	w.startController()
+	for _, n := range w.nodes {
+		n.takeOver()
+		n.waitState("has no link of Calico's pods", lacks("\ncali"))
+		w.route()
+		w.traffic.Check("the move of " + n.Name)
+		w.t.Logf("its annotation has %d bytes", len(n.object().Annotations["podway.github.io/inherited"]))
+	}
+	for _, pod := range a.pods {
+		w.traffic.Open(client.Host, echo(pod.Addrs[0]))
+	}
+	w.traffic.Check("the end of Calico")
 }
 
 // The podCIDRs are outside the pool. The daemon is killed on the way, a node reboots, one joins with each network,

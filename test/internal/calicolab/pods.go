@@ -53,7 +53,9 @@ mkdir /sys/fs/bpf /tools; mount -t bpf bpf /sys/fs/bpf
 ln -s /usr/sbin/ip*tables* /usr/sbin/ipset /usr/sbin/nft /usr/sbin/conntrack /usr/bin/ip /tools
 `
 
-const enterNode = openNet + `export PATH=/tools:/real:/usr/bin
+// enterNode names the protocols for ipset, which the operator's policies need.
+const enterNode = openNet + `printf 'tcp 6 TCP\nudp 17 UDP\n' >/etc/protocols
+export PATH=/tools:/real:/usr/bin
 calico-node -startup
 `
 
