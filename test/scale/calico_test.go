@@ -32,6 +32,8 @@ const (
 	blocksPerNode, podsPerBlock = 3, 12
 	// crowdedPods run on node 0, each in a block of another node.
 	crowdedPods = 250
+	// The policy with most rules comes near the size limit of an object.
+	usualRules, mostRules = 10, 10_000
 	// Every tenth node has moved.
 	movedEvery = 10
 	changes    = 20
@@ -100,12 +102,12 @@ func (c *calicoCluster) calicoNode(i int) (node corev1.Node) {
 	return node
 }
 
-func tenantPolicy(i int) string {
+func tenantPolicy(i, rules int) string {
 	rule := `{"action": "Allow", "protocol": "TCP", "source": {"selector": "app == 'web'"},
 		"destination": {"ports": [80, 443]}}`
 	return fmt.Sprintf(`{"apiVersion": "crd.projectcalico.org/v1", "kind": "NetworkPolicy", "metadata": {"name": "p%d"},
 		"spec": {"order": %[1]d, "selector": "app == 'app%[1]d'", "ingress": [%s]}}`,
-		i, strings.Join(slices.Repeat([]string{rule}, 10), ","))
+		i, strings.Join(slices.Repeat([]string{rule}, rules), ","))
 }
 
 const policiesPath = calicolab.API + "namespaces/default/networkpolicies"
@@ -129,7 +131,7 @@ func newCalicoCluster(t *testing.T, nodes int) *calicoCluster {
 		lab.Eventually(t, kind+" are served", func() error { return c.send(http.MethodGet, calicolab.API+kind, "") })
 	}
 	c.API.Create(calicolab.API+"ippools", `{apiVersion: crd.projectcalico.org/v1, kind: IPPool,
-		metadata: {name: pool}, spec: {cidr: 10.128.0.0/12, vxlanMode: Always}}`)
+		metadata: {name: pool}, spec: {cidr: 10.128.0.0/12, vxlanMode: Always, natOutgoing: true}}`)
 	c.scatterBlocks()
 	var group errgroup.Group
 	group.SetLimit(8)
@@ -141,7 +143,7 @@ func newCalicoCluster(t *testing.T, nodes int) *calicoCluster {
 		create(calicolab.API+"ipamblocks", encode(block))
 	}
 	for i := range nodes / 2 {
-		create(policiesPath, tenantPolicy(i))
+		create(policiesPath, tenantPolicy(i, usualRules))
 	}
 	lab.Must(t, "creating the objects", group.Wait())
 	return c
@@ -245,7 +247,7 @@ func measureCalico(t *testing.T, nodes int) (r calicoResult) {
 	r.idle = c.costOf(func() { time.Sleep(calicoIdleTime) })
 	r.change = c.costOf(func() { r.perChange = c.borrow() })
 	r.policy = c.costOf(func() {
-		lab.Must(t, "adding a policy", c.send(http.MethodPost, policiesPath, tenantPolicy(nodes)))
+		lab.Must(t, "adding a policy", c.send(http.MethodPost, policiesPath, tenantPolicy(nodes, mostRules)))
 		c.awaitNoWrites()
 	})
 	r.peak = testkit.UsageOf(t, c.controller).Peak
