@@ -42,7 +42,9 @@ plugin_dirs = [%q]
 // RestartCRIO stops CRI-O as its package's upgrade would, and returns once the next has restored its pods.
 func (n *Node) RestartCRIO() {
 	n.c.t.Helper()
-	n.Shell(fmt.Sprintf(`pid=$(<%s/crio.pid); kill $pid; while kill -0 $pid; do sleep 0.1; done`, n.Dir))
+	// Like systemd, it kills a CRI-O that does not end.
+	n.Shell(fmt.Sprintf(`pid=$(<%s/crio.pid); kill $pid
+		while kill -0 $pid; do sleep 0.1; ((SECONDS < 10)) || kill -KILL $pid || true; done`, n.Dir))
 	n.awaitCRIO()
 }
 
