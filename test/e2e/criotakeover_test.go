@@ -3,13 +3,10 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/internal/calicolab"
@@ -115,30 +112,57 @@ func (s *scene) podWithHostPort(name string, port uint16) peer {
 	return p
 }
 
-// startRealFlannel runs flanneld as Canal's pod does, with flannel's own plugin and config.
+// realFlannelSet has no image, and runs flanneld and iptables from the node's files.
+const realFlannelSet = `
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: kube-flannel-ds, namespace: kube-system}
+spec:
+  selector: {matchLabels: {app: flannel}}
+  template:
+    metadata: {labels: {app: flannel}}
+    spec:
+      hostNetwork: true
+      tolerations: [{operator: Exists}]
+      containers:
+      - name: kube-flannel
+        image: "pause:lab"
+        command: [/bin/bash, -ec]
+        args:
+        - |
+          echo '{"Network": %q, "EnableIPv6": true, "IPv6Network": %q, "Backend": {"Type": "vxlan"}}' >/net.json
+          PATH=/usr/sbin:/usr/bin exec /flanneld --ip-masq --kube-subnet-mgr --net-config-path=/net.json \
+            --kubeconfig-file=/run/flannel/kubeconfig
+        env: [{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+        securityContext: {capabilities: {add: [NET_ADMIN, NET_RAW]}}
+        volumeMounts:
+        - {name: usr, mountPath: /usr, readOnly: true}
+        - {name: usr, mountPath: /bin, subPath: bin, readOnly: true}
+        - {name: usr, mountPath: /lib, subPath: lib, readOnly: true}
+        - {name: usr, mountPath: /lib64, subPath: lib64, readOnly: true}
+        - {name: alternatives, mountPath: /etc/alternatives, readOnly: true}
+        - {name: flanneld, mountPath: /flanneld, readOnly: true}
+        - {name: run, mountPath: /run/flannel}
+      volumes:
+      - {name: usr, hostPath: {path: /usr}}
+      - {name: alternatives, hostPath: {path: /etc/alternatives}}
+      - {name: flanneld, hostPath: {path: %q}}
+      - {name: run, hostPath: {path: /run/flannel}}
+`
+
+// startRealFlannel runs flanneld with flannel's own plugin and config.
 func (s *scene) startRealFlannel() {
 	const conflist = `{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [
 		{"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}},
 		{"type": "portmap", "capabilities": {"portMappings": true}}]}`
 	plugins := s.buildReferencePlugins()
 	for _, n := range s.Nodes {
-		n.Shell(calicolab.Prepare(n.Dir+"/kubeconfig", plugins))
+		n.Shell(fmt.Sprintf(`mkdir -p /opt/cni/bin /etc/cni/net.d /run/flannel
+			cp %s* /opt/cni/bin; cp %s/kubeconfig /run/flannel`, plugins, n.Dir))
 		n.Shell(fmt.Sprintf(`cp %q /opt/cni/bin/flannel; printf %%s '%s' >/etc/cni/net.d/10-flannel.conflist`,
 			flannelPlugin, conflist))
 	}
-	set := calicolab.Install{Backend: calicolab.Canal, Pools: s.PodCIDRs}.DaemonSet()
-	set.Name = "kube-flannel-ds"
-	flanneld := set.Spec.Template.Spec.Containers[0]
-	for i, variable := range flanneld.Env {
-		if variable.Name == "NET_CONF" {
-			flanneld.Env[i].Value = fmt.Sprintf(
-				`{"Network": %q, "EnableIPv6": true, "IPv6Network": %q, "Backend": {"Type": "vxlan"}}`,
-				s.PodCIDRs[0], s.PodCIDRs[1])
-		}
-	}
-	set.Spec.Template.Spec.Containers = []corev1.Container{flanneld}
-	manifest, _ := json.Marshal(set)
-	s.Apply(string(manifest))
+	s.Apply(fmt.Sprintf(realFlannelSet, s.PodCIDRs[0], s.PodCIDRs[1], calicolab.RealFlanneld))
 	for _, n := range s.Nodes {
 		n.Forward() // flannel leaves that to the host
 	}
