@@ -4,6 +4,7 @@ package scale
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -50,6 +51,8 @@ type calicoCluster struct {
 	nodes      int
 	blocks     []calicolab.Block
 	controller *lab.Process
+	// joined is the one node that has a kernel and a daemon.
+	joined *lab.Node
 }
 
 func workerName(i int) string { return fmt.Sprintf("worker-%05d", i) }
@@ -123,7 +126,9 @@ func encode[T any](object T) string {
 }
 
 func newCalicoCluster(t *testing.T, nodes int) *calicoCluster {
-	c := &calicoCluster{Cluster: testkit.NewCluster(t, lab.NewSite(t, lab.IPv4)), t: t, nodes: nodes}
+	site := lab.NewSite(t, lab.IPv4)
+	c := &calicoCluster{t: t, nodes: nodes, joined: site.AddNode(site.Near)}
+	c.Cluster = testkit.NewCluster(t, site)
 	c.API.Apply(c.Router.Run(testkit.Path("helm"), "template", "podway", filepath.Join(testkit.Root(), "conf/chart"),
 		"--namespace=kube-system", "--kube-version=1.34.0", "--set=takeOver=calico"))
 	c.API.Apply(calicolab.Definitions())
@@ -132,6 +137,8 @@ func newCalicoCluster(t *testing.T, nodes int) *calicoCluster {
 	}
 	c.API.Create(calicolab.API+"ippools", `{apiVersion: crd.projectcalico.org/v1, kind: IPPool,
 		metadata: {name: pool}, spec: {cidr: 10.128.0.0/12, vxlanMode: Always, natOutgoing: true}}`)
+	c.API.Create("/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", `{apiVersion: networking.k8s.io/v1,
+		kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`)
 	c.scatterBlocks()
 	var group errgroup.Group
 	group.SetLimit(8)
@@ -197,10 +204,10 @@ func (c *calicoCluster) share(node int) string {
 }
 
 // borrow has node 1 take an address in each of some blocks of other nodes, and waits for each to be published.
-// It returns the controller's median CPU time, which a backstop resync does not distort.
-func (c *calicoCluster) borrow() time.Duration {
+// It returns the median CPU times, which a backstop resync does not distort.
+func (c *calicoCluster) borrow() (controller, daemon time.Duration) {
 	random := rand.New(rand.NewPCG(2, 0))
-	var times []time.Duration
+	var times, daemonTimes []time.Duration
 	for _, known := range c.blocks[2*blocksPerNode:] {
 		path := calicolab.API + "ipamblocks/" + known.Metadata.Name
 		block, addr := testkit.Get[calicolab.Block](c.API, path), offset(known.Spec.CIDR.Addr(), 63)
@@ -208,6 +215,7 @@ func (c *calicoCluster) borrow() time.Duration {
 			continue // a node that has moved has been granted it
 		}
 		before, spent := c.share(1), testkit.UsageOf(c.t, c.controller).CPU
+		daemonSpent := testkit.UsageOf(c.t, c.joined.Daemon).CPU
 		lab.Must(c.t, "borrowing", c.send(http.MethodPut, path, encode(block)))
 		lab.Eventually(c.t, "node 1 has "+addr.String(), func() error {
 			if c.share(1) == before {
@@ -215,14 +223,29 @@ func (c *calicoCluster) borrow() time.Duration {
 			}
 			return nil
 		})
+		lab.Eventually(c.t, "the daemon routes "+addr.String(), func() error {
+			if c.joined.Run("ip", "route", "show", "exact", addr.String()) == "" {
+				return errors.New("it has no such route")
+			}
+			return nil
+		})
 		time.Sleep(settle)
+		daemonTimes = append(daemonTimes, testkit.UsageOf(c.t, c.joined.Daemon).CPU-daemonSpent)
 		times = append(times, testkit.UsageOf(c.t, c.controller).CPU-spent)
 		if len(times) == changes {
 			break
 		}
 	}
 	slices.Sort(times)
-	return times[changes/2]
+	slices.Sort(daemonTimes)
+	return times[changes/2], daemonTimes[changes/2]
+}
+
+// addPod starts one on the node that has a daemon, under the NetworkPolicy.
+func (c *calicoCluster) addPod() {
+	c.API.Create("/api/v1/namespaces/default/pods", fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: web},
+		spec: {nodeName: %s, containers: [{name: c, image: i}]}}`, c.joined.Name))
+	c.joined.AddPod("web")
 }
 
 type calicoResult struct {
@@ -230,6 +253,10 @@ type calicoResult struct {
 	peak, planPeak                  float64
 	idle, change, policy            cost
 	largestShare                    int
+	// These are the daemon's.
+	ready, readyCPU, daemonPerChange time.Duration
+	daemonPeak                       float64
+	routes                           int
 }
 
 func measureCalico(t *testing.T, nodes int) (r calicoResult) {
@@ -244,13 +271,20 @@ func measureCalico(t *testing.T, nodes int) (r calicoResult) {
 		return nil
 	})
 	r.start, r.largestShare = c.awaitNoWrites().Sub(began), len(c.share(0))
+	began = time.Now()
+	c.StartDaemon(c.joined, "--take-over=calico")
+	c.joined.WaitReady()
+	r.ready, r.routes = time.Since(began), strings.Count(c.joined.Run("ip", "route"), "\n")
+	c.addPod()
+	c.awaitNoWrites()
+	r.readyCPU = testkit.UsageOf(t, c.joined.Daemon).CPU
 	r.idle = c.costOf(func() { time.Sleep(calicoIdleTime) })
-	r.change = c.costOf(func() { r.perChange = c.borrow() })
+	r.change = c.costOf(func() { r.perChange, r.daemonPerChange = c.borrow() })
 	r.policy = c.costOf(func() {
 		lab.Must(t, "adding a policy", c.send(http.MethodPost, policiesPath, tenantPolicy(nodes, mostRules)))
 		c.awaitNoWrites()
 	})
-	r.peak = testkit.UsageOf(t, c.controller).Peak
+	r.peak, r.daemonPeak = testkit.UsageOf(t, c.controller).Peak, testkit.UsageOf(t, c.joined.Daemon).Peak
 
 	plan := exec.Command(testkit.Bin("podwayctl"), "migrate", "--dry-run",
 		"--kubeconfig", c.API.Kubeconfig(testkit.AdminToken))
@@ -285,6 +319,10 @@ func TestCalicoScale(t *testing.T) {
 	row("writes for a borrowed address", func(r calicoResult) float64 { return float64(r.change.writes) / changes })
 	row("writes for a new policy", func(r calicoResult) float64 { return float64(r.policy.writes) })
 	row("largest annotation, KiB", func(r calicoResult) float64 { return float64(r.largestShare) / 1024 })
+	row("a daemon's start until it is ready, s", func(r calicoResult) float64 { return r.ready.Seconds() })
+	row("its routes", func(r calicoResult) float64 { return float64(r.routes) })
+	row("its peak resident memory, MiB", func(r calicoResult) float64 { return r.daemonPeak })
+	row("its CPU for a borrowed address, ms", func(r calicoResult) float64 { return r.daemonPerChange.Seconds() * 1e3 })
 	row("dry run, s", func(r calicoResult) float64 { return r.plan.Seconds() })
 	row("dry run's CPU, s", func(r calicoResult) float64 { return r.planCPU.Seconds() })
 	row("dry run's peak memory, MiB", func(r calicoResult) float64 { return r.planPeak })
@@ -293,6 +331,10 @@ func TestCalicoScale(t *testing.T) {
 	}
 	if large.change.writes > 2*changes {
 		t.Error("a borrowed address changes more Nodes than its borrower and its lender")
+	}
+	if large.daemonPerChange > large.readyCPU/20 {
+		t.Errorf("a borrowed address costs a daemon %s, which is over a twentieth of its start, %s",
+			large.daemonPerChange, large.readyCPU)
 	}
 	if large.perChange > 3*small.perChange {
 		t.Error("a borrowed address costs over three times as much in ten times the cluster")

@@ -177,16 +177,23 @@ func logChanges(old, next cluster.List[*plan.Peer]) {
 		}
 	}
 	for _, is := range next {
-		was := old.Find(is.Node.Name)
-		if was != nil && was.Endpoint == is.Endpoint && slices.Equal(was.Ranges, is.Ranges) {
+		was, ranges := old.Find(is.Node.Name), ownRanges(is)
+		if was != nil && was.Endpoint == is.Endpoint && slices.Equal(ownRanges(was), ranges) {
 			continue
 		}
 		var paths []string
-		for _, r := range is.Ranges {
+		for _, r := range ranges {
 			if r.Routed {
 				paths = append(paths, fmt.Sprintf("%s %s: %s", r.Prefix, r.Reason.Path(), r.Reason))
 			}
 		}
 		slog.Info("peer", "node", is.Node.Name, "paths", paths)
 	}
+}
+
+// ownRanges leaves out those that a peer has inherited. It may have thousands, and they change with its pods.
+func ownRanges(peer *plan.Peer) []plan.Range {
+	return slices.DeleteFunc(slices.Clone(peer.Ranges), func(r plan.Range) bool {
+		return !slices.Contains(peer.Node.AllRanges(), r.Prefix)
+	})
 }

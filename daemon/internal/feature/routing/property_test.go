@@ -33,8 +33,17 @@ func drawNode(t *rapid.T, name string) *cluster.Node {
 	n := plantest.Node(name, rapid.Int64Range(0, 3).Draw(t, "created"), ip, r.Masked().String(),
 		rapid.Bool().Draw(t, "serves"))
 	n.FromFile = rapid.Bool().Draw(t, "from a file")
+	n.Inherited = &cluster.Inherited{}
+	for _, text := range rapid.SliceOfNDistinct(inheritable, 0, 2, rapid.ID).Draw(t, "inherited") {
+		n.Inherited.Ranges = append(n.Inherited.Ranges, netip.MustParsePrefix(text))
+	}
 	return n
 }
+
+// inheritable lie inside this node's range, inside others, around others and apart from all.
+var inheritable = rapid.SampledFrom([]string{
+	"10.244.1.0/26", "10.244.1.77/32", "10.244.2.64/26", "10.244.9.5/32", "10.244.4.0/23", "10.244.99.0/26",
+})
 
 // The daemon plans only the nodes that changed, unless the feed says that the change is broad.
 func TestPlanningOnlyWhatChangedEqualsPlanningAll(t *testing.T) {
@@ -58,7 +67,7 @@ func TestPlanningOnlyWhatChangedEqualsPlanningAll(t *testing.T) {
 			}
 			_, changes := feed.Drain(in.View)
 			dirty := changes.Nodes
-			if changes.Broad {
+			if changes.Broad || in.Lends(changes.Inherited) {
 				local, dirty = in.Local(), []string{"peer0", "peer1", "peer2", "peer3", "peer4", "peer5"}
 			}
 			for _, name := range dirty {

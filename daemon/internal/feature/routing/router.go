@@ -114,6 +114,7 @@ func (r *router) sync(result *reconcile.Result, full bool) error {
 	}
 	held := *r.HeldRanges.Get()
 	broad := changes.Broad || r.contestChanged() || foreignChanged || !maps.Equal(held, r.in.Held)
+	broad = broad || r.in.Lends(changes.Inherited)
 	r.in.Held = held
 	result.Planned = broad || len(dirty) > 0 || !r.matches
 

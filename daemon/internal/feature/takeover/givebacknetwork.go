@@ -33,7 +33,7 @@ func (g *Return) restoreNetwork() error {
 	for _, podRange := range g.self.Ranges {
 		v6 := podRange.Addr().Is6()
 		for _, peer := range foreign.Peers(g.self.Name, g.nodes, v6) {
-			for _, to := range peer.Routes {
+			for _, to := range peer.Routes() {
 				if err := g.routeTo(peer, to, now); err != nil {
 					return fmt.Errorf("routing %s as %s does: %w", to, g.network.Title, err)
 				}

@@ -27,7 +27,7 @@ func (g *Return) writeSpareRoutes(now plan.Foreign) error {
 		v6 := podRange.Addr().Is6()
 		peers := foreign.Peers(g.self.Name, g.nodes, v6)
 		for _, peer := range peers {
-			for _, to := range peer.Allocated {
+			for _, to := range peer.Allocated() {
 				route := g.routeOf(peer, to, now)
 				if route == nil {
 					continue

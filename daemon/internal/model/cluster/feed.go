@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"maps"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
@@ -100,6 +101,8 @@ type Changes struct {
 	Nodes []string
 	// Broad says that the plan may differ for other nodes too.
 	Broad bool
+	// Inherited are the ranges that those nodes have inherited or given up. Each may lie inside any node's range.
+	Inherited []netip.Prefix
 }
 
 // Drain brings a view, at first nil, up to date. It returns nil until the
@@ -117,9 +120,7 @@ func (f *Feed) Drain(v *View) (*View, Changes) {
 		for name := range f.changed {
 			changes.Nodes = append(changes.Nodes, name)
 			changes.Broad = changes.Broad || v.Entangled(v.Node(name))
-			// An inherited range may lie inside the range of any node.
-			sameShare := slices.Equal(v.Node(name).InheritedRanges(), f.nodes[name].InheritedRanges())
-			changes.Broad = changes.Broad || !sameShare
+			changes.Inherited = append(changes.Inherited, changedShare(v.Node(name), f.nodes[name])...)
 			v.Set(name, f.nodes[name])
 			changes.Broad = changes.Broad || v.Entangled(v.Node(name))
 		}

@@ -18,13 +18,15 @@ type View struct {
 	nodes     map[string]*Node
 	ranges    index
 	addresses index
+	heirs     heirs
 }
 
 // NewView returns a view of some nodes.
 func NewView(nodes []*Node) *View {
-	v := &View{nodes: make(map[string]*Node, len(nodes))}
+	v := &View{nodes: make(map[string]*Node, len(nodes)), heirs: heirs{}}
 	for _, n := range nodes {
 		v.nodes[n.Name] = n
+		v.heirs.add(n)
 		v.eachEntry(n, func(x *index, e entry) { x.entries, x.lengths[e.prefix.Bits()] = append(x.entries, e), true })
 	}
 	slices.SortFunc(v.ranges.entries, compareEntries)
@@ -45,10 +47,12 @@ func (v *View) Nodes() iter.Seq[*Node] { return maps.Values(v.nodes) }
 func (v *View) Set(name string, n *Node) {
 	if old := v.nodes[name]; old != nil {
 		v.eachEntry(old, (*index).remove)
+		v.heirs.remove(old)
 		delete(v.nodes, name)
 	}
 	if n != nil {
 		v.eachEntry(n, (*index).insert)
+		v.heirs.add(n)
 		v.nodes[name] = n
 	}
 }
@@ -65,6 +69,15 @@ func (v *View) eachEntry(n *Node, f func(*index, entry)) {
 // RangesOverlapping yields the pod ranges that overlap p, with their nodes.
 func (v *View) RangesOverlapping(p netip.Prefix) iter.Seq2[netip.Prefix, *Node] {
 	return v.ranges.overlapping(p)
+}
+
+// Heir names the node that has inherited exactly this range, or is empty. The controller writes one Node at a time, so
+// two may list a range for a moment. The first by name then has it.
+func (v *View) Heir(r netip.Prefix) string {
+	if names := v.heirs[r]; len(names) > 0 {
+		return slices.Min(names)
+	}
+	return ""
 }
 
 // AddressesIn yields the node addresses inside p, with their nodes.
@@ -116,7 +129,12 @@ func (v *View) Entangled(n *Node) bool {
 		return false
 	}
 	for _, r := range n.AllRanges() {
-		if other(v.ranges.overlapping(r)) || other(v.addresses.overlapping(r)) {
+		if other(v.ranges.overlapping(r)) || other(v.addresses.overlapping(r)) || v.heirs.cover(r) {
+			return true
+		}
+	}
+	for _, r := range n.InheritedRanges() {
+		if len(v.heirs[r]) > 1 {
 			return true
 		}
 	}

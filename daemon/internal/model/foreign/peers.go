@@ -53,10 +53,7 @@ func Join(self *cluster.Node, nodes []*cluster.Node) *cluster.Foreign {
 type Peer struct {
 	cluster.ForeignEnd
 	Range netip.Prefix
-	// Routes are the ranges that the other network sends to the node.
-	Routes []netip.Prefix
-	// Allocated are exactly the node's addresses, where the network's own allocator issues them.
-	Allocated []netip.Prefix
+	node  *cluster.Node
 }
 
 // Peers returns the other nodes' ranges of a family.
@@ -65,28 +62,28 @@ func Peers(self string, nodes []*cluster.Node, v6 bool) (peers []Peer) {
 	for _, n := range nodes {
 		r, hasRange := plan.RangeOfFamily(n.Ranges, v6)
 		if n.Name != self && hasRange && n.Foreign != nil && n.Foreign.End(v6).Public.IsValid() {
-			peers = append(peers, Peer{*n.Foreign.End(v6), r, routesTo(n, r), allocated(n, v6)})
+			peers = append(peers, Peer{*n.Foreign.End(v6), r, n})
 		}
 	}
 	return peers
 }
 
-func routesTo(n *cluster.Node, podRange netip.Prefix) []netip.Prefix {
-	routes := []netip.Prefix{podRange}
-	for _, r := range n.InheritedRanges() {
-		if r.Addr().Is6() == podRange.Addr().Is6() {
-			routes = append(routes, r)
-		}
-	}
-	return routes
+// Routes returns the ranges that the other network sends to the node.
+func (p Peer) Routes() []netip.Prefix {
+	return append([]netip.Prefix{p.Range}, p.ofFamily(p.node.InheritedRanges())...)
 }
 
-func allocated(n *cluster.Node, v6 bool) []netip.Prefix {
-	if n.Inherited == nil {
+// Allocated returns exactly the node's addresses, where the network's own allocator issues them.
+func (p Peer) Allocated() []netip.Prefix {
+	share := p.node.Inherited
+	if share == nil {
 		return nil
 	}
-	all := slices.Concat(n.InheritedRanges(), n.Inherited.Granted, n.Inherited.Kept)
-	return slices.DeleteFunc(all, func(r netip.Prefix) bool { return r.Addr().Is6() != v6 })
+	return p.ofFamily(slices.Concat(p.node.InheritedRanges(), share.Granted, share.Kept))
+}
+
+func (p Peer) ofFamily(ranges []netip.Prefix) []netip.Prefix {
+	return slices.DeleteFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is6() != p.Range.Addr().Is6() })
 }
 
 // Hop is the peer's address on the tunnel.

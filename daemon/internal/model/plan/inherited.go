@@ -28,15 +28,13 @@ type Inheritance struct {
 
 	// lent has the address that stands in for the second address of a range. See cluster.Announcement.Lent.
 	lent map[netip.Prefix]netip.Addr
-	// heirs names the node of each inherited range.
-	heirs map[netip.Prefix]string
 }
 
 // planInheritance follows the served ranges and the announcement.
 func (in *Input) planInheritance(l *Local) {
-	inherited := in.findHeirs(l)
+	inherited := in.inheritedAround(l.Serves)
 	shares := in.Foreign != nil && in.Foreign.SharesAddresses
-	if len(l.heirs) == 0 && in.Self.Inherited == nil && !shares {
+	if len(inherited.Ranges()) == 0 && in.Self.Inherited == nil && !shares {
 		return
 	}
 	l.lent, l.Usable = map[netip.Prefix]netip.Addr{}, map[netip.Prefix][]ipam.Range{}
@@ -51,7 +49,7 @@ func (in *Input) planInheritance(l *Local) {
 		}
 	}
 	for _, r := range in.Self.InheritedRanges() {
-		if l.heirs[r] == in.Self.Name && (shares || in.InUse[r] || l.standsIn(r)) {
+		if in.inherits(in.Self, r) && (shares || in.InUse[r] || l.standsIn(r)) {
 			l.Inherited = append(l.Inherited, r)
 		}
 	}
@@ -71,23 +69,30 @@ func (in *Input) planInheritance(l *Local) {
 	}
 }
 
-// findHeirs returns all inherited addresses. The controller writes one Node at a time, so two may list a range.
-func (in *Input) findHeirs(l *Local) *netipx.IPSet {
+// inheritedAround returns the addresses of all inherited ranges that overlap some of this node's.
+func (in *Input) inheritedAround(own []netip.Prefix) *netipx.IPSet {
 	var all netipx.IPSetBuilder
 	for n := range in.View.Nodes() {
 		for _, r := range n.InheritedRanges() {
-			if heir, taken := l.heirs[r]; taken && heir < n.Name || !in.mayInherit(r) {
-				continue
+			if slices.ContainsFunc(own, r.Overlaps) && in.mayInherit(r) {
+				all.AddPrefix(r)
 			}
-			if l.heirs == nil {
-				l.heirs = map[netip.Prefix]string{}
-			}
-			l.heirs[r] = n.Name
-			all.AddPrefix(r)
 		}
 	}
 	set, _ := all.IPSet() // the prefixes are valid
 	return set
+}
+
+// Lends reports whether one of some inherited ranges overlaps a range of this node, so that Local depends on it.
+func (in *Input) Lends(inherited []netip.Prefix) bool {
+	return in.Self != nil && slices.ContainsFunc(inherited, func(r netip.Prefix) bool {
+		return slices.ContainsFunc(in.Self.AllRanges(), r.Overlaps)
+	})
+}
+
+// inherits reports whether a range that a node lists is routed to it.
+func (in *Input) inherits(n *cluster.Node, r netip.Prefix) bool {
+	return in.View.Heir(r) == n.Name && in.mayInherit(r)
 }
 
 // mayInherit refuses a range whose route would replace that of a pod range, or cut this node off from something.
@@ -156,11 +161,11 @@ func (l *Local) Sources() []netip.Prefix {
 }
 
 // addInheritedRanges gives each range that a peer has inherited the path of its podCIDR of that family.
-func (in *Input) addInheritedRanges(l *Local, p *Peer) {
+func (in *Input) addInheritedRanges(p *Peer) {
 	for _, inherited := range p.Node.InheritedRanges() {
 		v6 := inherited.Addr().Is6()
 		first := p.RangeOf(v6)
-		if l.heirs[inherited] != p.Node.Name || first == nil || first.Reason == RangeTaken {
+		if !in.inherits(p.Node, inherited) || first == nil || first.Reason == RangeTaken {
 			continue
 		}
 		r := Range{Prefix: inherited, Extra: true, Routed: true, Reason: first.Reason, Via: first.Via}

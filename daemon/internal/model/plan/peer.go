@@ -70,7 +70,7 @@ func (in *Input) Peer(l *Local, n *cluster.Node) *Peer {
 		}
 	}
 	in.addExtraRanges(p)
-	in.addInheritedRanges(l, p)
+	in.addInheritedRanges(p)
 	// Under encryption, a node that is not ready yet must not be reached in clear.
 	if n.Announced || in.OnlyEncrypted() || p.reachedAsForeign() {
 		p.Addresses = slices.DeleteFunc(slices.Clone(n.Addresses()), func(a netip.Addr) bool {
