@@ -16,7 +16,7 @@ import (
 // Calico's manifest gives its pods no grace period, so their objects go while Felix still runs.
 func TestCalicoByManifest(t *testing.T) {
 	s := newCalicoScene(t, lab.DualStack, calicolab.Install{Backend: calicolab.VXLAN})
-	s.start(kubelab.IPTables, nil)
+	s.start(kubelab.IPTables)
 	s.Apply(pod("doomed", "doomed", "node1", tester, ""))
 	doomed := s.pods("doomed", 1)[0]
 	s.mustMigrate("--node", "node1")
@@ -30,7 +30,7 @@ func TestCalicoByManifest(t *testing.T) {
 // This is Canal as RKE2 lays it out. Felix writes to legacy iptables here, and flanneld to the other back end.
 func TestCalicoAsCanal(t *testing.T) {
 	s := newCalicoScene(t, lab.IPv4, calicolab.Install{Backend: calicolab.Canal, Legacy: true})
-	s.start(kubelab.IPTables, nil)
+	s.start(kubelab.IPTables)
 	for _, client := range s.clients {
 		s.keepConnecting(client, s.outside)
 	}

@@ -19,7 +19,7 @@ import (
 // return and its second move. In the end Calico is deleted with its definitions, while pods have its addresses.
 func TestCalicoToItsEnd(t *testing.T) {
 	s := newCalicoScene(t, lab.DualStack, calicolab.Install{Backend: calicolab.VXLAN})
-	s.install(kubelab.IPTables, nil)
+	s.install(kubelab.IPTables)
 	s.mustMigrate("--node", "node1")
 	s.reboot("node1", "node3")
 	s.watch()

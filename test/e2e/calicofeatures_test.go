@@ -21,7 +21,7 @@ import (
 func TestCalicoWithAllFeatures(t *testing.T) {
 	balanced, egress := parseAddrs("192.168.0.200", "fd00::200"), parseAddrs("192.168.0.240", "fd00::240")
 	s := newCalicoScene(t, lab.DualStack, calicolab.Install{Backend: calicolab.VXLAN})
-	s.start(kubelab.IPTables, nil, "serviceProxy.enabled=true", "flows.enabled=true",
+	s.start(kubelab.IPTables, "serviceProxy.enabled=true", "flows.enabled=true",
 		"loadBalancer.cidrs={192.168.0.200/32,fd00::200/128}", "egress.cidrs={192.168.0.240/32,fd00::240/128}")
 	sellers := s.startSellers()
 	s.Kubectl("annotate", "namespace", "shop", "podway.github.io/egress-address="+joinAddrs(egress))

@@ -33,7 +33,7 @@ func TestCalicoWithIPIP(t *testing.T) {
 		return err
 	})
 	s.Apply(fmt.Sprintf(ipipObjects, s.Pools[0]))
-	s.start(kubelab.IPTables, nil)
+	s.start(kubelab.IPTables)
 	lab.Must(t, "reading the routes", holds(s.node("node1").Shell("ip route"), "dev tunl0 proto bird"))
 
 	s.killMigrateAt("switched", "--switch-to-vxlan")

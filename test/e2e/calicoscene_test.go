@@ -15,7 +15,6 @@ import (
 
 	"go4.org/netipx"
 	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/podway/podway/internal/lab"
 	"github.com/podway/podway/test/internal/calicolab"
@@ -66,14 +65,13 @@ func startCalicoCluster(t *testing.T, options kubelab.Options) *calicoScene {
 }
 
 // start runs Calico and the workloads, and opens the connections.
-func (s *calicoScene) start(proxy kubelab.ProxyMode, owners []metav1.OwnerReference, values ...string) {
-	s.install(proxy, owners, values...)
+func (s *calicoScene) start(proxy kubelab.ProxyMode, values ...string) {
+	s.install(proxy, values...)
 	s.watch()
 }
 
-func (s *calicoScene) install(proxy kubelab.ProxyMode, owners []metav1.OwnerReference, values ...string) {
+func (s *calicoScene) install(proxy kubelab.ProxyMode, values ...string) {
 	set := s.DaemonSet()
-	set.OwnerReferences = owners
 	manifest, _ := json.Marshal(set)
 	s.Apply(string(manifest))
 	network := "calico"

@@ -57,7 +57,7 @@ func TestCRIOFromFlannel(t *testing.T) {
 func TestCRIOFromCalico(t *testing.T) {
 	needCRIO(t)
 	s := newCalicoScene(t, lab.DualStack, calicolab.Install{Backend: calicolab.VXLAN})
-	s.start(kubelab.IPTables, nil)
+	s.start(kubelab.IPTables)
 	n := s.node("node1")
 	adopted, returned := s.podWithHostPort("adopted", 8091), s.podWithHostPort("returned", 8092)
 	last := s.podWithHostPort("last", 8094)
