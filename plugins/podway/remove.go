@@ -24,10 +24,6 @@ func gc(c *cni.Call) error {
 	if err != nil {
 		return err
 	}
-	// CRI-O lists nothing for every network but its first, as behind Multus. The daemon frees what dead pods held.
-	if node, err := c.Node(); len(keep) == 0 && (node != nil || err != nil) {
-		return err
-	}
 	removed, err := attachment.Open(c.DataDir).GC(c.Name, keep)
 	if !c.Delegates() {
 		return err

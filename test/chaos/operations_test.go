@@ -163,8 +163,7 @@ func collect(w *world, n *node) func() {
 		n.calls.Lock()
 		defer n.calls.Unlock()
 		victim.running.Store(false)
-		// As CRI-O does, it also lists the daemon's own pod.
-		valid := libcni.GCArgs{ValidAttachments: []types.GCAttachment{{ContainerID: "podwayd", IfName: "eth0"}}}
+		var valid libcni.GCArgs
 		for _, p := range n.pods {
 			if p.running.Load() {
 				valid.ValidAttachments = append(valid.ValidAttachments, types.GCAttachment{

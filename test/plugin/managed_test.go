@@ -69,17 +69,6 @@ func TestManagedNodeStaysReadyWhenAddIsRefused(t *testing.T) {
 	n.wantEmpty()
 }
 
-// CRI-O sends such a GC as it starts, if another config sorts before Podway's.
-func TestGCThatListsNothingSparesTheDaemonsPods(t *testing.T) {
-	t.Parallel()
-	n := newNode(t)
-	n.manage(nodestate.State{Ranges: lab.Prefixes(range4)})
-	kept, dropped := n.start(), n.start()
-	must(t, errors.Join(n.gc(), kept.call("CHECK"), dropped.call("CHECK")))
-	must(t, errors.Join(n.gc(kept), kept.call("CHECK")))
-	wantError(t, dropped.call("CHECK"), types.ErrUnknownContainer, dropped.id)
-}
-
 func TestPodHasNoRouteUntilTheDaemonAnswers(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
@@ -112,7 +101,7 @@ func TestPodHasNoRouteUntilTheDaemonAnswers(t *testing.T) {
 		req.PodUID),
 		"true true [10.244.1.2 fd00:10:244:1::2] shop web-0 0a-1b\n")
 	n.repair()
-	must(t, n.gc(n.newPod()))
+	must(t, n.gc())
 	const routes = "ip route show proto 112; ip -6 route show proto 112"
 	wantEqual(t, sh(n.Host, routes)+sh(p.Host, routes), "")
 

@@ -95,8 +95,10 @@ type Review struct {
 type Pool struct {
 	Name  string
 	Range netip.Prefix
-	// Masquerades says that its pods leave the cluster with their node's address. Disabled says that it gets no new pod.
-	Masquerades, Disabled bool
+	// Masquerades says that its pods leave the cluster with their node's address.
+	Masquerades bool
+	// Disabled says that it gets no new pod.
+	Disabled bool
 }
 
 // Titles name the policies.
