@@ -17,3 +17,6 @@ func TakeOverTable(network string) string { return "podway-" + network }
 // InheritedAnnotation on a Node lists the addresses that another network's allocator issued for it. Only the
 // controller writes it.
 const InheritedAnnotation = "podway.github.io/inherited"
+
+// ReturnedAnnotation on a Node lists the addresses of its podCIDRs that were in use when it returned to that network.
+const ReturnedAnnotation = "podway.github.io/returned"

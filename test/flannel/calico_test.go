@@ -86,11 +86,22 @@ func thereAndBackFromCalico(w *world) {
 		w.traffic.Open(b.Host, echo(addr))
 	}
 
+	// Neither Pod shows an address. One has it all the same, as while its image is pulled.
+	a.createPod(&lab.Pod{Host: &lab.Host{Name: "lacks-a-volume"}}, "", nil)
+	pulling := c.unreportedPod()
 	for _, n := range w.nodes {
 		n.returnInTwoHalves()
 	}
+	w.wantOnlyUsedGrants(slices.Concat(born.Addrs, last.Addrs, pulling.Addrs))
+	w.reportAddrs(pulling)
+	w.route()
 	w.podsReachEachOther()
-	w.wantOnlyUsedGrants(append(born.Addrs, last.Addrs...))
+	lab.Eventually(w.t, "a node without Podway's pods lists none", func() error {
+		if listed, found := b.object().Annotations["podway.github.io/returned"]; found {
+			return fmt.Errorf("it lists %s", listed)
+		}
+		return nil
+	})
 }
 
 // wantNoAddressTwice has Calico fail to issue the addresses that Podway has issued, and then start a pod elsewhere.

@@ -195,11 +195,17 @@ func (n *node) calicoPod(labels string, addrs []netip.Addr) *lab.Pod {
 
 // registeredPod starts a pod of Podway's that Felix can know of.
 func (n *node) registeredPod() *lab.Pod {
+	pod := n.unreportedPod()
+	n.w.reportAddrs(pod)
+	n.w.route()
+	return pod
+}
+
+// unreportedPod starts a pod of Podway's whose object has no address yet.
+func (n *node) unreportedPod() *lab.Pod {
 	pod := n.newPod(nil)
 	n.createPod(pod, "", nil)
 	lab.Must(n.w.t, "adding a pod to Podway", pod.Add())
-	n.w.reportAddrs(pod)
-	n.w.route()
 	return pod
 }
 

@@ -58,6 +58,7 @@ k3s-config: /var/lib/rancher/k3s/agent/etc
 {{/* The annotations that podwayd may write, as a CEL list. */}}
 {{- define "podway.ownAnnotations" -}}
 ['podway.github.io/node'
+{{- if eq (include "podway.takesOver" .) "calico" }}, 'podway.github.io/returned'{{ end }}
 {{- if include "podway.speaksFlannel" . }}
 {{- range list "kube-subnet-manager" "backend-type" "backend-data" "backend-v6-data" "public-ip" "public-ipv6" -}}
 , 'flannel.alpha.coreos.com/{{ . }}'

@@ -44,7 +44,7 @@ spec:
         variables.isKubelet ||
         {{- include "podway.sameExcept" (list "Metadata" "['annotations', 'managedFields']") | nindent 8 }} &&
         {{- include "podway.sameExcept" (list "Annotations" (include "podway.ownAnnotations" .)) | nindent 8 }}
-      message: podwayd may change no metadata but the annotation podway.github.io/node{{ if include "podway.speaksFlannel" . }} and flannel's{{ end }}
+      message: podwayd may change no metadata but the annotation podway.github.io/node{{ if include "podway.speaksFlannel" . }} and flannel's{{ else if include "podway.takesOver" . }} and podway.github.io/returned{{ end }}
       reason: Forbidden
     - expression: |-
         variables.isKubelet ||

@@ -171,7 +171,7 @@ spec:
         {{- $spec := ternary "['podCIDR', 'podCIDRs']" "[]" $allocates }}
         {{- $keys := ternary (list "podway.github.io/extra-ranges") list (not (empty .Values.growCIDRs)) }}
         {{- if $calico }}
-        {{- $keys = append $keys "podway.github.io/inherited" }}
+        {{- $keys = concat $keys (list "podway.github.io/inherited" "podway.github.io/returned") }}
         {{- range list "IPv4Address" "IPv4VXLANTunnelAddr" "IPv6Address" "IPv6VXLANTunnelAddr" }}
         {{- $keys = append $keys (print "projectcalico.org/" .) }}
         {{- end }}

@@ -78,3 +78,8 @@ func (o objects) annotate(ctx context.Context, node string, annotations map[stri
 	patch := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Annotations: annotations}}
 	return send(ctx, o.api.Core.Patch(types.MergePatchType), "/api/v1/nodes/"+node, patch)
 }
+
+func (o objects) removeAnnotation(ctx context.Context, node, key string) error {
+	patch := json.RawMessage(fmt.Sprintf(`{"metadata":{"annotations":{%q:null}}}`, key))
+	return send(ctx, o.api.Core.Patch(types.MergePatchType), "/api/v1/nodes/"+node, patch)
+}

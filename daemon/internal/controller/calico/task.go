@@ -111,6 +111,7 @@ func (s *sharer) Sync(ctx context.Context, full bool) (reconcile.Result, error) 
 	s.failed = map[string]bool{}
 	shareErr := s.share(ctx, part)
 	s.noteDepartures(part)
+	shareErr = cmp.Or(shareErr, s.forgetReturns(ctx, part))
 	releaseErr := s.release(ctx, state)
 	// An error would hold back the changes of all other nodes.
 	result.Report(Failed, errors.Join(s.watches.err(), malformed, shareErr, releaseErr))
@@ -164,6 +165,19 @@ func (s *sharer) noteDepartures(a model.Addresses) {
 	}
 }
 
+// forgetReturns removes the list of a node that has nothing left to free, or that has moved again and outdates it.
+func (s *sharer) forgetReturns(ctx context.Context, a model.Addresses) (err error) {
+	for _, n := range a.Covered() {
+		if _, holdsGrants := s.departed[n.Name]; holdsGrants || n.Returned == nil {
+			continue
+		}
+		if removeErr := s.objects.removeAnnotation(ctx, n.Name, owned.ReturnedAnnotation); removeErr != nil {
+			s.failed[n.Name], err = true, cmp.Or(err, removeErr)
+		}
+	}
+	return err
+}
+
 // release frees the grants of the nodes that have left, as their pods go.
 func (s *sharer) release(ctx context.Context, state model.Addresses) (err error) {
 	for name, d := range s.departed {
@@ -173,7 +187,10 @@ func (s *sharer) release(ctx context.Context, state model.Addresses) (err error)
 		d.due = time.Now().Add(min(max(time.Since(d.since)/4, departureGrace), longestPause))
 		s.departed[name] = d
 		addrs, complete, listErr := s.podAddrs(ctx, name)
-		if complete {
+		if n := state.Nodes.Find(name); !complete && n != nil && n.Returned != nil {
+			addrs, complete = n.Returned.Pods, true
+		}
+		if complete && listErr == nil {
 			listErr = s.objects.writeBlocks(ctx, state.For(map[string]bool{name: true}).Release(name, addrs))
 		}
 		err = cmp.Or(err, listErr)

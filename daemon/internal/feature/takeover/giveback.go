@@ -161,7 +161,24 @@ func (g *Return) leavePodwaysPaths(ctx context.Context) error {
 		return nil
 	}
 	// The network's daemon writes its conflist as it starts.
-	return g.restoreLeases(func([]attachment.Record) error { return nil })
+	return g.restoreLeases(func(pods []attachment.Record) error { return g.listAddresses(ctx, pods) })
+}
+
+// listAddresses tells the controller which grants it must keep. The Pods cannot: the kubelet reports an address only
+// once it has pulled the pod's images.
+func (g *Return) listAddresses(ctx context.Context, pods []attachment.Record) error {
+	if !g.network.OwnAllocator {
+		return nil
+	}
+	var returned cluster.Returned
+	for _, pod := range pods {
+		for _, addr := range pod.Addrs {
+			if plan.Within(ips.Single(addr), g.self.Ranges) {
+				returned.Pods = append(returned.Pods, addr)
+			}
+		}
+	}
+	return publish.Annotate(ctx, g.api, g.self.Name, map[string]string{owned.ReturnedAnnotation: returned.String()})
 }
 
 // withdraw makes peers take this node for one of the network's.

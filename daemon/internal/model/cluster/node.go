@@ -41,6 +41,8 @@ type Node struct {
 	Foreign *Foreign
 	// Inherited is nil unless another network's allocator issued addresses in this cluster.
 	Inherited *Inherited
+	// Returned is nil unless the node has gone back to that network.
+	Returned *Returned
 	// Invalid describes what could not be understood, and is ignored.
 	Invalid string
 }

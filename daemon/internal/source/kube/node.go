@@ -66,6 +66,10 @@ func ConvertNode(o *corev1.Node) *cluster.Node {
 		n.Inherited, err = cluster.ParseInherited(text)
 		note("annotation "+owned.InheritedAnnotation, err)
 	}
+	if text, ok := o.Annotations[owned.ReturnedAnnotation]; ok {
+		n.Returned, err = cluster.ParseReturned(text)
+		note("annotation "+owned.ReturnedAnnotation, err)
+	}
 	listed, err := cluster.ParseExtraRanges(o.Annotations[owned.ExtraRangesAnnotation])
 	note("annotation "+owned.ExtraRangesAnnotation, err)
 	n.SetExtraRanges(listed)
