@@ -60,6 +60,9 @@ func TestCalicoWithIPIP(t *testing.T) {
 // standInForIPIP is for a kernel without IPIP. Felix and BIRD accept any link named tunl0, and this one too carries a
 // packet to the node that its route names as the next hop.
 func (s *calicoScene) standInForIPIP() {
+	if _, err := s.Nodes[0].TryShell("ip link show tunl0"); err == nil {
+		return // the kernel's own
+	}
 	mac := func(i int) string { return fmt.Sprintf("02:00:00:00:00:%02x", i+1) }
 	for i, n := range s.Nodes {
 		n.Shell(fmt.Sprintf("ip link add tunl0 address %s type vxlan id 4 dstport 4004 local %s nolearning\n"+

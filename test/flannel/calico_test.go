@@ -47,8 +47,9 @@ func thereAndBackFromCalico(w *world) {
 	}
 	w.startController()
 
-	a.Sh("ip link add tunl0 up type vxlan id 4 dstport 4004") // as a switch from IPIP leaves it
-	a.Sh("ip route add blackhole 10.99.0.0/26 proto 80")      // as for a block in one of the controller's pools
+	// A switch from IPIP leaves tunl0 up. Each namespace has one if the kernel's module is loaded.
+	a.Sh("ip link set tunl0 up || ip link add tunl0 up type vxlan id 4 dstport 4004")
+	a.Sh("ip route add blackhole 10.99.0.0/26 proto 80") // as for a block in one of the controller's pools
 	a.takeOver()
 	w.traffic.Check("the first node's move")
 	a.waitState("has none of Felix's rules", lacks("cali-", "cali:", "cali4", "cali6", "proto 80"))
