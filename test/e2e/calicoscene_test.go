@@ -160,10 +160,12 @@ func (s *calicoScene) addPod(name, node string) peer {
 	return born
 }
 
-// The words that only the links, routes, rules, sets and files of one network have.
+// The words that only the links, routes, rules, sets and files of one network have. Podway's blackholes, for
+// egress addresses, are default routes.
 var (
-	ofCalico = regexp.MustCompile(`.*(cali[^c]|calico[^-]|calico-arp|canal|(?i:flannel)|blackhole|proto (80|bird)).*`)
-	ofPodway = regexp.MustCompile(`.*(podway|\bpw[-v]|proto 112).*`)
+	ofCalico = regexp.MustCompile(
+		`.*(cali[^c]|calico[^-]|calico-arp|canal|(?i:flannel)|blackhole \S*[.:]|proto (80|bird)).*`)
+	ofPodway = regexp.MustCompile(`.*(podway|\bpw[-v]|proto 11[24]).*`)
 )
 
 func (s *calicoScene) awaitNothing(of *regexp.Regexp) {
