@@ -184,7 +184,6 @@ func calicoObstacles(w *world) {
 	w.useCalico("calico")
 	w.config.Networks = w.config.Networks[:1]
 	w.addPools()
-	w.addCalicoObject("ippools", "IPPool", "old", "cidr: 172.21.0.0/16, ipipMode: Always")
 	w.addCalicoObject("hostendpoints", "HostEndpoint", "edge", "node: any, interfaceName: eth0")
 	w.addCalicoObject("globalnetworkpolicies", "GlobalNetworkPolicy", "default.no-metadata", `order: 10,
 		selector: all(), types: [Egress], egress: [{action: Deny, destination: {nets: [192.0.2.0/24]}},
@@ -193,6 +192,8 @@ func calicoObstacles(w *world) {
 	n.registerCalico(at(n.Ranges, 0))
 	n.startFelix()
 	n.calicoPod("", at(n.Ranges, 2))
+	// This comes last, since Felix ends when a pool brings another tunnel.
+	w.addCalicoObject("ippools", "IPPool", "old", "cidr: 172.21.0.0/16, ipipMode: Always")
 	out, err := w.Router.Try(testkit.Bin("podwayctl"), "migrate", "--dry-run",
 		"--kubeconfig", w.API.Kubeconfig(testkit.AdminToken))
 	words := []string{

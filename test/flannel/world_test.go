@@ -61,6 +61,8 @@ func TestFlannel(t *testing.T) {
 		{"StalePolicyChains", stalePolicyChains},
 		{"Canal", thereAndBackFromCanal},
 		{"Calico", thereAndBackFromCalico},
+		{"CalicosUnroutedPods", calicosUnroutedPods},
+		{"CanalsUnroutedPod", canalsUnroutedPod},
 		{"CalicoObstacles", calicoObstacles},
 		{"CanalsOwnPolicies", canalsOwnPolicies},
 	}, slowScenarios...) {

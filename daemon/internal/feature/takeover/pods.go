@@ -135,13 +135,19 @@ func (p *podsPart) readPorts(ctx context.Context) (ports, error) {
 	if err := p.records.update(func(r *record) { r.PodMetric = cmp.Or(routed.metric, r.PodMetric) }); err != nil {
 		return nil, err
 	}
-	if !p.network.OwnAllocator {
+	addsAreOver := !p.occupied.IsZero() && time.Since(p.occupied) > addTime
+	if !p.network.OwnAllocator && !addsAreOver {
 		return routed, nil
 	}
-	leases, err := p.findLeases(ctx, routed, r)
+	known, err := p.readWitnesses(ctx, r.Layout)
 	if err != nil {
 		return nil, err
 	}
+	routed.addUnrouted(known, addsAreOver)
+	if !p.network.OwnAllocator {
+		return routed, nil
+	}
+	leases := routed.findLeases(known, r.Waiting)
 	return routed, p.records.update(func(r *record) { r.Waiting = leases })
 }
 

@@ -2,10 +2,8 @@ package takeover
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -19,7 +17,6 @@ import (
 	"github.com/podway/podway/daemon/internal/model/foreign"
 	"github.com/podway/podway/internal/ips"
 	"github.com/podway/podway/internal/kernel/nlsock"
-	"github.com/podway/podway/internal/netconf"
 	"github.com/podway/podway/internal/owned"
 )
 
@@ -143,42 +140,4 @@ func (p *routedPods) addrsOf(port netlink.Link) (addrs []netip.Addr) {
 	}
 	slices.SortFunc(addrs, netip.Addr.Compare)
 	return addrs
-}
-
-// findLeases gives a lease to each port of a network that keeps none on the node. The runtime's cache knows the
-// sandbox, and so does the Pod. Both learn of it only once ADD is over.
-func (p *podsPart) findLeases(ctx context.Context, pods *routedPods, r record) (leases []foreign.Lease, err error) {
-	if len(pods.ports) == 0 {
-		return nil, nil
-	}
-	objects, err := p.Node.API.PodsByAddress(ctx, p.Node.NodeName)
-	if err != nil {
-		return nil, err
-	}
-	cache := slices.Collect(maps.Values(readCache(r.Layout)))
-	slices.SortFunc(cache, func(a, b foreign.Cached) int { return b.Written.Compare(a.Written) })
-	for _, port := range pods.ports {
-		name, lease := port.Attrs().Name, foreign.Lease{IfName: "eth0", Addrs: pods.addrsOf(port)}
-		for _, addr := range lease.Addrs {
-			if object, known := objects[addr]; known && p.network.Veth(object.Pod) == name {
-				lease.ContainerID = object.Annotations[p.network.ContainerAnnotation]
-			}
-		}
-		if i := slices.IndexFunc(cache, func(c foreign.Cached) bool {
-			// A pod that Podway started got this name for its link in a return.
-			isOfPort := slices.Contains(c.HostLinks, name) || p.network.Veth(c.Pod) == name
-			return isOfPort && len(c.Addrs) > 0 && slices.Contains(lease.Addrs, c.Addrs[0])
-		}); i >= 0 {
-			lease.ContainerID, lease.IfName = cache[i].ContainerID, cache[i].IfName
-		}
-		if i := slices.IndexFunc(r.Waiting, func(l foreign.Lease) bool {
-			return name == owned.PodLinkPrefix+string(l.Owner().Key())
-		}); i >= 0 {
-			lease = r.Waiting[i]
-		}
-		if netconf.IsName(lease.ContainerID) {
-			leases = append(leases, lease)
-		}
-	}
-	return leases, nil
 }

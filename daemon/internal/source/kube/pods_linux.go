@@ -16,6 +16,7 @@ import (
 // RunningPod is what a Pod object says of a pod's attachment.
 type RunningPod struct {
 	netconf.Pod
+	Addrs       []netip.Addr
 	HostPorts   []netconf.HostPort
 	Annotations map[string]string
 }
@@ -38,10 +39,19 @@ func (c *Client) PodsByAddress(ctx context.Context, node string) (map[netip.Addr
 		ended := o.Status.Phase == corev1.PodSucceeded || o.Status.Phase == corev1.PodFailed
 		if err == nil && !o.Spec.HostNetwork && !ended {
 			name := netconf.Pod{Namespace: o.Namespace, Name: o.Name}
-			pods[addr] = RunningPod{name, hostPortsOf(o.Spec), o.Annotations}
+			pods[addr] = RunningPod{name, addrsOf(o.Status), hostPortsOf(o.Spec), o.Annotations}
 		}
 	}
 	return pods, nil
+}
+
+func addrsOf(status corev1.PodStatus) (addrs []netip.Addr) {
+	for _, ip := range status.PodIPs {
+		if addr, err := cluster.ParseAddr(ip.IP); err == nil {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
 }
 
 func hostPortsOf(spec corev1.PodSpec) (ports []netconf.HostPort) {
