@@ -19,7 +19,7 @@ func calicosUnroutedPods(w *world) {
 	half, whole := n.calicoPod("", at(block, 1)), n.calicoPod("", at(block, 2))
 	w.startController()
 	n.stopFelix()
-	n.Sh(fmt.Sprintf("ip route del %s; ip route del %s; ip route del %s",
+	n.Sh(fmt.Sprintf("ip route flush %s; ip route flush %s; ip -6 route flush %s",
 		half.Addrs[0], whole.Addrs[0], whole.Addrs[1]))
 	n.takeOver()
 	w.podsReachEachOther()
@@ -35,7 +35,7 @@ func canalsUnroutedPod(w *world) {
 	n.startFelix()
 	pod := n.calicoPod("", at(n.Ranges, 2))
 	n.stopFelix()
-	n.Sh(fmt.Sprint("ip route del ", pod.Addrs[0]))
+	n.Sh(fmt.Sprint("ip route flush ", pod.Addrs[0]))
 	n.takeOver()
 	w.podsReachEachOther()
 	testkit.WaitWell(w.t, n.Node)
