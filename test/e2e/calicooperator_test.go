@@ -124,8 +124,11 @@ func (s *calicoScene) startOperator(proxy kubelab.ProxyMode, network string, val
 	s.Control.Run("ip", "route", "add", s.PodCIDRs[0].String(), "via", s.Nodes[0].Addrs[0].String())
 	s.Kubectl("create", "namespace", "tigera-operator")
 	s.StartProxy(proxy)
-	operator := s.Control.Start(s.Command(filepath.Join(calicolab.Real, "operator"),
-		"-manage-crds", "-enable-leader-election=false"))
+	start := func() *lab.Process {
+		return s.Control.Start(s.Command(filepath.Join(calicolab.Real, "operator"),
+			"-manage-crds", "-enable-leader-election=false"))
+	}
+	operator := start()
 	s.t.Cleanup(func() {
 		if s.t.Failed() {
 			pods, _ := s.TryKubectl("logs", "--namespace=calico-system", "--selector=k8s-app", "--all-containers",
@@ -139,6 +142,9 @@ func (s *calicoScene) startOperator(proxy kubelab.ProxyMode, network string, val
 	})
 	s.Apply(collectorSettings + "\n" + fmt.Sprintf(customResources, network))
 	s.await("the operator has made its policies", func() error {
+		if operator.Exited() { // it ends if its new definitions are not served yet, and a kubelet would restart it
+			operator = start()
+		}
 		names, _ := s.TryKubectl("get", "networkpolicies.crd.projectcalico.org", "--all-namespaces")
 		return holds(names, "whisker", "default-deny", "cluster-dns")
 	})
