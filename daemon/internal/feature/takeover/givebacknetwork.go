@@ -33,10 +33,8 @@ func (g *Return) restoreNetwork() error {
 	for _, podRange := range g.self.Ranges {
 		v6 := podRange.Addr().Is6()
 		for _, peer := range foreign.Peers(g.self.Name, g.nodes, v6) {
-			for _, to := range peer.Routes() {
-				if err := g.routeTo(peer, to, now); err != nil {
-					return fmt.Errorf("routing %s as %s does: %w", to, g.network.Title, err)
-				}
+			if err := g.routeTo(peer, now); err != nil {
+				return err
 			}
 		}
 	}
@@ -95,19 +93,35 @@ func (g *Return) routeOf(peer foreign.Peer, to netip.Prefix, now plan.Foreign) *
 	return route
 }
 
-func (g *Return) routeTo(peer foreign.Peer, to netip.Prefix, now plan.Foreign) error {
-	route := g.routeOf(peer, to, now)
-	if route == nil {
-		return nil
+func (g *Return) routeTo(peer foreign.Peer, now plan.Foreign) error {
+	if err := g.leadHopIntoTunnel(peer, now); err != nil {
+		return fmt.Errorf("routing %s into %s's tunnel: %w", peer.Hop(), g.network.Title, err)
 	}
-	// In IPv6 the kernel takes the network's next hop only once the range leads through the tunnel.
-	if throughTunnel := route.LinkIndex != 0; throughTunnel {
-		first := *route
-		first.Gw = plan.ForeignHop(peer.ForeignEnd, peer.Range).AsSlice()
-		if err := g.links.RouteReplace(&first); err != nil {
-			return err
+	for _, to := range peer.Routes() {
+		route := g.routeOf(peer, to, now)
+		if route == nil {
+			continue
+		}
+		if err := g.links.RouteReplace(route); err != nil {
+			return fmt.Errorf("routing %s as %s does: %w", to, g.network.Title, err)
 		}
 	}
+	return nil
+}
+
+// leadHopIntoTunnel makes the peer's IPv6 address on the tunnel fit to be a next hop. Linux 6.18 and older refuse a
+// next hop that the main table reaches on another link, whichever table the new route is for.
+func (g *Return) leadHopIntoTunnel(peer foreign.Peer, now plan.Foreign) error {
+	to := peer.Range
+	if g.network.OwnAllocator { // the address may lie in any node's range. removeHostRoutes takes this route away.
+		to = ips.Single(peer.Hop())
+	}
+	route := g.routeOf(peer, to, now)
+	throughTunnel := route != nil && route.LinkIndex != 0
+	if !throughTunnel || !peer.Hop().Is6() {
+		return nil
+	}
+	route.Gw = plan.ForeignHop(peer.ForeignEnd, peer.Range).AsSlice()
 	return g.links.RouteReplace(route)
 }
 
