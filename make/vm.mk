@@ -11,9 +11,10 @@ VM_TESTS ?= \
 	internal/kernel/nft \
 	'test/vm::Measure|RealDrivers'
 
-# On the newest long-term kernel, what differs from 6.1.
+# On the newest long-term kernel, what differs from 6.1, and the return to Calico.
 VM_LTS_TESTS ?= 'test/fastpath:TunnelAgrees/over_IPv4|ShortConnections' \
 	'test/flows:AScan|WithIPVS' \
+	'test/flannel:TestFlannel/Calico$$' \
 	'test/vm:MeasureKernelWireGuard|RealDrivers'
 
 .PHONY: test-vm test-arm64 test-cgroup2
